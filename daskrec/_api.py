@@ -16,8 +16,7 @@ from daskrec.registry import load
 from daskrec.reporting import compiling, notebook
 from daskrec.reporting.watching import cluster, watch
 from daskrec.selection.auto import Auto
-from daskrec.selection.compare import compare
-from daskrec.selection.compare_result import Comparison
+from daskrec.selection.compare import Comparison, compare
 from daskrec.selection.tune import Tuning, tune
 
 __all__ = [

@@ -15,17 +15,18 @@ from daskrec.models.knn import ItemKNN, UserKNN
 from daskrec.models.nmf import NMF
 from daskrec.selection.auto import Auto
 
+# From the simplest on, which is the order in which `compare` trains them.
 _TYPES: list[type[Model]] = [
-    ImplicitALS,
-    ExplicitALS,
-    NMF,
-    Auto,
-    Hybrid,
-    FactorizationMachine,
-    BuyAgain,
     Popular,
+    BuyAgain,
     ItemKNN,
     UserKNN,
+    NMF,
+    ImplicitALS,
+    ExplicitALS,
+    Hybrid,
+    FactorizationMachine,
+    Auto,
 ]
 MODELS = {model.name: model for model in _TYPES}
 

@@ -90,11 +90,12 @@ def _values(name: str, text: Any) -> Any:
 
 
 def _as_options(found: "Tuning", weighting: dict[str, Any]) -> str:
-    words, usual = ["--model", found.model.name], type(found.model)().get_params()
-    for name, value in found.settings.items():
-        if value != usual[name]:
-            plain = name in Hyperparameters.__annotations__ and value is not None and not isinstance(value, bool)
-            words += [f"--{name.replace('_', '-')}", str(value)] if plain else ["--set", f"{name}={value}"]
+    from daskrec.selection.models import changed_settings
+
+    words = ["--model", found.model.name]
+    for name, value in changed_settings(found.model).items():
+        plain = name in Hyperparameters.__annotations__ and value is not None and not isinstance(value, bool)
+        words += [f"--{name.replace('_', '-')}", str(value)] if plain else ["--set", f"{name}={value}"]
     for name, value in (weighting | found.weighting).items():
         if value not in (None, "amount"):
             words += f"--{name.replace('_', '-')}", str(value)

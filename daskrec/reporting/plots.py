@@ -1,19 +1,18 @@
 """Plots of a model and a matrix. They need matplotlib, which is optional, and each returns its Figure."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from daskrec.errors import SettingError
-from daskrec.io import as_text, labels
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.nmf import NMF
 from daskrec.models.settings import Limits
-from daskrec.reporting.markup import BLUE, COLOURS
+from daskrec.ranking.rules import by_item
+from daskrec.reporting.markup import BLUE, COLOURS, shortened
 from daskrec.reporting.tracking import charts_of, compact
 
 try:
@@ -86,33 +85,22 @@ def long_tail(matrix: Interactions) -> Figure:
     return figure
 
 
-def components(model: NMF, n: int, names: Mapping[Any, Any] | pd.Series | None, which: Iterable[int] | None) -> Figure:
+def components(model: NMF, n: int, names: Any, which: Iterable[int] | None) -> Figure:
     n, factors = Limits(int, 1, 100).checked("n", n), model.item_factors
     rank = factors.shape[1]
     asked = range(min(rank, MOST_COMPONENTS)) if which is None else np.atleast_1d(np.array(which, object))
     if not (chosen := [Limits(int, 0, rank - 1).checked("A component", number) for number in asked]):
         raise SettingError("components is empty. Name some, or leave it out.")
-    named = _by_id(names)
+    named = by_item(model.fitted.matrix.item_ids, {} if names is None else names, "names")
     figure, panels = _panels(len(chosen), (3.8, 0.7 + 0.22 * n), across=3)
     for panel, number in zip(panels, chosen, strict=True):
-        top = factors.iloc[:, number].nlargest(n)
+        top = factors.iloc[:, number].reset_index(drop=True).nlargest(n)
         top = top[top > 0]
-        texts = (" ".join(str(named.get(str(item), item)).split()) for item in top.index)
-        short = [text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - 1]}…" for text in texts]
+        texts = (named[code].as_py() or str(factors.index[code]) for code in top.index)
+        short = [shortened(" ".join(text.split()), LONGEST_NAME) for text in texts]
         panel.barh(range(len(top)), top.to_numpy(), color=BLUE)
         panel.set_yticks(range(len(top)), short, parse_math=False, usetex=False)
         panel.set_ylim(n - 0.4, -0.6)
         panel.set_title(f"component {number}", loc="left", fontsize="medium")
         panel.tick_params(labelsize="small", left=False)
     return figure
-
-
-def _by_id(names: Mapping[Any, Any] | pd.Series | None) -> dict[str, Any]:
-    """Names by the text of their ids, so that 17850 finds the name of "17850"."""
-    if names is None:
-        return {}
-    if not isinstance(names, Mapping | pd.Series):
-        raise SettingError('names maps item ids to names. Give a dict or one column, such as products["name"].')
-    pairs = [(item, name) for item, name in names.items() if not pd.isna(name)]
-    ids = as_text(labels([item for item, _ in pairs])).to_pylist()
-    return dict(zip(ids, (name for _, name in pairs), strict=True))

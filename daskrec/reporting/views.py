@@ -11,7 +11,7 @@ from daskrec.io import Log
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
-from daskrec.reporting.markup import BLUE, COLOURS, Html, faint, grid, panel, tag
+from daskrec.reporting.markup import BLUE, COLOURS, Html, faint, grid, panel, shortened, tag
 from daskrec.reporting.tracking import charts_of, figure
 
 MOST_STRIPES = 32  # in a block map; more are drawn in groups
@@ -65,8 +65,7 @@ def model_view(model: Model) -> Html:
 
 
 def _keywords(settings: Mapping[str, Any]) -> str:
-    texts = (f"{name}={value!r}" for name, value in settings.items())
-    return ", ".join(text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…" for text in texts)
+    return ", ".join(shortened(f"{name}={value!r}", LONGEST_TEXT) for name, value in settings.items())
 
 
 def _card(title: str, state: str, facts: Mapping[str, object], *pictures: Html) -> Html:

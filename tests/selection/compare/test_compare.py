@@ -10,7 +10,6 @@ import daskrec
 from daskrec.engine.progress import listening
 from daskrec.errors import SettingError, TrainingError
 from daskrec.registry import MODELS
-from daskrec.selection.compare_lineup import TYPES
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, shop
 
@@ -30,7 +29,6 @@ def everything():
 
 def test_every_model_that_suits_the_log_takes_part_and_the_log_is_read_once(everything):
     found, stages = everything
-    assert set(TYPES) == set(MODELS.values())
     assert {entry.model.name for entry in found.entries.values()} == set(MODELS) - {"explicit-als", "fm"}
     assert not found.failed and list(found.tasks) == ["new", "repeats"]
     assert "buy-again" in found.table.loc["repeats"].index.difference(found.table.loc["new"].index)
@@ -123,6 +121,14 @@ def test_any_split_with_list_rules(by, kind):
     assert listed and listed <= set(allowed[1:]) and not found.failed and "repeats" not in found.tasks
 
 
+def test_options_that_only_evaluate_takes_leave_the_examples_alone():
+    options = {"candidates": {1000 + user: ["sku001", "sku020"] for user in range(99)}, "n": 1}
+    found, (train, test) = daskrec.compare(LOG, "popular", **options), daskrec.split(LOG)
+    expected = daskrec.evaluate(daskrec.Popular().fit(train), test, **options).ndcg
+    assert found.table.loc[("new", "popular"), "ndcg"] == pytest.approx(expected)
+    assert [len(one.lists["new"]["popular"]) for one in found.examples] == [1] * 4
+
+
 def test_a_model_that_fails_is_reported_and_the_others_go_on():
     @dataclass(kw_only=True, eq=False)
     class Broken(daskrec.Popular):
@@ -163,6 +169,11 @@ def test_little_memory_and_worker_processes_change_no_figure():
         ({"test": RATINGS}, "Log of amounts"),
         ({"at": "2030"}, "no row to test on"),
         ({"k": 5}, "no option 'k'"),
+        ({"model": "popular"}, "no option 'model'"),
+        ({"metrics": ["ndcg"]}, "no option 'metrics'"),
+        ({"per_user": True}, "no option 'per_user'"),
+        ({"wide": True}, "no option 'wide'"),
+        ({"cold": "drop"}, "no option 'cold'"),
         ({"n": 0}, "n must be"),
         ({"names": ["a"]}, "names must be"),
     ],

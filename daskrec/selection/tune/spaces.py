@@ -1,15 +1,19 @@
 """The settings that `tune` searches, and over what ranges."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
+import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from daskrec.errors import SettingError
 from daskrec.matrix import Interactions
+from daskrec.matrix.pivoting import check_weighting
 from daskrec.models.base import Model
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.settings import SCALES
+from daskrec.selection.models import changed_settings
 
 WEIGHTING = {"pivot_signal": "signal", "pivot_half_life": "half_life"}  # options of `pivot`, by their names in a space
 HALF_LIVES = [None, 14, 30, 60, 120, 240, 480]  # days
@@ -28,16 +32,11 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
     neighbours = {"neighbours": (10, 500), "shrinkage": (10.0, 1000.0) if errors else (0.1, 300.0), **similarity}
     penalties = {"regularization": (0.005 * spread, 0.2 * spread), "damping": (0.5 * spread, 30 * spread)}
     descent = {"factors": [16, 32, 64, 128], "epochs": (5, 60), "learning_rate": (0.01, 0.3)}
-    descent |= {"regularization": (1e-4, 0.3)} | (
-        {"max_sampled": (5, 100)} if getattr(model, "loss", "") == "warp" else {}
-    )
+    descent |= {"regularization": (1e-4, 0.3)}
+    if getattr(model, "loss", None) == "warp":
+        descent["max_sampled"] = (5, 100)
     spaces: dict[str, dict[str, Any]] = {
-        "implicit-als": {
-            "factors": [16, 32, 64, 128],
-            **_around(model, matrix),
-            **scale,
-            **weighting,
-        },
+        "implicit-als": {"factors": [16, 32, 64, 128], **_around(model, matrix), **scale, **weighting},
         "explicit-als": {"factors": [14, 30, 62, 126], **penalties, "bias_penalty": (0.1 / spread, 2 / spread)},
         "nmf": {"factors": (4, 128), **scale, **weighting},
         "hybrid": descent,
@@ -45,11 +44,10 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
         "item-knn": neighbours,
         "user-knn": neighbours,
         "popular": days,
-        "buy-again": days and {"half_life": (3.0, 730.0), **days},
+        "buy-again": {"half_life": (3.0, 730.0), **days} if timed else {},
     }
-    fixed = type(model)().get_params()
-    free = {name for name, value in model.get_params().items() if value == fixed[name]} | set(WEIGHTING)
-    return {name: values for name, values in spaces.get(model.name, {}).items() if name in free}
+    kept = changed_settings(model)
+    return {name: values for name, values in spaces.get(model.name, {}).items() if name not in kept}
 
 
 def _around(model: Model, matrix: Interactions) -> dict[str, tuple[float, float]]:
@@ -78,31 +76,53 @@ def middle(space: Mapping[str, Any], settings: dict[str, Any]) -> dict[str, Any]
     return point
 
 
-def distributions(space: Mapping[str, Any], model: Model) -> dict[str, BaseDistribution]:
-    """A range above 0 is searched on a log scale. Each end and each choice must be a value that the model takes."""
+def rounded(value: Any, distribution: Any) -> Any:
+    """Three digits are as good as sixteen, and can be typed again."""
+    if not isinstance(value, float) or hasattr(distribution, "choices") or distribution.step:
+        return value
+    return min(max(float(f"{value:.3g}"), distribution.low), distribution.high)
+
+
+def distributions(space: Mapping[str, Any], model: Model, kind: str, has_time: bool) -> dict[str, BaseDistribution]:
+    """A range above 0 is searched on a log scale. Each end and each choice must suit the model and the log."""
     found = {}
-    for name, values in space.items():
-        whole = name not in WEIGHTING and _is_whole(model, name)
-        if isinstance(values, BaseDistribution):
-            found[name] = values
+    for name, given in space.items():
+        if given is None:
             continue
-        if isinstance(values, list | range) and len(values):
-            found[name] = CategoricalDistribution(list(values))
-        elif isinstance(values, tuple) and len(values) == 2 and _is_range(*values):
+        values = _ends_or_choices(name, given)
+        for value in values:
+            if name in WEIGHTING:
+                check_weighting(kind, has_time, **{"signal": "amount", "half_life": None, WEIGHTING[name]: value})
+            else:
+                type(model)(**{str(name): value}).check_kind(kind)
+        if isinstance(given, BaseDistribution):
+            found[name] = given
+        elif isinstance(given, tuple):
             low, high = values
-            found[name] = (IntDistribution if whole else FloatDistribution)(low, high, log=low > 0)
+            found[name] = (IntDistribution if _is_whole(model, name) else FloatDistribution)(low, high, log=low > 0)
         else:
-            raise SettingError(f"The space of {name} must be a range (low, high) or a list of choices, not {values!r}.")
-        for value in () if name in WEIGHTING else values:
-            type(model)(**{name: value})
+            found[name] = CategoricalDistribution(values)
     return found
 
 
-def _is_range(low: Any, high: Any) -> bool:
-    return all(type(end) in (int, float) for end in (low, high)) and -1e30 < low < high < 1e30
+def _ends_or_choices(name: str, given: Any) -> list[Any]:
+    if isinstance(given, CategoricalDistribution):
+        return list(given.choices)
+    if isinstance(given, FloatDistribution) and not given.low and not given.step:
+        return [given.high]  # 0 itself is never drawn
+    if isinstance(given, FloatDistribution | IntDistribution):
+        return [given.low, given.high]
+    listed = given if isinstance(given, list | range | tuple) else ()
+    values = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    if values and (not isinstance(given, tuple) or _is_range(values)):
+        return values
+    raise SettingError(f"The space of {name} must be a range (low, high) or a list of choices, not {given!r}.")
+
+
+def _is_range(ends: list[Any]) -> bool:
+    return len(ends) == 2 and all(type(end) in (int, float) for end in ends) and -1e30 < ends[0] < ends[1] < 1e30
 
 
 def _is_whole(model: Model, name: str) -> bool:
-    model._require_known({name: None})
-    limits = model.__dataclass_fields__[name].metadata.get("limits")
+    limits = next((field.metadata.get("limits") for field in fields(model) if field.name == name), None)
     return limits is not None and limits.kind is int

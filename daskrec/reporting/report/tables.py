@@ -1,12 +1,9 @@
 """A comparison's tables as rows of text, for the terminal and the report alike."""
 
 import textwrap
-from typing import TYPE_CHECKING
 
 from daskrec.reporting.tracking import duration
-
-if TYPE_CHECKING:
-    from daskrec.selection.compare_result import Comparison, Task
+from daskrec.selection.compare.result import Comparison, Task
 
 BRIEF = "rmse", "mae", "ndcg", "recall", "coverage"
 WIDTH = 110
@@ -23,7 +20,7 @@ def seconds(value: float) -> str:
     return duration(value, 2 if value < 10 else 1)
 
 
-def table(comparison: "Comparison", task: "Task", brief: bool) -> list[list[str]]:
+def table(comparison: Comparison, task: Task, brief: bool) -> list[list[str]]:
     """A header, and a row for each model. The deciding metric comes first, with its interval."""
     found = task.standings[0].evaluation
     others = [name for name in found if name != task.metric and (name in BRIEF or not brief)]
@@ -40,7 +37,7 @@ def table(comparison: "Comparison", task: "Task", brief: bool) -> list[list[str]
     return rows
 
 
-def as_text(comparison: "Comparison") -> str:
+def as_text(comparison: Comparison) -> str:
     lines = comparison.notes()
     for task in comparison.tasks.values():
         rows = table(comparison, task, brief=True)

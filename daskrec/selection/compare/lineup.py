@@ -8,44 +8,17 @@ from daskrec.kernels.ledger import DAY
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.baselines import BuyAgain, Popular
-from daskrec.models.explicit_als import ExplicitALS
 from daskrec.models.hybrid import FactorizationMachine, Hybrid
-from daskrec.models.implicit_als import ImplicitALS
-from daskrec.models.knn import ItemKNN, UserKNN
-from daskrec.models.nmf import NMF
-from daskrec.selection.auto import Auto
+from daskrec.models.knn import ItemKNN
+from daskrec.registry import MODELS
+from daskrec.selection.models import changed_settings, model_of
 
-TYPES: list[type[Model]] = [
-    Popular,
-    BuyAgain,
-    ItemKNN,
-    UserKNN,
-    NMF,
-    ImplicitALS,
-    ExplicitALS,
-    Hybrid,
-    FactorizationMachine,
-    Auto,
-]
 RECENT, HALF_LIFE = 14, 60  # days
-
-
-def model_of(given: Any) -> Model:
-    """A new, unfitted model from a name, a class or another model, which stays as it is."""
-    if isinstance(given, Model):
-        return type(given)(**given.get_params())
-    if isinstance(given, type) and issubclass(given, Model):
-        return given()
-    for known in TYPES:
-        if isinstance(given, str) and given == known.name:
-            return known()
-    raise SettingError(f"There is no model {given!r}. The models are {', '.join(known.name for known in TYPES)}.")
 
 
 def label_of(model: Model) -> str:
     """Its name, with the settings that are not the defaults."""
-    usual = type(model)().get_params()
-    changed = ", ".join(f"{name}={value}" for name, value in model.get_params().items() if value != usual[name])
+    changed = ", ".join(f"{name}={value}" for name, value in changed_settings(model).items())
     return f"{model.name} ({changed})" if changed else model.name
 
 
@@ -64,15 +37,19 @@ def chosen(models: Any, kind: str) -> dict[str, Model]:
 
 
 def applicable(train: Interactions, repeats: bool, features: bool) -> dict[str, Model]:
-    """Every model that suits the data, as it comes, and the stronger forms of the baselines."""
+    """Every model that suits the data, as it comes, and the stronger forms of the baselines.
+
+    Without features, the factorization machine is the same as Hybrid. The baselines come first, and so win a tie.
+    """
     facts = train.facts
-    models = [known() for known in TYPES if features or known is not FactorizationMachine]  # else the same as Hybrid
+    models = [known() for known in MODELS.values() if features or known is not FactorizationMachine]
     if facts.has_time and facts.last_time - facts.first_time > 2 * RECENT * DAY:
-        models[2:2] = Popular(days=RECENT), BuyAgain(half_life=HALF_LIFE, days=RECENT)
+        models += Popular(days=RECENT), BuyAgain(half_life=HALF_LIFE, days=RECENT)
     if facts.kind == "rating":
         models.append(ItemKNN(similarity="cosine"))  # its predicted ratings make poor lists
         models += [type(model)(loss="squared") for model in models if isinstance(model, Hybrid)]
-    return {label_of(model): model for model in models if _suits(model, facts.kind) and repeats >= model.lists_seen}
+    models = [model for model in models if _suits(model, facts.kind) and (repeats or not model.lists_seen)]
+    return {label_of(model): model for model in sorted(models, key=lambda model: not isinstance(model, Popular))}
 
 
 def _suits(model: Model, kind: str) -> bool:

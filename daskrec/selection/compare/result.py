@@ -9,20 +9,14 @@ from daskrec.evaluation.result import label
 from daskrec.io.outputs import PathLike, Place, check_file, failing_clearly, whole_file
 from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
-from daskrec.selection.compare_examples import Example
-from daskrec.selection.compare_ground import RATINGS, TITLES
-from daskrec.selection.compare_lineup import model_of
+from daskrec.selection.compare.examples import Example
+from daskrec.selection.experiment import NEW, RATINGS, REPEATS, notes
+from daskrec.selection.models import model_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SPLITS = {
-    None: "The test log was given.",
-    "random": "Pairs of user and item were held out at random.",
-    "leave-one-out": "Each user's last basket or rating was held out.",
-    "item-cold": "Whole items were held out, and are ranked among themselves.",
-    "user-cold": "Whole users were held out.",
-}
+TITLES = {RATINGS: "Predicting ratings", NEW: "Lists of new items", REPEATS: "Lists with repeats"}
 
 
 @dataclass(frozen=True)
@@ -157,7 +151,7 @@ class Comparison:
 
     def to_html(self) -> str:
         """A page that needs no other file and no network."""
-        from daskrec.reporting.report import page
+        from daskrec.reporting.report.page import page
 
         return page(self)
 
@@ -169,27 +163,11 @@ class Comparison:
             file.write(page)
 
     def _repr_html_(self) -> str:
-        from daskrec.reporting.report import summary
+        from daskrec.reporting.report.page import summary
 
         return summary(self)
 
     def __repr__(self) -> str:
-        from daskrec.reporting.report_tables import as_text
+        from daskrec.reporting.report.tables import as_text
 
         return as_text(self)
-
-
-def notes(data: dict[str, Any]) -> list[str]:
-    """`Ground.about` in sentences."""
-    if "times" in data:
-        first, cut, last = (time.replace("T", " ").removesuffix(" 00:00") for time in data["times"])
-        how = f"Trained on {first[:10]} to {cut}, and tested on the rest, up to {last[:10]}."
-    else:
-        how = SPLITS[data["by"]]
-    sizes = f"{data['users']:,} users, {data['items']:,} items and {data['train_pairs']:,} pairs in training"
-    found = [how, f"{sizes}; {data['test_pairs']:,} pairs to test on."]
-    if data["cold_rows"]:
-        found.append(f"{data['cold_rows']:,} test rows have a user or an item that training lacks, and were left out.")
-    if data["dropped"]:
-        found.append(f"Rows dropped: {', '.join(f'{why} {count:,}' for why, count in data['dropped'].items())}.")
-    return found

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from daskrec.reporting.markup import Html, tag
+from daskrec.reporting.markup import Html, shortened, tag
 
 WIDTH = 1080
 UNITS = (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")
@@ -52,23 +52,23 @@ def _svg(width: float, height: float, description: str, *parts: Html) -> Html:
 
 
 def _text(x: float, y: float, words: str, anchor: str = "middle", kind: str = "") -> Html:
-    return tag("text", words, x=x, y=y, text_anchor=anchor, **{"class": kind})
+    return tag("text", words, x=x, y=y, text_anchor=anchor, class_=kind)
 
 
 def _columns(axis: Axis, top: float, bottom: float, text: Callable[[float], str] | None = None) -> Iterable[Html]:
     for tick in axis.ticks:
-        yield tag("line", x1=axis(tick), x2=axis(tick), y1=top, y2=bottom, **{"class": "rule"})
+        yield tag("line", x1=axis(tick), x2=axis(tick), y1=top, y2=bottom, class_="rule")
         yield _text(axis(tick), bottom + 15, (text or axis.text)(tick))
 
 
 def intervals(marks: Sequence[Mark], metric: str, from_zero: bool, coverage: str) -> Html:
     """Each model's value with its confidence interval and, beside that, a bar for its coverage."""
-    names = [m.label if len(m.label) <= LONGEST_LABEL else f"{m.label[: LONGEST_LABEL - 1]}…" for m in marks]
+    names = [shortened(mark.label, LONGEST_LABEL) for mark in marks]
     left, top, covered = max(map(len, names)) * LETTER + 24, 26, any(m.coverage is not None for m in marks)
-    bottom, width = top + ROW * len(marks), WIDTH
+    bottom = top + ROW * len(marks)
     ends = [end for mark in marks for end in (mark.low, mark.value, mark.high)]
-    axis = Axis([*ends, *[0.0] * from_zero], left, width - (310 if covered else 30), count=8)
-    shares = Axis([0.0, 1.0], width - 250, width - 30, count=2)
+    axis = Axis([*ends, 0.0] if from_zero else ends, left, WIDTH - (310 if covered else 30), count=8)
+    shares = Axis([0.0, 1.0], WIDTH - 250, WIDTH - 30, count=2)
     parts = [_text(left, 14, f"{metric}, with its 95% interval", "start", "title"), *_columns(axis, top, bottom)]
     if covered:
         parts += _text(shares(0), 14, coverage, "start", "title"), *_columns(shares, top, bottom, "{:.0%}".format)
@@ -81,11 +81,10 @@ def intervals(marks: Sequence[Mark], metric: str, from_zero: bool, coverage: str
             tag("circle", cx=axis(mark.value), cy=y, r=4.5),
         ]
         if mark.coverage is not None:
-            shapes.append(
-                tag("rect", x=shares(0), y=y - 5, height=10, width=round(shares(mark.coverage) - shares(0), 1))
-            )
-        parts.append(tag("g", *shapes, **{"class": mark.kind}))
-    return _svg(width, bottom + 22, f"{metric} of each model", *parts)
+            length = round(shares(mark.coverage) - shares(0), 1)
+            shapes.append(tag("rect", x=shares(0), y=y - 5, height=10, width=length))
+        parts.append(tag("g", *shapes, class_=mark.kind))
+    return _svg(WIDTH, bottom + 22, f"{metric} of each model", *parts)
 
 
 def curves(lines: Mapping[str, Sequence[tuple[int, float]]], measure: str) -> Html:
@@ -95,11 +94,11 @@ def curves(lines: Mapping[str, Sequence[tuple[int, float]]], measure: str) -> Ht
     up = Axis([value for _, value in points], height - 36, 8, count=4)
     parts = [*_columns(across, up.end, up.start), _text((across.start + across.end) / 2, height - 4, "iteration")]
     for tick in up.ticks:
-        parts.append(tag("line", x1=across.start, x2=across.end, y1=up(tick), y2=up(tick), **{"class": "rule"}))
+        parts.append(tag("line", x1=across.start, x2=across.end, y1=up(tick), y2=up(tick), class_="rule"))
         parts.append(_text(across.start - 6, up(tick) + 4, up.text(tick), "end"))
     for index, line in enumerate(lines.values()):
         drawn = [*line[:: len(line) // 400 + 1], line[-1]]
         path = tag("polyline", points=" ".join(f"{across(step)},{up(value)}" for step, value in drawn))
         end = tag("circle", cx=across(line[-1][0]), cy=up(line[-1][1]), r=3)
-        parts.append(tag("g", path, end, **{"class": f"series-{index % 3}"}))
+        parts.append(tag("g", path, end, class_=f"series-{index % 3}"))
     return _svg(width, height, f"{measure} by iteration", *parts)

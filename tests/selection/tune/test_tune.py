@@ -1,15 +1,16 @@
 import json
 from types import SimpleNamespace
 
-import optuna
+import numpy as np
 import pandas as pd
 import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 import daskrec
 from daskrec.engine.progress import listening
 from daskrec.errors import SettingError
 from daskrec.registry import MODELS
-from daskrec.selection import tune as tuning
+from daskrec.selection.tune import search, tuning
 from tests.samples import log_of, shop
 
 FRAME = shop()
@@ -53,7 +54,7 @@ def test_a_seed_repeats_the_search_and_given_settings_stay(capfd):
 def test_a_small_space_ends_when_it_is_used_up():
     found = daskrec.tune("popular", LOG, seconds=1e6, space={"days": [7, 30]})
     assert sorted(found.trials["days"][1:]) == [7, 30]
-    steps = optuna.distributions.FloatDistribution(10, 30, step=10)
+    steps = FloatDistribution(10, 30, step=10)
     assert len(daskrec.tune("popular", LOG, seconds=1e6, space={"days": steps}).trials) == 4
 
 
@@ -61,7 +62,8 @@ def test_a_small_space_ends_when_it_is_used_up():
 def test_the_budget_stops_a_trial_midway_and_leaves_time_for_the_last_fit(seconds, states, monkeypatch):
     """On this clock an iteration takes a second, and nothing else takes any time."""
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(tuning, "time", clock)
+    for module in tuning, search:
+        monkeypatch.setattr(module, "time", clock)
 
     def tick(stage):
         clock.now += "loss" in stage.metrics and not stage.finished
@@ -80,6 +82,37 @@ def test_a_trial_that_overflows_is_passed_over():
     assert found.trials["state"].tolist() == ["done", "failed"] and found.model.alpha is None
 
 
+def test_the_kind_of_list_is_the_one_that_evaluate_would_judge():
+    train, test = daskrec.split(LOG)
+    for name, options in ("popular", {"exclude_seen": None}), ("buy-again", {}), ("buy-again", {"repeat_after": 10}):
+        expected = daskrec.evaluate(MODELS[name]().fit(train), test, **options).ndcg
+        assert daskrec.tune(name, LOG, trials=1, refit=False, **options).start_value == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("days", [tuple(np.array([5, 50])), list(np.arange(5, 9)), FloatDistribution(0, 50)])
+def test_a_space_may_hold_numpy_numbers_or_begin_at_a_limit(days):
+    found = daskrec.tune("popular", LOG, seconds=None, trials=3, space={"days": days})
+    assert all(0 < one["tried"]["days"] <= 50 for one in json.loads(json.dumps(found.to_dict()))["trials"][1:])
+
+
+@pytest.mark.parametrize(
+    ("log", "space", "message"),
+    [
+        (log_of(FRAME, time=False), {"pivot_half_life": range(5, 8)}, "need times"),
+        (log_of(FRAME, time=False), {"pivot_half_life": FloatDistribution(0, 8)}, "need times"),
+        (RATINGS, {"pivot_half_life": IntDistribution(5, 8)}, "weigh amounts"),
+        (LOG, {"pivot_half_life": range(-3, 0)}, "above 0"),
+        (LOG, {"pivot_signal": CategoricalDistribution(["clicks"])}, "signal must be"),
+        (LOG, {"neighbours": IntDistribution(0, 9)}, "neighbours must be"),
+        (LOG, {"similarity": ["cosine", "centred"]}, "is for ratings"),
+    ],
+)
+def test_a_space_in_any_form_is_checked_before_the_log_is_read(log, space, message):
+    with listening(lambda stage: pytest.fail(stage.name)), pytest.raises(SettingError, match=message):
+        daskrec.tune("item-knn", log, space=space)
+
+
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
@@ -91,6 +124,10 @@ def test_a_trial_that_overflows_is_passed_over():
         ("nmf", {"space": {"factors": (1.5, 5)}}, "factors must be"),
         ("nmf", {"space": {"factors": (5, 1)}}, "must be a range"),
         ("nmf", {"space": {"pivot_signal": ["clicks"]}}, "signal must be"),
+        ("nmf", {"space": {3: [1]}}, "no setting '3'"),
+        ("nmf", {"test": LOG}, "no option 'test'"),
+        ("nmf", {"exclude_seen": "no"}, "exclude_seen must be"),
+        ("nmf", {"validation": LOG, "seed": "a"}, "seed must be"),
         ("nmf", {"metric": "rmse"}, "predicts ratings"),
         ("popular", {"space": {"days": None}}, "no setting left"),
     ],

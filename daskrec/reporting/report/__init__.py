@@ -1,0 +1,1 @@
+"""A comparison, for the terminal and as an HTML page."""

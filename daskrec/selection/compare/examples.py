@@ -1,0 +1,86 @@
+"""A few users' histories beside each model's lists for them. They are drawn by lot, before any model is fitted."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from daskrec.io import labels
+from daskrec.kernels.jit import Array
+from daskrec.kernels.ledger import AMOUNT, RATING
+from daskrec.kernels.stripe import Stripe
+from daskrec.models.base import Model
+from daskrec.ranking.rules import by_item
+from daskrec.selection.experiment import NEW, Experiment
+
+SHOWN = 10  # items of a history, of the truth and of a list
+DRAWN = 200  # users, among whom those with something to show are found
+ENOUGH_HISTORY = 3
+
+
+@dataclass
+class Example:
+    """Items are dicts with `item`, `name`, and for a history `value`; in a list, `hit` says if it was held out.
+
+    history: the latest first, or without times the largest. lists: by task, then by model.
+    """
+
+    user: Any
+    history: list[dict[str, Any]]
+    history_size: int
+    held_out: list[dict[str, Any]]
+    held_out_size: int
+    lists: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)
+
+
+class Examples:
+    """`only_new`: pass over users who have nothing but repeats in the test data."""
+
+    def __init__(self, experiment: Experiment, count: int, names: Any, only_new: bool) -> None:
+        train, truth = experiment.train, experiment.truth
+        self.train, self.rules = train, experiment.rules
+        self.names = None if names is None else by_item(train.item_ids, names, "names")
+        self.found: list[Example] = []
+        self.relevant: list[set[int]] = []
+        codes = np.random.default_rng(experiment.judging["seed"]).permutation(np.flatnonzero(truth.user_counts))
+        if not count or not len(codes := codes[:DRAWN]):
+            return
+        codes = codes[np.argsort(train.user_counts[codes] < ENOUGH_HISTORY, kind="stable")]
+        pasts, futures = train.by_user.rows(codes), truth.by_user.rows(codes)
+        liked = train.purchases("binary", experiment.judging.get("liked_from"))
+        for row, code in enumerate(codes.tolist()):
+            past, relevant = pasts[row : row + 1], liked(futures[row : row + 1].pairs).indices
+            repeated = np.isin(relevant, past.pairs.indices)
+            if not len(relevant) or (only_new and repeated.all()):
+                continue
+            user, held_out = train.user_ids.ids[code].as_py(), self._held_out(relevant, repeated)
+            self.found.append(Example(user, self._history(past), len(past.pairs.indices), held_out, len(relevant)))
+            self.relevant.append(set(relevant.tolist()))
+            if len(self.found) == count:
+                return
+
+    def add(self, label: str, model: Model, task: str) -> None:
+        """Note a model's list for each of the users."""
+        rules = self.rules | {
+            "n": min(self.rules["n"], SHOWN),
+            "exclude_seen": task == NEW or "repeat_after" in self.rules,
+        }
+        for example, relevant in zip(self.found, self.relevant, strict=True):
+            codes = self.train.item_ids.codes(labels(model.recommend([example.user], **rules)["item"]))
+            example.lists.setdefault(task, {})[label] = [self._item(c, hit=c in relevant) for c in codes.tolist()]
+
+    def _history(self, past: Stripe) -> list[dict[str, Any]]:
+        ratings = self.train.facts.kind == "rating"
+        pairs, order = (
+            past.ledger.fold(RATING if ratings else AMOUNT) if past.ledger else (past.pairs, past.pairs.values)
+        )
+        places = [place for place in np.argsort(-order, kind="stable") if ratings or pairs.values[place] > 0]
+        return [self._item(pairs.indices[p], value=float(f"{pairs.values[p]:.7g}")) for p in places[:SHOWN]]
+
+    def _held_out(self, relevant: Array, repeated: Array) -> list[dict[str, Any]]:
+        new_first = np.argsort(repeated, kind="stable")
+        return [self._item(relevant[place], repeat=bool(repeated[place])) for place in new_first[:SHOWN]]
+
+    def _item(self, code: Any, **facts: Any) -> dict[str, Any]:
+        name = None if self.names is None else self.names[int(code)].as_py()
+        return {"item": self.train.item_ids.ids[int(code)].as_py(), "name": name, **facts}
