@@ -101,11 +101,10 @@ class BlendScorer(Scorer):
             places = min(FEATURE_PLACES, self.n_items)
             items, _ = self.features.top(users_of(FEATURES, users), places, None, habits.stripe.pairs)
             ballots.append(rows_of(items, np.broadcast_to(5 / np.arange(5, 5 + places), items.shape)))
-        votes = [
-            Csr(ballot.indptr, ballot.indices + np.int32(number * self.n_items), values)
-            for number, ballot in enumerate(ballots)
-            for values in [np.maximum(ballot.values * np.repeat(gates[:, 2 + number], ballot.counts()), SMALLEST)]
-        ]
+        votes = []
+        for number, ballot in enumerate(ballots):
+            gated = np.maximum(ballot.values * np.repeat(gates[:, 2 + number], ballot.counts()), SMALLEST)
+            votes.append(Csr(ballot.indptr, ballot.indices + np.int32(number * self.n_items), gated))
         return Shoppers(habits, traits, gates, Users(users.stripe, {"vectors": vectors}), votes)
 
     def terms(self, shoppers: Shoppers, rows: Array, items: Array) -> Array:
@@ -232,5 +231,5 @@ def _extended(vectors: Array, rank: int, gates: Array) -> Array:
 def _chunks(users: Users) -> list[tuple[int, int]]:
     costs = users.stripe.pairs.counts() + 8
     if (parts := int(costs.sum()) // CHUNK + 1) == 1:
-        return [(0, len(users))] * bool(len(users))
+        return [(0, len(users))] if len(users) else []
     return list(pairwise(balanced(costs, parts).tolist()))

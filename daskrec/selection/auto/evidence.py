@@ -33,11 +33,12 @@ def clearly_positive(differences: Array) -> bool:
     return moments.users > 1 and moments.mean > moments.margin
 
 
-def figure(model: str, measure: str, values: Array) -> dict[str, Any]:
-    moments = Moments.of(values)
-    margin = min(moments.margin, 1.0)
-    ends = {"low": max(moments.mean - margin, 0.0), "high": moments.mean + margin}
-    return {"model": model, "measure": measure, "value": moments.mean, **ends, "users": len(values)}
+def figure(model: str, measure: str, moments: Moments) -> dict[str, Any]:
+    """A row of `Auto.validation`. For "rmse", the moments are those of the squared errors."""
+    mean, power = moments.mean, 0.5 if measure == "rmse" else 1
+    margin = min(moments.margin, mean if measure == "rmse" else 1.0)  # one user alone gives no finite margin
+    ends = {"low": max(mean - margin, 0.0) ** power, "high": (mean + margin) ** power}
+    return {"model": model, "measure": measure, "value": mean**power, **ends, "users": int(moments.users)}
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Scores:
                     self.each[name, kind] = np.append(self.each.get((name, kind), []), found)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [figure(name, kind, values) for (name, kind), values in self.each.items()]
+        return [figure(name, kind, Moments.of(values)) for (name, kind), values in self.each.items()]
 
     def _winner(self, kind: str, names: tuple[str, ...]) -> str | None:
         """The best of these, if it clearly beat the blend."""

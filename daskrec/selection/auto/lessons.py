@@ -150,10 +150,8 @@ class Lesson:
             return cls(options.choices(columns))
         # The likelier a pair is to be bought again, the likelier it is to be an example.
         pairs, appeal = users.stripe.pairs, (shoppers.habits.votes().values.astype(np.float64) ** 2 + 0.05) ** 1.5
-        keep = (
-            np.random.default_rng(seed).random(pairs.nnz)
-            < OWN_DRAWS * appeal / pairs.row_sums(appeal)[pairs.entry_rows()]
-        )
+        chances = OWN_DRAWS * appeal / pairs.row_sums(appeal)[pairs.entry_rows()]
+        keep = np.random.default_rng(seed).random(pairs.nnz) < chances
         own = Options.of(pairs.where(keep), truth)
         traits = scorer.own_columns(shoppers, np.flatnonzero(keep), np.ones(own.pairs.nnz, np.float32))
         ones, visits = shoppers.traits[:, :1], shoppers.habits.visit_traits(scorer.shop.clock).T
@@ -179,7 +177,8 @@ def learn_weights(lessons: Sequence[Lesson], prior: Prior, start: Array, decay: 
 
     def logistic(side: str, mean: Array) -> Array:
         examples = [(weight, getattr(lesson, side).outcomes(weights)) for weight, lesson in counted]
-        bought, total = (sum(count(batch.bought) for _, batch in examples) for count in (np.sum, len))
+        bought = sum(batch.bought.sum() for _, batch in examples)
+        total = sum(len(batch.bought) for _, batch in examples)
         average = sum(batch.columns.sum(axis=0, dtype=np.float64) for _, batch in examples) / max(total, 1)
         mean[0] += np.log((bought + 0.5) / (total - bought + 0.5)) - np.sum(average * mean)
         return most_probable(linear, examples, Prior(mean, np.diag([0.01] + [0.3**-2] * (len(mean) - 1))), mean)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
+import dask
+
 from daskrec.engine.alternate import Progress
 from daskrec.engine.graphs import serial_blas
 from daskrec.engine.progress import accounted_as
@@ -13,12 +15,14 @@ from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.jit import Array
+from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models import hybrid
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.knn import MOST_NEIGHBOURS
+from daskrec.models.parameters import Features
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.selection.auto import purchases, ratings
 from daskrec.selection.auto.summary import summary
@@ -68,6 +72,9 @@ class Auto(Model):
         if self.loss and not described:
             raise SettingError("loss is for the part of Auto that reads features. Give features, or use Hybrid.")
         matrix = hybrid.with_described(self.matrix_of(data, checkpoint), tables)
+        # Tables that do not suit the log are refused here, before any training.
+        Features.of(tables[USERS], matrix.user_ids, matrix.user_counts, USERS)
+        Features.of(tables[ITEMS], matrix.item_ids, matrix.item_counts, ITEMS)
         with accounted_as(f"train {self.name}"):
             digest = checkpoint and described and _digest(user_features, item_features)
             return self.adopt(matrix, self.learn(matrix, checkpoint, tables if described else None, digest))
@@ -150,5 +157,5 @@ class Auto(Model):
 
 
 def _digest(*frames: "pd.DataFrame | None") -> str:
-    text = (b"" if frame is None else frame.to_csv().encode() for frame in frames)
+    text = (b"" if frame is None else frame.to_csv().encode() for frame in dask.compute(*frames))
     return hashlib.sha256(b"\0".join(text)).hexdigest()[:32]

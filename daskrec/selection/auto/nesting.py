@@ -1,8 +1,11 @@
 """Keep what several models have learnt in one Learnt, each under its own name."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from daskrec.kernels.jit import Array
+from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
@@ -13,7 +16,7 @@ T = TypeVar("T")
 
 def nest(whole: Learnt, name: str, model: Model, part: Learnt) -> None:
     for field in "users", "items", "arrays":
-        getattr(whole, field).update({f"{name}-{key}": value for key, value in getattr(part, field).items()})
+        getattr(whole, field).update(_named(name, getattr(part, field)))
     whole.facts["parts"] = whole.facts.get("parts", {}) | {name: {"settings": model.get_params(), "facts": part.facts}}
 
 
@@ -21,7 +24,7 @@ def under(name: str, tables: dict[str, T]) -> dict[str, T]:
     return {key.removeprefix(f"{name}-"): value for key, value in tables.items() if key.startswith(f"{name}-")}
 
 
-def named(name: str, tables: dict[str, T]) -> dict[str, T]:
+def _named(name: str, tables: dict[str, T]) -> dict[str, T]:
     return {f"{name}-{key}": value for key, value in tables.items()}
 
 
@@ -37,6 +40,14 @@ def part_of(fitted: Fitted, name: str, kind: type[Model], matrix: Interactions |
         part = Fitted(matrix or fitted.matrix, own, saved["settings"])
         fitted.cache["part", name] = kind(**saved["settings"]).restore(part)
     return fitted.cache["part", name]
+
+
+def folded_in(parts: Mapping[str, Model], stripe: Stripe) -> dict[str, Array]:
+    """Every part's rows for one user who is not in the model."""
+    rows: dict[str, Array] = {}
+    for name, part in parts.items():
+        rows |= _named(name, part.fold_in(part.fitted, stripe))
+    return rows
 
 
 def as_amounts(matrix: Interactions) -> Interactions:

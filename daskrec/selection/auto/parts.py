@@ -9,7 +9,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.engine.alternate import Side
 from daskrec.io.outputs import PathLike
-from daskrec.kernels.csr import offsets
+from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.habits import RECENT, Clock, Habits, add_item_sums, baskets, item_traits
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import RATING, Ledger
@@ -61,22 +61,28 @@ class Reader:
     folding: Folding
     liked_from: float | None
 
-    def ledger(self, stripe: Stripe) -> Ledger:
+    def __call__(self, stripe: Stripe, first_user: int = 0, fold: Fold | None = None) -> Stripe:
+        """With a fold, only its rows to train on."""
         ledger = stripe.rows_as_read(self.n_items)
-        if self.liked_from is None:
-            return ledger
-        pairs, times = ledger.fold(RATING)
-        return Ledger(pairs.with_values(np.ones(pairs.nnz)), times).where(pairs.values >= np.float32(self.liked_from))
+        if fold is not None:
+            ledger = ledger.where(fold.sides(ledger, np.arange(first_user, first_user + len(stripe)))[0])
+        return self.folding(self._liked(ledger), stripe.ledger is not None)
+
+    def truth(self, stripe: Stripe, users: Array, fold: Fold) -> Csr:
+        """The purchases that a fold holds out. `users` has the code of each of the stripe's users."""
+        ledger = stripe.rows_as_read(self.n_items)
+        return Folding(False)(self._liked(ledger.where(fold.sides(ledger, users)[1])), False).pairs
 
     def purchases(self, stripe: Stripe) -> Stripe:
         """Unweighted, where that saves the work."""
         return stripe if self.liked_from is None else self(stripe)
 
-    def __call__(self, stripe: Stripe, first_user: int = 0, fold: Fold | None = None) -> Stripe:
-        ledger = self.ledger(stripe)
-        if fold is not None:
-            ledger = ledger.where(fold.sides(ledger, np.arange(first_user, first_user + len(stripe)))[0])
-        return self.folding(ledger, stripe.ledger is not None)
+    def _liked(self, ledger: Ledger) -> Ledger:
+        """A pair's latest rating decides, so any cut in time has to be made first."""
+        if self.liked_from is None:
+            return ledger
+        pairs, times = ledger.fold(RATING)
+        return Ledger(pairs.with_values(np.ones(pairs.nnz)), times).where(pairs.values >= np.float32(self.liked_from))
 
 
 def past_of(matrix: Interactions, recipe: Recipe, clock: Clock, fold: Fold | None = None) -> Interactions:

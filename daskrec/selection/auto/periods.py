@@ -40,11 +40,10 @@ class Period:
 class Drawn:
     seed: int
     number: int
-    share: float = RANDOM_SHARE
 
     def sides(self, ledger: Ledger, users: Array) -> tuple[Array, Array]:
         drawn = lots(self.seed, np.repeat(users, ledger.entries.counts()), ledger.entries.indices)
-        held = drawn // int(self.share * SPAN) == self.number
+        held = drawn // int(RANDOM_SHARE * SPAN) == self.number
         return ~held, held
 
 

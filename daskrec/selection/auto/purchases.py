@@ -14,13 +14,14 @@ from daskrec.matrix import Interactions
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
+from daskrec.ranking.scorer import Users
 from daskrec.selection.auto import parts
 from daskrec.selection.auto.blend import BlendScorer, Weights, blend_scorer
 from daskrec.selection.auto.lessons import leading_terms, sunken_own, untaught_own
-from daskrec.selection.auto.nesting import named, settings_for
+from daskrec.selection.auto.nesting import folded_in, settings_for
 from daskrec.selection.auto.parts import FACTORS, FEATURES, Recipe
 from daskrec.selection.auto.periods import TIMES, clock_of, some_users
-from daskrec.selection.auto.tuning import LARGE, Outcome, Tuner, first_guess
+from daskrec.selection.auto.validation import LARGE, Outcome, Validator, first_guess
 
 NEIGHBOURS_KEPT = 30
 BASKET_SHARE = 0.4  # of the pairs must have been bought with something else, for baskets to be a part
@@ -33,11 +34,10 @@ def validate(matrix: Interactions, given: dict[str, Any], tables: Any) -> dict[s
     sample = _sample(matrix, given["seed"])
     clock, facts = clock_of(matrix, sample), matrix.facts
     weighted = facts.signal != "amount" or "scale" in given or not facts.has_time
+    hybrid = ({"epochs": 5} if matrix.nnz > LARGE else {}) | settings_for(Hybrid, given, "regularization")
     recipe = Recipe(
         als={"factors": 64, "iterations": 8 if matrix.nnz > LARGE else 12} | settings_for(ImplicitALS, given),
-        hybrid=None
-        if tables is None
-        else ({"epochs": 5} if matrix.nnz > LARGE else {}) | settings_for(Hybrid, given, "regularization"),
+        hybrid=None if tables is None else hybrid,
         neighbours=given.get("neighbours", NEIGHBOURS_KEPT),
         baskets=False,
         signal=facts.signal if weighted else "occasions",
@@ -47,9 +47,12 @@ def validate(matrix: Interactions, given: dict[str, Any], tables: Any) -> dict[s
     if facts.has_time:
         sample = recipe.reader(matrix.shape[1], clock)(sample)
         recipe = replace(recipe, baskets=baskets(sample, clock).nnz > BASKET_SHARE * sample.pairs.nnz)
-    free = set(PICKED) - set(given) | (set() if weighted else {"signal"})
-    free |= {"half_life"} if facts.has_time and facts.half_life is None else set()
-    outcome = Tuner(matrix, recipe, clock, free, tables, given["seed"]).run()
+    free = set(PICKED) - set(given)
+    if not weighted:
+        free.add("signal")
+    if facts.has_time and facts.half_life is None:
+        free.add("half_life")
+    outcome = Validator(matrix, recipe, clock, free, tables, given["seed"]).run()
     weights = outcome.weights and [outcome.weights.mixture.tolist(), outcome.weights.own.tolist()]
     return {"recipe": asdict(outcome.recipe), "clock": asdict(clock), "weights": weights, "report": outcome.report}
 
@@ -79,17 +82,18 @@ def _finished(past: Interactions, learnt: Learnt, outcome: Outcome) -> Learnt:
         repeats = np.count_nonzero(own > 1) > REPEAT_SHARE * len(own)
         weights = replace(weights, own=untaught_own() if repeats else sunken_own())
     learnt.arrays |= {"mixture": weights.mixture, "own": weights.own}
-    scorer: BlendScorer = engine.opened(blend_scorer(fitted, weights))
-    terms = leading_terms(scorer, users, 10).reshape(-1, len(parts.part_names(learnt)))
-    terms = terms[terms.any(axis=1)]
-    shares = (terms / np.maximum(terms.sum(axis=1, keepdims=True), 1e-30)).sum(axis=0) / max(len(terms), 1)
-    learnt.facts |= {
-        "report": outcome.report,
-        "shares": dict(zip(parts.part_names(learnt), shares.tolist(), strict=True)),
-    }
+    shares = _shares(engine.opened(blend_scorer(fitted, weights)), users)
+    learnt.facts |= {"report": outcome.report, "shares": dict(zip(parts.part_names(learnt), shares, strict=True))}
     # Someone unknown gets what is popular lately, if the log has times.
     learnt.arrays["popularity"] = (4 * learnt.arrays["recent"] + learnt.arrays["buyers"] / 10) / np.float32(4.1)
     return learnt
+
+
+def _shares(blend: BlendScorer, users: Users) -> list[float]:
+    """Each part's mean share of the scores in these users' lists of ten new items."""
+    terms = leading_terms(blend, users, 10)
+    terms = terms[terms.any(axis=2)]
+    return ((terms / np.maximum(terms.sum(axis=1, keepdims=True), 1e-30)).sum(axis=0) / max(len(terms), 1)).tolist()
 
 
 def _sample(matrix: Interactions, seed: int) -> Stripe:
@@ -107,10 +111,7 @@ def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
     models: dict[str, Any] = {FACTORS: parts.factors_of(fitted)}
     if FEATURES in fitted.learnt.facts["parts"]:
         models[FEATURES] = parts.features_of(fitted)
-    rows: dict[str, Array] = {}
-    for name, model in models.items():
-        rows |= named(name, model.fold_in(model.fitted, bought))
-    return rows
+    return folded_in(models, bought)
 
 
 def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """Auto on ratings: the settings, and the weighted mean of models, with the lowest RMSE on held-out ratings."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,36 +12,35 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.metrics import Moments
 from daskrec.kernels.stripe import Stripe
-from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.explicit_als import ExplicitALS
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.knn import ItemKNN
-from daskrec.ranking.scorer import Scorer, Users
-from daskrec.selection.auto.nesting import named, nest, part_of, settings_for, users_of
+from daskrec.selection.auto.evidence import figure
+from daskrec.selection.auto.mean import MeanScorer
+from daskrec.selection.auto.nesting import folded_in, nest, part_of, settings_for, users_of
 from daskrec.selection.auto.parts import FACTORS, FEATURES, NEIGHBOURS
 from daskrec.selection.auto.periods import sampled, some_users
-from daskrec.selection.auto.tuning import LARGE
+from daskrec.selection.auto.validation import LARGE
 
 KINDS: dict[str, type[Model]] = {FACTORS: ExplicitALS, NEIGHBOURS: ItemKNN, FEATURES: Hybrid}
 FEWEST_RATINGS, HELD_OUT = 300, 0.1
 MOST_CELLS = 300_000_000  # a mean of models scores every item for every user, so a larger shop gets one model
-CELLS = 500_000  # scored at once
 STEP, LEAST_WEIGHT = 1.25, 0.05
 HIGHER_RANK = 62  # with the two biases, 64 columns
 
 
 @dataclass(frozen=True)
-class Check:
+class HeldOut:
     """A matrix to train on, and the ratings that it lacks."""
 
     train: Interactions
     truth: Csr
 
     @classmethod
-    def of(cls, matrix: Interactions, seed: int) -> "Check":
+    def of(cls, matrix: Interactions, seed: int) -> "HeldOut":
         train, test = hold_out(matrix, "random", fraction=HELD_OUT, seed=seed)
         return cls(train, test.by_user.whole().pairs)
 
@@ -52,10 +50,7 @@ class Check:
         return model.predict(users, items.take(self.truth.indices)).astype(np.float64) - self.truth.values
 
     def figure(self, name: str, misses: Array) -> dict[str, Any]:
-        moments = Moments.of(self.truth.row_sums(misses**2), self.truth.counts())
-        margin = min(moments.margin, moments.mean)
-        ends = {"low": (moments.mean - margin) ** 0.5, "high": (moments.mean + margin) ** 0.5}
-        return {"model": name, "measure": "rmse", "value": moments.mean**0.5, **ends, "users": int(moments.users)}
+        return figure(name, "rmse", Moments.of(self.truth.row_sums(misses**2), self.truth.counts()))
 
 
 def validate(matrix: Interactions, given: dict[str, Any], tables: Any) -> dict[str, Any]:
@@ -72,45 +67,43 @@ def validate(matrix: Interactions, given: dict[str, Any], tables: Any) -> dict[s
     if matrix.nnz < FEWEST_RATINGS + max(matrix.active):
         return plan
     with engine.stage("validate", 2) as progress:
-        first = Check.of(matrix, given["seed"])
-        plan, factors, tried = _pick(first, plan, {"regularization", "factors"} - set(given), small)
+        first = HeldOut.of(matrix, given["seed"])
+        plan, factors = _pick(first, plan, {"regularization", "factors"} - set(given), small)
         misses = {FACTORS: factors}
         misses |= {name: first.misses(_member(name, plan, first.train), tables) for name in list(members)[1:]}
         progress.advance()
 
-        second, weights = Check.of(matrix, given["seed"] + 1), _weights(misses, small)
+        second, weights = HeldOut.of(matrix, given["seed"] + 1), _weights(misses, small)
         later = {name: second.misses(_member(name, plan, second.train), tables) for name in members}
         scores = [second.figure("auto", sum(weight * later[name] for name, weight in weights.items()))]  # type: ignore[arg-type]
         scores += [second.figure(KINDS[name].name, found) for name, found in later.items()]
         scores.append(second.figure("mean", second.train.facts.mean - second.truth.values.astype(np.float64)))
         progress.advance()
     weights = _weights({name: np.append(misses[name], later[name]) for name in members}, small)
-    return plan | {"weights": weights, "report": {"folds": 2, "periods": [], "tried": tried, "scores": scores}}
+    return plan | {"weights": weights, "report": {"folds": 2, "periods": [], "scores": scores}}
 
 
-def _pick(check: Check, plan: dict[str, Any], free: set[str], small: bool) -> tuple[dict[str, Any], Array, list[str]]:
-    """ALS's settings, its misses with them, and the settings that were tried."""
-    best, tried = check.misses(_member(FACTORS, plan, check.train)), []
+def _pick(held_out: HeldOut, plan: dict[str, Any], free: set[str], small: bool) -> tuple[dict[str, Any], Array]:
+    """The plan with ALS's best settings, and its misses with them."""
+    best = held_out.misses(_member(FACTORS, plan, held_out.train))
 
-    def improves(name: str, change: dict[str, Any]) -> bool:
+    def improves(change: dict[str, Any]) -> bool:
         nonlocal plan, best
-        tried.append(name)
-        found = check.misses(_member(FACTORS, plan | change, check.train))
+        found = held_out.misses(_member(FACTORS, plan | change, held_out.train))
         if better := bool(found @ found < 0.999 * (best @ best)):
             plan, best = plan | change, found
         return better
 
     for step in (STEP, 1 / STEP) if "regularization" in free else ():
         for _ in range(5 if small else 1):
-            if not improves("regularization", {"penalty": plan["penalty"] * step}):
+            if not improves({"penalty": plan["penalty"] * step}):
                 break
         if plan["penalty"] != 1:
             break
     if "factors" in free and small:
-        improves(
-            "factors", {"members": plan["members"] | {FACTORS: plan["members"][FACTORS] | {"factors": HIGHER_RANK}}}
-        )
-    return plan, best, tried
+        members = plan["members"]
+        improves({"members": members | {FACTORS: members[FACTORS] | {"factors": HIGHER_RANK}}})
+    return plan, best
 
 
 def _weights(misses: dict[str, Array], several: bool) -> dict[str, float]:
@@ -149,82 +142,37 @@ def fit(matrix: Interactions, plan: dict[str, Any], tables: Any, folder: PathLik
 
 def relearn(fitted: Fitted, matrix: Interactions) -> Learnt:
     learnt = Learnt(facts={name: fitted.learnt.facts[name] for name in ("shares", "report")})
-    for name, _, model in _members(fitted):
+    for name, model in _members(fitted).items():
         nest(learnt, name, model, part := model.relearn(model.fitted, matrix))
         learnt.history = learnt.history or part.history
     return learnt
 
 
-def _members(fitted: Fitted) -> list[tuple[str, float, Any]]:
-    return [(name, share, part_of(fitted, name, KINDS[name])) for name, share in fitted.learnt.facts["shares"].items()]
-
-
-@dataclass(frozen=True)
-class MeanScorer(Scorer):
-    """The weighted mean of the members' raw scores, plus `offset`, within the `scale`. `usable` flags items."""
-
-    members: Any
-    weights: dict[str, float]
-    offset: float
-    scale: tuple[float, float]
-    usable: Array
-
-    def _mean(self, method: str, users: Users, rows: Array, items: Array) -> Array:
-        scores = np.zeros(len(rows), np.float32)
-        for member, (name, weight) in zip(self.members, self.weights.items(), strict=True):
-            scores += np.float32(weight) * getattr(member, method)(users_of(name, users), rows, items)
-        return scores
-
-    def pairs(self, users: Users, rows: Array, items: Array) -> Array:
-        return self._mean("pairs", users, rows, items)
-
-    def cold(self, users: Users, rows: Array, items: Array) -> Array:
-        return self._mean("cold", users, rows, items)
-
-    def shown(self, raw: Array) -> Array:
-        return np.clip(raw + np.float32(self.offset), *self.scale)
-
-    def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
-        if len(self.weights) == 1:
-            return self.members[0].top(users_of(next(iter(self.weights)), users), n, allowed, excluded)
-        usable = self.usable if allowed is None else self.usable & allowed
-        items, heaps = np.flatnonzero(usable).astype(np.int32), new_heaps(len(users), n)
-        for start, stop in pairwise([*range(0, len(users), CELLS // (len(items) + 1) + 1), len(users)]):
-            count = stop - start
-            grid = Csr(np.arange(count + 1, dtype=np.int64) * len(items), np.tile(items, count), np.empty(0))
-            scores = grid.with_values(self.pairs(users[start:stop], grid.entry_rows(), grid.indices))
-            offer(heaps[start:stop], scores, usable, excluded.span(start, stop))
-        return read_heaps(heaps)
+def _members(fitted: Fitted) -> dict[str, Model]:
+    return {name: part_of(fitted, name, KINDS[name]) for name in fitted.learnt.facts["shares"]}
 
 
 def scorer(fitted: Fitted) -> Any:
-    members, facts, usable = _members(fitted), fitted.matrix.facts, fitted.matrix.item_counts > 0
-    offset = sum(share * facts.mean * getattr(model, "biases", True) for _, share, model in members)
-    weights = {name: share for name, share, _ in members}
-    scorers = [model.answers.scorer() for *_, model in members]
-    held = engine.hold(usable | (FEATURES in weights))
-    return engine.Inline(MeanScorer, [scorers, weights, offset, (facts.lowest, facts.highest), held])
+    members, shares, facts = _members(fitted), fitted.learnt.facts["shares"], fitted.matrix.facts
+    offset = sum(shares[name] * facts.mean for name, model in members.items() if getattr(model, "biases", True))
+    scorers = [model.answers.scorer() for model in members.values()]
+    usable = engine.hold((fitted.matrix.item_counts > 0) | (FEATURES in shares))
+    return engine.Inline(MeanScorer, [scorers, shares, offset, (facts.lowest, facts.highest), usable])
 
 
 def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-    rows: dict[str, Array] = {}
-    for name, _, model in _members(fitted):
-        rows |= named(name, model.fold_in(model.fitted, stripe))
-    return rows
+    return folded_in(_members(fitted), stripe)
 
 
 def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
-    model = _members(fitted)[0][2]
-    return model.nearest(model.fitted, side, codes, n)
+    first, *_ = _members(fitted).values()
+    return first.nearest(first.fitted, side, codes, n)
 
 
 def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
     """Each member's share of the prediction."""
-    mean, users, at = (
-        engine.opened(scorer(fitted)),
-        fitted.users(np.array([user])),
-        (np.zeros(1, int), np.array([item])),
-    )
+    mean, users = engine.opened(scorer(fitted)), fitted.users(np.array([user]))
+    at = np.zeros(1, int), np.array([item])
     terms = {
         name: share * float(member.predict(users_of(name, users), *at)[0])
         for member, (name, share) in zip(mean.members, mean.weights.items(), strict=True)

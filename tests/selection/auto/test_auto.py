@@ -1,14 +1,20 @@
 """Auto finds what a log has to offer, says so, and answers exactly."""
 
 from functools import cache
+from unittest.mock import Mock
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
 import daskrec
 from daskrec.engine import Resources
-from daskrec.selection.auto import evidence, lessons, purchases, ratings, tuning
+from daskrec.engine.progress import listening
+from daskrec.kernels.stripe import Folding
+from daskrec.selection.auto import evidence, lessons, purchases, ratings, validation
+from daskrec.selection.auto.parts import Reader
+from daskrec.selection.auto.periods import Period
 from tests.conftest import ROOT
 from tests.samples import log_of, shop, table
 
@@ -158,6 +164,51 @@ def test_features_reach_products_and_customers_that_the_log_lacks(tmp_path):
     assert len(model.update(test).recommend_for([matrix.items[0]])) == 10
 
 
+def test_features_of_items_that_came_late_leave_the_periods_that_have_them():
+    rows = ROWS.assign(item=ROWS["item"].where(ROWS.index < 3100, "late " + ROWS["item"]))
+    late = pd.DataFrame({"aisle": "new"}, rows["item"][3100:].unique())
+    assert "2 periods" in daskrec.Auto(**FIXED, epochs=1).fit(log_of(rows), item_features=late).summary()
+
+
+@pytest.mark.parametrize("kind", ["value", "rating"])
+def test_features_of_other_ids_are_refused_before_validation(kind):
+    with (
+        listening(lambda stage: pytest.fail("validated") if stage.name == "validate" else 0),
+        pytest.raises(daskrec.DaskrecError, match="No id of item_features"),
+    ):
+        daskrec.Auto().fit(log_of(ROWS, kind), item_features=pd.DataFrame({"aisle": ["a"]}, ["other"]))
+
+
+def test_a_checkpoint_knows_its_features_as_a_dask_frame_too(tmp_path):
+    aisles, log = pd.DataFrame({"aisle": ["a", "a", "b"]}, ["sku000", "sku001", "sku050"]), log_of(ROWS[:250], "rating")
+    for frame in dd.from_pandas(aisles), aisles:
+        daskrec.Auto(factors=2).fit(log, item_features=frame, checkpoint=tmp_path / "progress")
+    with pytest.raises(daskrec.DaskrecError):
+        daskrec.Auto(factors=2).fit(log, item_features=dd.from_pandas(aisles[:2]), checkpoint=tmp_path / "progress")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("kind", ["value", "rating"])
+def test_it_does_not_validate_on_a_past_without_purchases(kind):
+    """All but the last row are disliked, or returned at once."""
+    rows = pd.concat([ROWS.assign(value=1, rating=1), ROWS.assign(value=-1, rating=1)])
+    rows = pd.concat([rows, ROWS[-1:].assign(value=1, rating=5)])
+    model = daskrec.Auto(factors=2, liked_from=5 if kind == "rating" else None).fit(log_of(rows, kind))
+    assert model.recommend([1000], 1, exclude_seen=False)["item"].tolist() == ROWS["item"][-1:].tolist()
+
+
+def test_a_later_rating_changes_neither_a_periods_past_nor_its_truth():
+    days = [pd.Timestamp("2025-01-01") + pd.Timedelta(days=day) for day in (0, 10, 20)]
+    rows = [(1, "a", 5, days[0]), (1, "a", 1, days[2]), (1, "b", 5, days[1]), (1, "b", 1, days[2])]
+    rows += [(1, "c", 1, days[0]), (1, "c", 5, days[2])]
+    matrix = daskrec.pivot(log_of(table(rows, ("user", "item", "rating", "time")), "rating"))
+    period = Period(*(day.value // 1000 for day in days[1:]))
+    reader, stripe = Reader(3, Folding(False), liked_from=4), matrix.by_user.whole()
+    assert reader(stripe, 0, period).pairs.indices.tolist() == [0]
+    assert reader.truth(stripe, np.arange(1), period).indices.tolist() == [1]
+    assert reader(stripe).pairs.indices.tolist() == [2]
+
+
 DAY = pd.Timestamp("2025-01-01")
 ODD = {
     "one user": ROWS.assign(user=1),
@@ -233,11 +284,12 @@ def test_an_update_keeps_the_blend_until_the_log_outgrows_it():
 
 
 def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeypatch):
-    monkeypatch.setattr(tuning, "LARGE", 1000)
-    monkeypatch.setattr(tuning, "TUNING_PAIRS", 3000)
+    monkeypatch.setattr(validation, "LARGE", 1000)
+    monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
+    monkeypatch.setattr(validation, "add_factors", trial := Mock(wraps=validation.add_factors))
     model = daskrec.Auto(factors=8).fit(daskrec.pivot(log_of(shop(8000, 400, 200)), blocks=3))
     assert "2 periods" in model.summary()
-    assert model.fitted.learnt.facts["report"]["tried"]
+    assert [call.args[1].shape[0] < 400 for call in trial.call_args_list] == [True, True]
     expected = model.recommend(model.fitted.matrix.users, exclude_seen=False)
     model.fitted.cache.clear()
     monkeypatch.setattr(Resources, "task_bytes", 20_000)
