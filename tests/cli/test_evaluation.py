@@ -85,6 +85,7 @@ def test_the_options_that_tune_prints_train_the_model_that_it_saves(run):
         (["split", "--out", SALES], "would replace"),
         (["compare", "--out", "report.json"], "is HTML"),
         (["compare", "--out", "."], "is a folder"),
+        (["compare", "--exclude-items", "ids.txt", "--out", "ids.txt"], "would replace"),
         (["compare", "--models", "svd"], "no model 'svd'"),
         (["compare", "--lists", "old"], "new or repeats"),
         (["tune", "--space", "alpha=9..1"], "must be a range"),
