@@ -19,7 +19,6 @@ from daskrec.engine.running import compute, keep, peek
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import Factors, Rule, Shared, Sums, Work
-from daskrec.kernels.simd import aligned
 
 Step = Callable[[int, Work, Factors, Array, Shared, Array], Any]
 
@@ -82,14 +81,14 @@ class Workbench:
     def assemble(self, fixed: Sequence[Factors]) -> tuple[Array, Shared]:
         with self.lock:
             if self.shared is None:
-                self.table = aligned(int(self.bounds[-1]), self.rule.width)
                 self.shared = self.rule.share(Sums.total([block.sums for block in fixed]))
+                self.table = self.shared.table(int(self.bounds[-1]))
         for waiting in False, True:  # first the blocks that nobody else is at, then wait for the rest
             for i, lock in enumerate(self.locks):
                 if i in self.missing and lock.acquire(blocking=waiting):
                     try:
                         if i in self.missing:
-                            fixed[i].rotate(self.shared.basis, self.table[self.bounds[i] : self.bounds[i + 1]])
+                            self.shared.hand_over(fixed[i], self.table[self.bounds[i] : self.bounds[i + 1]])
                             self.missing.remove(i)
                     finally:
                         lock.release()
@@ -119,15 +118,15 @@ def _named_rows(
     names, long = route
     rows = names[slice(*np.searchsorted(names, np.array([start, stop], np.int32)))] - start
     long = long.where((long.indices >= start) & (long.indices < stop))
-    whole = block.rotate(shared.basis, np.empty_like(block.values)) if long.nnz else block.values[:0]
+    whole = shared.hand_over(block, shared.table(stop - start)) if long.nnz else shared.table(0)
     sums = rule.partial(long._replace(indices=long.indices - np.int32(start)), whole)
-    return block.rotate(shared.basis, np.empty((len(rows), rule.width), np.float32), rows), sums
+    return shared.hand_over(block, shared.table(len(rows)), rows), sums
 
 
 def _visit_named(
     step: Step, side: int, work: Work, own: Factors, pieces: Sequence[tuple[Array, Array]], shared: Shared
 ) -> Any:
-    table, filled = aligned(int(work.short.indices.max(initial=-1)) + 1, own.values.shape[1]), 0
+    table, filled = shared.table(int(work.short.indices.max(initial=-1)) + 1), 0
     long: Any = 0
     for rows, sums in pieces:
         table[filled : filled + len(rows)] = rows

@@ -1,15 +1,25 @@
 """Numba's settings, in one place: serial, without the GIL, and cached on disk."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 from numba import njit
+from numba.core import config
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+@cache
+def cpu_features() -> str:
+    """Those that kernels are compiled for, as in "+avx2,-avx512f"."""
+    chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
+    return binding.get_host_cpu_features().flatten() if chosen is None else chosen
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:

@@ -14,11 +14,12 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS, Factors, Rule, Shared, Sums, Work
-from daskrec.kernels.simd import aligned, lanes, padded
+from daskrec.kernels.simd import LANES, aligned, lanes, padded
 from daskrec.kernels.solvers import conjugate_gradients, normal_equations, pair_scores, solve_exactly
 from daskrec.kernels.stripe import Purchases
 
 EQUATIONS = 1 << 17  # numbers in one batch of normal equations
+LARGE_TABLE = 1 << 21  # numbers. A larger table outgrows the cache, and reading it takes most of the time.
 
 
 class Terms(NamedTuple):
@@ -52,16 +53,24 @@ class LeastSquares(Rule):
             return super().share(fixed)
         basis = np.eye(self.width)
         basis[: self.rank, : self.rank] = np.linalg.eigh(fixed.gram[: self.rank, : self.rank]).eigenvectors
-        return Shared(basis, basis.T @ fixed.gram @ basis, fixed.rows)
+        shared = Shared(basis, basis.T @ fixed.gram @ basis, fixed.rows)
+        if self.steps is None or self.width == LANES or fixed.rows * self.width < LARGE_TABLE:
+            return shared
+        # No value exceeds its column's root mean square by more than √rows, so none overflows a half float.
+        return shared._replace(unit=16 * np.sqrt(self._spread(shared) + np.float32(1e-30)))
+
+    def _spread(self, shared: Shared) -> Array:
+        """The mean square of each of the fixed side's columns, but no less than rounding may hide."""
+        spread = (np.maximum(np.diagonal(shared.gram), 0) / shared.rows).astype(np.float32)
+        return spread + np.float32(1e-6) * spread[: self.rank].max()
 
     def partial(self, long: Csr, table: Array) -> Array:
         return normal_equations(long, self.terms.slope, self.terms.shift, table)
 
     def solve(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Factors:
         slope, shift, everywhere = map(np.float32, self.terms)
-        squares = np.maximum(np.diagonal(shared.gram), 0).astype(np.float32)
-        diagonal, spread, free = everywhere * squares, squares / np.float32(shared.rows), self.free(side)
-        spread += np.float32(1e-6) * spread[: self.rank].max()  # or rounding rules where the table has no extent
+        diagonal = everywhere * np.maximum(np.diagonal(shared.gram), 0).astype(np.float32)
+        spread, free, unit = self._spread(shared), self.free(side), shared.units()
         bounded = (np.arange(self.width) < self.rank) & self.nonnegative
         ridge = self.ridge(work.counts, shared.rows).astype(np.float32)
         indptr, indices, values = work.short
@@ -78,12 +87,12 @@ class LeastSquares(Rule):
             else:
                 block = indptr[tile.start : tile.stop + 1], indices, values, slope, shift
                 objective += conjugate_gradients(
-                    *block, table, diagonal, spread, free, ridge[tile], rows, self.steps, lanes(self.width)
+                    *block, table, unit, diagonal, spread, free, ridge[tile], rows, self.steps, lanes(self.width)
                 )
             here = slice(*np.searchsorted(work.long_rows, [tile.start, tile.stop]))
             if len(places := work.long_rows[here]):
-                exact = solved[places]
-                objective += solve_exactly(long[here].copy(), diagonal, free, bounded, ridge[places], exact)
+                exact, equations = solved[places], long[here] * np.outer([*unit, 1], unit)
+                objective += solve_exactly(equations, diagonal, free, bounded, ridge[places], exact)
                 solved[places] = exact
             product = rows.T @ rows
             gram += product
@@ -243,6 +252,6 @@ class Explicit(LeastSquares):
     def errors(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Array:
         """The sum of the squared errors of the predictions for `work`, and their number."""
         rows = own.rotate(shared.basis, np.empty_like(own.values))
-        scores = pair_scores(rows, table, work.short.entry_rows(), work.short.indices)
+        scores = pair_scores(rows * shared.units(), table, work.short.entry_rows(), work.short.indices)
         misses = np.clip(scores, self.scale[0] - self.mean, self.scale[1] - self.mean) - work.short.values
         return np.array([np.square(misses, dtype=np.float64).sum(), work.short.nnz])

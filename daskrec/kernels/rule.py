@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.dense import multiply
 from daskrec.kernels.jit import Array
-from daskrec.kernels.simd import padded
+from daskrec.kernels.simd import HALF, aligned, padded
 
 USERS, ITEMS = 0, 1
 LONG_ROW = 1 << 17  # entries. A longer row is summed in parts, so that no task needs all the vectors that it names.
@@ -69,7 +70,7 @@ class Factors:
             out[:] = self.values[rows]
             return out
         turn = basis if self.basis is None else self.basis.T if basis is None else self.basis.T @ basis
-        return np.matmul(self.values[rows], np.asarray(turn, np.float32), out=out)
+        return multiply(self.values[rows], turn, out)
 
     def times(self, matrices: Sequence[Array], side: int) -> "Factors":
         """These factors times a symmetric matrix, matrices[side]. No row is touched."""
@@ -82,11 +83,25 @@ class Factors:
 
 
 class Shared(NamedTuple):
-    """The fixed side as a whole: the basis in which its rows are handed over, and its Gram matrix in that basis."""
+    """The fixed side as a whole: the basis in which its rows are handed over, and its Gram matrix in that basis.
+
+    With a `unit` for each column, the rows are handed over as half floats, in those units.
+    """
 
     basis: Array | None
     gram: Array
     rows: int
+    unit: Array | None = None
+
+    def table(self, rows: int) -> Array:
+        """Room for so many of the rows."""
+        return aligned(rows, len(self.gram), np.float32 if self.unit is None else HALF)
+
+    def hand_over(self, block: Factors, out: Array, rows: slice | Array = slice(None)) -> Array:
+        return block.rotate(self.basis if self.unit is None else self.basis / self.unit, out, rows)
+
+    def units(self) -> Array:
+        return np.ones(len(self.gram), np.float32) if self.unit is None else self.unit
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,29 +3,31 @@
 It is an array of cache lines, which LLVM splits into the registers that the CPU has. (One LLVM vector of 48 or 80
 floats would cross each branch as that many scalars.) Its width is part of its type, and comes from a `lanes(width)`
 argument, so a kernel is compiled, and cached, once for each multiple of 16 that it meets.
-Offsets count the elements of a contiguous array. They are checked only under NUMBA_BOUNDSCHECK=1.
+Arrays are contiguous, and hold float32 or HALF. Offsets count their elements, and are checked only under
+NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from daskrec.kernels.jit import Array
+from daskrec.kernels.halves import narrow, widen
+from daskrec.kernels.jit import Array, cpu_features
 
 LANES = 16  # float32s in a cache line
+HALF = np.uint16
 Lanes = tuple[int, ...]
 Typing = tuple[Any, Callable[..., Any]]
 
 intrinsic: Any = extending.intrinsic  # its own annotations describe the definition, not the call
 _FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
-_LINE = ir.VectorType(_FLOAT, LANES)
+_LINE, _HALF_LINE = ir.VectorType(_FLOAT, LANES), ir.VectorType(ir.IntType(16), LANES)
 
 
 def padded(rank: int) -> int:
@@ -37,20 +39,16 @@ def lanes(width: int) -> Lanes:
     return (0,) * (width // LANES)
 
 
-def aligned(rows: int, width: int) -> Array:
-    """An uninitialised float32 table whose rows start on cache lines."""
-    flat = np.empty(rows * width + LANES, np.float32)
-    skip = -(flat.ctypes.data // 4) % LANES
+def aligned(rows: int, width: int, dtype: Any = np.float32) -> Array:
+    """An uninitialised table that starts on a cache line."""
+    flat = np.empty(rows * width + 2 * LANES, dtype)
+    skip = -flat.ctypes.data % 64 // flat.itemsize
     return flat[skip : skip + rows * width].reshape(rows, width)
 
 
-@cache
 def register_floats() -> int:
     """How many float32s all of the CPU's vector registers hold."""
-    features = config.CPU_FEATURES  # type: ignore[attr-defined]
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 32 * 16 if "+avx512f" in features else 16 * 8
+    return 32 * 16 if "+avx512f" in cpu_features() else 16 * 8
 
 
 class Vector(types.Type):
@@ -70,7 +68,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     if context.enable_boundscheck and width:
         for element in offset, builder.add(offset, offset.type(width - 1)):
             cgutils.do_boundscheck(context, builder, element, array.nitems)
-    pointee = _LINE if width else ir.IntType(8)
+    pointee = (_HALF_LINE if _is_half(array_type) else _LINE) if width else ir.IntType(8)
     return builder.bitcast(builder.gep(array.data, [offset]), pointee.as_pointer())
 
 
@@ -91,16 +89,20 @@ def _by_line(builder: Any, args: Any, width: int) -> Any:
     return zip(*(_lines(builder, arg, width) for arg in args), strict=True)
 
 
+def _is_half(array: Any) -> bool:
+    return array.dtype == types.uint16
+
+
 def _is_table(array: Any) -> bool:
-    return array.dtype == types.float32 and array.layout == "C"
+    return (array.dtype == types.float32 or _is_half(array)) and array.layout == "C"
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any, width: Any) -> Typing | None:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _address(context, builder, array, args[0], args[1], len(width) * LANES)
-        lines = [builder.load(builder.gep(first, [_INT32(line)]), align=4) for line in range(len(width))]
-        return cgutils.pack_array(builder, lines)
+        lines = [builder.load(builder.gep(first, [_INT32(line)]), align=2) for line in range(len(width))]
+        return cgutils.pack_array(builder, [widen(builder, line) for line in lines] if _is_half(array) else lines)
 
     return (Vector(len(width) * LANES)(array, types.intp, width), emit) if _is_table(array) else None
 
@@ -110,7 +112,8 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Typing | None:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         first = _address(context, builder, array, args[0], args[1], vector.width)
         for line, values in enumerate(_lines(builder, args[2], vector.width)):
-            builder.store(values, builder.gep(first, [_INT32(line)]), align=4)
+            stored = narrow(builder, values) if _is_half(array) else values
+            builder.store(stored, builder.gep(first, [_INT32(line)]), align=2)
 
     return (types.void(array, types.intp, vector), emit) if _is_table(array) else None
 
@@ -162,12 +165,12 @@ def lowest_bit(_: Any, bits: Any) -> Typing:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any, width: Any) -> Typing:
-    """Ask for one cache line per 16 of `width`. An address out of range is harmless."""
+    """Ask for the cache lines of `width` elements. An address out of range is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for_reading, keep_cached, data_cache = _INT32(0), _INT32(3), _INT32(1)
-        for line in range(len(width)):
-            address = _address(context, builder, array, args[0], builder.add(args[1], args[1].type(line * LANES)), 0)
+        for skip in range(0, len(width) * LANES, 2 * LANES if _is_half(array) else LANES):
+            address = _address(context, builder, array, args[0], builder.add(args[1], args[1].type(skip)), 0)
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, keep_cached, data_cache])
 
     return types.void(array, types.intp, width), emit

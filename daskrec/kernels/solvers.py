@@ -15,7 +15,7 @@ from daskrec.kernels.simd import LANES, Lanes, dot, lanes, load, prefetch, splat
 
 AHEAD = 24  # entries of prefetch distance
 CACHED = 1 << 17  # floats of a row's vectors that stay in the cache from one pass to the next
-ZERO, ONE = np.float32(0), np.float32(1)
+ZERO = np.float32(0)
 
 
 @kernel
@@ -26,6 +26,7 @@ def conjugate_gradients(
     slope: np.float32,
     shift: np.float32,
     table: Array,
+    unit: Array,
     diagonal: Array,
     spread: Array,
     free: Array,
@@ -36,8 +37,8 @@ def conjugate_gradients(
 ) -> float:
     """Improve each of `rows` (m, k) in place by preconditioned steps, and return the sum of their objectives.
 
-    table (n, k). ridge (m,). diagonal, spread and free (k,). `spread` is the mean of y² over the table, so that
-    diagonal + ridge + spread · Σ a estimates the system's diagonal. A row without entries becomes zero.
+    table (n, k), whose rows are y / unit. ridge (m,). unit, diagonal, spread and free (k,). `spread` is the mean of y²,
+    so that diagonal + ridge + spread · Σ a estimates the system's diagonal. A row without entries becomes zero.
     """
     k, end = len(width) * LANES, len(indices) - 1
     objective = 0.0
@@ -48,17 +49,17 @@ def conjugate_gradients(
             store(rows, u * k, x - x * mask)
             continue
         damping = (load(diagonal, 0, width) + ridge[u]) * mask
-        residual, weight, loss = splat(ZERO, width), ZERO, 0.0
+        probe, total, weight, loss = x * load(unit, 0, width), splat(ZERO, width), ZERO, 0.0
         for t in range(first, last):
             prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
             y, b = load(table, np.intp(indices[np.uint64(t)]) * k, width), values[np.uint64(t)]
-            a, score = slope * b + shift, dot(y, x)
+            a, score = slope * b + shift, dot(y, probe)
             miss = b - a * score
-            residual = residual + y * miss
+            total = total + y * miss
             weight += a
             loss -= score * (b + miss)
         loss += dot(damping * x, x)
-        residual = residual - damping * x
+        residual = total * load(unit, 0, width) - damping * x
         inverse = mask / (damping + load(spread, 0, width) * weight + np.float32(1e-20))
         direction = residual * inverse
         size = dot(direction, residual)
@@ -66,13 +67,14 @@ def conjugate_gradients(
         for _ in range(steps):
             if size <= enough:
                 break
-            product = damping * direction
+            probe, total = direction * load(unit, 0, width), splat(ZERO, width)
             cold = (last - first) * k > CACHED
             for t in range(first, last):
                 if cold:
                     prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
                 y = load(table, np.intp(indices[np.uint64(t)]) * k, width)
-                product = product + y * ((slope * values[np.uint64(t)] + shift) * dot(y, direction))
+                total = total + y * ((slope * values[np.uint64(t)] + shift) * dot(y, probe))
+            product = total * load(unit, 0, width) + damping * direction
             curvature = dot(direction, product)
             if not curvature > size * np.float32(1e-6):  # a flat direction: rounding, or no regularisation
                 break

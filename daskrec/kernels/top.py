@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskrec.kernels.csr import Csr, search
+from daskrec.kernels.dense import GROUP, group_products, widest
 from daskrec.kernels.jit import Array, inline, kernel, plain
-from daskrec.kernels.simd import LANES, Lanes, above, aligned, lanes, load, lowest_bit, register_floats, splat, store
+from daskrec.kernels.simd import LANES, Lanes, above, aligned, lowest_bit, store
 
 TILE = 64  # items scored together
-GROUP = 6  # users scored together
 CHUNK = 192  # users that share one pass over the catalogue
 EMPTY = np.int64(-0x7F800001 << 32 | 0xFFFFFFFF)  # the best key with a score of −∞
 LOW = 0xFFFFFFFF
@@ -155,11 +155,10 @@ class Catalogue:
         usable = self.items >= 0 if allowed is None else allowed[self.items] & (self.items >= 0)
         masks = np.packbits(usable, bitorder="little").view("<i8")
         users = plain(users, np.float32)
-        width = lanes(TILE if register_floats() >= 8 * TILE else LANES)
         lengths = np.sqrt(np.vecdot(users, users))
         lengths = np.where(lengths > 0, lengths + np.float32(1e-18), np.float32(np.nan))  # NaN passes no bound
         catalogue = self.tiles, self.items, self.norms, masks
-        _scan(heaps, users, lengths, *catalogue, excluded.indptr, excluded.indices, np.float32(floor), width)
+        _scan(heaps, users, lengths, *catalogue, excluded.indptr, excluded.indices, np.float32(floor), widest())
 
 
 @kernel
@@ -207,11 +206,8 @@ def _scan(
                 for g in range(0, count, GROUP):
                     u0, u1, u2 = active[g], active[g + 1], active[g + 2]
                     u3, u4, u5 = active[g + 3], active[g + 4], active[g + 5]
-                    s0 = s1 = s2 = s3 = s4 = s5 = splat(ZERO, width)
-                    for j in range(rank):
-                        y, c = load(tiles, (tile * rank + j) * TILE + part, width), np.uint64(j)
-                        s0, s1, s2 = s0 + y * users[u0, c], s1 + y * users[u1, c], s2 + y * users[u2, c]
-                        s3, s4, s5 = s3 + y * users[u3, c], s4 + y * users[u4, c], s5 + y * users[u5, c]
+                    some, start = (u0, u1, u2, u3, u4, u5), tile * rank * TILE + part
+                    s0, s1, s2, s3, s4, s5 = group_products(users, some, tiles, start, TILE, rank, width)
                     h0, h1, h2 = above(s0, bars[u0]), above(s1, bars[u1]), above(s2, bars[u2])
                     h3, h4, h5 = above(s3, bars[u3]), above(s4, bars[u4]), above(s5, bars[u5])
                     if not (h0 | h1 | h2 | h3 | h4 | h5) & masks[tile] >> part:
