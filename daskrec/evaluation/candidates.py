@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from daskrec.errors import LogError, SettingError
 from daskrec.io import Log, labels, preview, read_log
 from daskrec.io.files import File, list_files
-from daskrec.io.streams import compression_of, reading
+from daskrec.io.text.streams import compression_of, reading
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import aligned
 

@@ -13,7 +13,7 @@ from daskrec.io.cleaning import Cleaner, blame
 from daskrec.io.ids import is_text
 from daskrec.io.inputs import Input
 from daskrec.io.sources import Located
-from daskrec.io.text import TextInput
+from daskrec.io.text.input import TextInput
 
 _SMALL_BYTES = 2**22
 _SAMPLED_FILES = 16

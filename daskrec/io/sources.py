@@ -13,8 +13,8 @@ from daskrec.io.frames import FrameInput, is_frame
 from daskrec.io.inputs import Column, Input
 from daskrec.io.options import Options
 from daskrec.io.parquet import ParquetInput
-from daskrec.io.streams import compression_of
-from daskrec.io.text import SAMPLE_BYTES, TextInput
+from daskrec.io.text.input import SAMPLE_BYTES, TextInput
+from daskrec.io.text.streams import compression_of
 
 T = TypeVar("T")
 Located = list[tuple[Input, list[int]]]

@@ -1,7 +1,8 @@
 import pytest
 
 from daskrec import engine
-from daskrec.io import Rows, inputs, records
+from daskrec.io import Rows, inputs
+from daskrec.io.text import records
 
 
 @pytest.fixture

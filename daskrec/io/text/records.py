@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskrec.io.dialect import Dialect
+from daskrec.io.text.dialect import Dialect
 
 MAX_LINE = 2**20
 BLOCK = 2**23

@@ -1,6 +1,5 @@
 """How a text file is written, from its first lines. The standard library's csv module tries each separator."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,20 +10,13 @@ from itertools import islice
 from daskrec.errors import LogError
 from daskrec.io.headers import Cells, find_start, named_row, usual_width
 from daskrec.io.options import Options
+from daskrec.io.text.decoding import decoded_header, encoding_of
 
 UNIT = "\x1f"  # stands in for a separator of several characters, and separates nothing in a file of one column
 _SEPARATORS = ("\t", "::", ";", "|", "\x01", ",")
 _LISTED = re.compile(r"[\t;|\x01]|::|[^\d],|,[^\d]|,[^ \r\n]*[^\d \r\n]")
 _SAMPLE_ROWS = 64
 _BLANK = " \t\r\n,;|\x1a"
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_CODE_PAGES = ("cp1252", "cp932")
 MAX_COLUMNS = 2**16
 
 
@@ -63,36 +55,9 @@ class Sniffed:
     rows: list[Cells]
 
 
-def likely_encoding(data: bytes, candidates: Sequence[str] = _CODE_PAGES) -> str | None:
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(data, cp_isolation=list(candidates), preemptive_behaviour=False, threshold=1.0)
-    best = min(matches, key=lambda match: (match.chaos, match.encoding), default=None)
-    return codecs.lookup(best.encoding).name if best else None
-
-
-def is_utf8(data: bytes) -> bool:
-    """A character cut off at the end does not count against it."""
-    try:
-        codecs.utf_8_decode(data, "strict", False)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
 def sniff(sample: bytes, whole: bool, options: Options, wanted: Sequence[str], spaces: bool) -> Sniffed | None:
     """None for a file with nothing in it. `whole`: the sample is all of the file. `spaces` may separate columns."""
-    encoding = next((name for mark, name in _MARKS.items() if sample.startswith(mark)), None)
-    if encoding is None and options.encoding:
-        name = codecs.lookup(options.encoding).name
-        encoding = {"utf-16": "utf-16-le", "utf-32": "utf-32-le", "utf-8-sig": "utf-8"}.get(name, name)
-        if is_utf8(sample) and not sample.isascii() and b"\0" not in sample:
-            encoding = "utf-8"  # in a folder of both kinds, the option is about the others
-    elif encoding is None and b"\0" in sample[:64] and sample.count(0) > len(sample) // 8:
-        encoding = likely_encoding(sample[: len(sample) // 2 * 2], ("utf_16_le", "utf_16_be"))
-    # Names outside ASCII can only be found by decoding them, and finding them proves the encoding.
-    elif encoding is None and not "".join(wanted).isascii() and not is_utf8(b"\n".join(sample.splitlines()[:1]) + b" "):
-        encoding = likely_encoding(sample.rpartition(b"\n")[0] or sample)
+    encoding = encoding_of(sample, options.encoding, wanted)
     text = sample.decode(encoding or "utf-8", "surrogateescape" if encoding is None else "replace").lstrip("\ufeff")
     if not whole:
         text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
@@ -128,7 +93,7 @@ def sniff(sample: bytes, whole: bool, options: Options, wanted: Sequence[str], s
     padded = separator != " " and f'{separator} "' in text and not re.search(rf'{re.escape(separator)}"[^"]', text)
     skip = numbered[ends[first - 1] - 1][0] + 1 if first else numbered[0][0]
     dialect = Dialect(encoding, separator, quoted, padded, escaped, width, skip)
-    header = _decoded(rows[start.row], sample) if start.header else None
+    header = decoded_header(rows[start.row], sample) if start.header else None
     return Sniffed(dialect, header, start.header is not None, data)
 
 
@@ -191,11 +156,3 @@ def _split(text: str, separator: str, quoted: bool) -> tuple[list[Cells], list[i
         if len(row) > MAX_COLUMNS and separator != " ":
             raise LogError(f"line {reader.line_num} has more than {MAX_COLUMNS:,} fields, which is the limit")
     return rows, ends
-
-
-def _decoded(header: Cells, sample: bytes) -> Cells:
-    raw = [cell.encode("utf-8", "surrogateescape") for cell in header]
-    if is_utf8(b" ".join(raw) + b" "):
-        return [cell.strip() for cell in header]
-    encoding = likely_encoding(sample.rpartition(b"\n")[0] or sample) or "utf-8"
-    return [cell.decode(encoding, "replace").strip() for cell in raw]

@@ -1,4 +1,4 @@
-"""Delimited text. Arrow parses it in blocks, and hands over the cells as text for others to interpret."""
+"""A text file as an input. It hands over its cells as text, for others to interpret."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,21 +8,21 @@ from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from daskrec.errors import LogError
-from daskrec.io import inputs, records
-from daskrec.io.dialect import UNIT, Dialect, is_utf8, likely_encoding, sniff
+from daskrec.io import inputs
 from daskrec.io.files import File
 from daskrec.io.ids import TEXT, canonical, flat, has_byte, is_text
 from daskrec.io.inputs import Arrays, Input, even_cuts
 from daskrec.io.options import Options
-from daskrec.io.records import Malformed
-from daskrec.io.streams import full_size, reading
+from daskrec.io.text import records
+from daskrec.io.text.decoding import decoded, text_if_utf8, undecodable_ids
+from daskrec.io.text.dialect import UNIT, Dialect, sniff
+from daskrec.io.text.parsing import parse, prepared
+from daskrec.io.text.records import Malformed
+from daskrec.io.text.streams import full_size, reading
 
 SAMPLE_BYTES = 2**16
-# Rows of spaces or bare separators, the count that database shells add, and DOS's end-of-file mark.
-_FILLER = rb"(?:\A|(?<=[\r\n]))(?:[ \t\x1a%b]++|\(\d+ rows?(?: affected)?\)|```)(?=[\r\n]|\Z)"
 
 
 @dataclass(eq=False)
@@ -105,7 +105,9 @@ class TextInput(Input):
         with reading(self.file, self.compression, span[0]) as (read, _):
             try:
                 for i, block in enumerate(records.blocks(read, *span, self.dialect)):
-                    yield self._parse(self._prepared(block, first=i == 0 and span[0] == 0), fields)
+                    block = prepared(block, self.dialect, first=i == 0 and span[0] == 0)
+                    arrays = parse(block, self.dialect, fields, self.missing)
+                    yield self._without_headers(arrays, fields) if self.headed else arrays
             except Malformed as error:
                 self.file.require_unchanged()
                 raise LogError(f"{self.name}: {self._locate(error.line)} {error.problem}") from None
@@ -115,105 +117,18 @@ class TextInput(Input):
         rows = [row for row in self.first_rows if len(row) == self.dialect.width]
         rows = [row for row in rows if not (self.headed and row[1:] and row[1].strip() == self.names[1])]  # a header
         cells = ([None if row[i] in self.missing else row[i] for row in rows] for i in fields)
-        return [
-            _typed(pa.array([cell and cell.encode("utf-8", "surrogateescape") for cell in column], pa.large_binary()))
-            for column in cells
-        ]
+        raw = ([cell and cell.encode("utf-8", "surrogateescape") for cell in column] for column in cells)
+        return [text_if_utf8(pa.array(column, pa.large_binary())) for column in raw]
 
     def ids(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
-        """Ids are never decoded by a guess: a wrong one would rename them, or split them between files."""
         array = flat(array)
         if pa.types.is_large_binary(array.type):
-            odd = next(value for value in array.unique().drop_null().to_pylist() if not _is_text(value))
-            raise LogError(
-                f"the id {odd.decode('utf-8', 'backslashreplace')!r:.80} is not UTF-8, and the file does not say which "
-                f"encoding it has. Name it with encoding= (--encoding), such as {_likely(array) or 'cp1252'!r}"
-            )
-        if is_text(array.type):
-            array = array.cast(TEXT)
-            if (
-                self.dialect.encoding
-                and has_byte(array, "\xef")
-                and pc.any(pc.match_substring(array, "\ufffd")).as_py()
-            ):
-                raise LogError(f"some ids are not valid {self.dialect.encoding}. Set encoding= (--encoding)")
-            if self.dialect.separator != "," and has_byte(array, ","):
-                array = pc.replace_substring_regex(array, r"^ *(-?\d+),(00?) *$", r"\1.\2")
-            if any(has_byte(array, first) for first in "\0\xe2\xef"):  # padding, and marks that nobody can see
-                array = pc.utf8_trim(array, " \0\u200b\ufeff")
-            if has_byte(array, "."):
-                _require_ungrouped(array)
-            if has_byte(array, "="):  # ="007" keeps a spreadsheet from dropping the zeros
-                array = pc.replace_substring_regex(array, r'^="([^"]*)"$', r"\1")
-        return canonical(array)
+            raise undecodable_ids(array)
+        return canonical(_plain_ids(array.cast(TEXT), self.dialect) if is_text(array.type) else array)
 
     def words(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
         array = flat(array)
-        if not pa.types.is_large_binary(array.type):
-            return array
-        distinct, encoding = array.dictionary_encode(), _likely(array)
-        if encoding is None:
-            raise LogError("its text is not UTF-8. Name its encoding with encoding= (--encoding)")
-        values = distinct.dictionary.to_pylist()
-        decoded = [value.decode("utf-8" if _is_text(value) else encoding, "replace") for value in values]
-        return pa.array(decoded, TEXT).take(distinct.indices)
-
-    def _prepared(self, block: bytes, first: bool) -> bytes:
-        """A block as Arrow can parse it: UTF-8 where the encoding is known, and one byte between fields."""
-        dialect = self.dialect
-        if dialect.encoding not in (None, "utf-8"):
-            block = block.decode(dialect.encoding, "replace").encode()
-        records.require_short_lines(block)
-        if first:
-            top = re.match(rb"(?:\xef\xbb\xbf)*(?:[^\r\n]*+(?:\r\n|\r|\n|\Z)){%d}" % dialect.skip, block)
-            block = block[top.end() if top else 0 :]
-        separator = dialect.separator.encode()
-        if dialect.escaped:
-            block = block.replace(b'\\"', b'""')
-        if dialect.padded:
-            block = re.sub(re.escape(separator) + rb' +"', lambda _: separator + b'"', block)
-        if len(separator) > 1:
-            block = block.replace(separator, UNIT.encode())
-        elif separator == b" ":
-            block = _single_spaces(block, dialect.quoted)
-        return block
-
-    def _parse(self, block: bytes, fields: list[int], tidied: bool = False) -> Arrays:
-        dialect = self.dialect
-        if not block or block.isspace():
-            return [pa.array([], TEXT) for _ in fields]
-        quotes = dialect.quoted and b'"' in block
-        names = [str(i) for i in fields]
-        try:
-            table = csv.read_csv(
-                pa.BufferReader(block),
-                csv.ReadOptions(
-                    use_threads=False,
-                    block_size=len(block) + 1 if quotes else max(4 * records.MAX_LINE, 2**16),
-                    column_names=[str(i) for i in range(dialect.width)],
-                ),
-                csv.ParseOptions(delimiter=dialect.delimiter, quote_char=quotes and '"', newlines_in_values=quotes),
-                csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.large_binary()),
-                    include_columns=names,
-                    null_values=list(self.missing),
-                    strings_can_be_null=True,
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            table, failure = None, str(error)
-        if not tidied and (table is None or all(column.null_count for column in table.columns)):
-            tidy = re.sub(_FILLER % re.escape(dialect.delimiter.encode()), b"", block)
-            if len(tidy) < len(block):
-                return self._parse(tidy, fields, tidied=True)
-        if quotes:
-            records.require_closed_quotes(block, dialect.delimiter, None if table is None else len(table))
-        if table is None:
-            raise _ragged(failure, block)
-        arrays = [_typed(flat(column)) for column in table.columns]
-        if quotes and len(dialect.separator) > 1:
-            arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
-        return self._without_headers(arrays, fields) if self.headed else arrays
+        return decoded(array) if pa.types.is_large_binary(array.type) else array
 
     def _without_headers(self, arrays: Arrays, fields: list[int]) -> Arrays:
         """Files that were joined end to end repeat their header."""
@@ -248,6 +163,21 @@ class TextInput(Input):
         return f"the line {shown}"
 
 
+def _plain_ids(ids: pa.Array, dialect: Dialect) -> pa.Array:
+    """Ids without what spreadsheets and exports add to them."""
+    if dialect.encoding and has_byte(ids, "\xef") and pc.any(pc.match_substring(ids, "\ufffd")).as_py():
+        raise LogError(f"some ids are not valid {dialect.encoding}. Set encoding= (--encoding)")
+    if dialect.separator != "," and has_byte(ids, ","):  # 17850,0 was a float
+        ids = pc.replace_substring_regex(ids, r"^ *(-?\d+),(00?) *$", r"\1.\2")
+    if any(has_byte(ids, first) for first in "\0\xe2\xef"):  # padding, and marks that nobody can see
+        ids = pc.utf8_trim(ids, " \0\u200b\ufeff")
+    if has_byte(ids, "."):
+        _require_ungrouped(ids)
+    if has_byte(ids, "="):  # ="007" keeps a spreadsheet from dropping the zeros
+        ids = pc.replace_substring_regex(ids, r'^="([^"]*)"$', r"\1")
+    return ids
+
+
 def _require_ungrouped(ids: pa.Array) -> None:
     """1.000 is the id 1 beside 2.000, but a thousand beside 1.001, and would then be merged with another id."""
     round_ids = ids.filter(pc.ends_with(ids, ".000"))
@@ -257,42 +187,3 @@ def _require_ungrouped(ids: pa.Array) -> None:
             f"the id {round_ids[0].as_py()!r} may have a thousands separator or a decimal point. "
             "Export the data again with this column formatted as text"
         )
-
-
-def _typed(array: pa.Array) -> pa.Array:
-    """Text if it is UTF-8. Other bytes stay bytes, for `ids` and `words` to deal with."""
-    try:
-        return array.cast(TEXT)
-    except pa.ArrowInvalid:
-        return array
-
-
-def _is_text(value: bytes) -> bool:
-    return is_utf8(value + b" ")
-
-
-def _likely(array: pa.Array) -> str | None:
-    odd = array.filter(pc.match_substring_regex(array, r"[\x80-\xff]")).unique()[:1000].to_pylist()
-    return likely_encoding(b"\n".join(value for value in odd if not _is_text(value)))
-
-
-def _single_spaces(block: bytes, quoted: bool) -> bytes:
-    parts = (b"\n" + block + b"\n").split(b'"') if quoted else [b"\n" + block + b"\n"]
-    outside = b'"'.join(parts[::2]) if quoted else parts[0]
-    while b"  " in outside:
-        outside = outside.replace(b"  ", b" ")
-    for edge in (b"\n", b"\r"):
-        outside = outside.replace(b" " + edge, edge).replace(edge + b" ", edge)
-    parts[::2] = outside.split(b'"') if quoted else [outside]
-    return b'"'.join(parts)[1:]
-
-
-def _ragged(failure: str, block: bytes) -> Malformed:
-    found = re.search(r"Expected (\d+) columns, got (\d+): (.*?)( \.\.\.)?$", failure, re.DOTALL)
-    if not found:
-        return Malformed(f"or one after it cannot be parsed ({failure:.200}).", block[:100])
-    return Malformed(
-        f"has {found[2]} fields where {found[1]} are expected. The file may be cut short, or a value may hold a "
-        "separator without quotes around it. Correct it, or set separator=, skip_rows= or encoding= if they are wrong.",
-        found[3].encode(),
-    )
