@@ -154,7 +154,7 @@ class Plan:
         fraction = FRACTION if fraction is None else fraction
         if not (isinstance(fraction, float | np.floating) and 0 < fraction < 1):
             raise SettingError(f"fraction is the share to hold out, above 0 and below 1, not {fraction!r}.")
-        moment = None if at is None else filters._extent(at, "at", time_format)[0]
+        moment = None if at is None else filters.extent(at, "at", time_format)[0]
         seed = Limits(int, low=0).checked("seed", seed)
         return cls(by, kind == "rating", has_time, moment, float(fraction), seed, int(basket_minutes * MINUTE))
 

@@ -10,6 +10,7 @@ from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation.cuts import Cut, Keyed, Plan, id_keys
 from daskrec.evaluation.splits import HELD_OUT, results
+from daskrec.evaluation.truth import COLD
 from daskrec.io import filters
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NEVER, Ledger
@@ -42,15 +43,16 @@ def hold_out(
     plan = Plan.of(facts.kind, facts.has_time, unit, by, at, fraction, seed, basket_minutes)
     if until is not None and plan.by != "time":
         raise SettingError(f'until ends the window of a split by time, so it does not go with by="{plan.by}".')
-    end = LATEST if until is None else filters._extent(until, "until", unit)[1]
+    end = LATEST if until is None else filters.extent(until, "until", unit)[1]
     sides = (matrix.user_ids, matrix.item_ids) if plan.by != "time" else ()
     reader = engine.hold(_Reader(matrix.shape[1], facts.has_time, [id_keys(side.canonical) for side in sides]))
 
-    def scan(function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
+    def tasks(name: str, function: Callable[..., Any], *args: Any) -> list[Any]:
         blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
-        return results(
-            [engine.task("find-split", _apply, b, a, reader, function, *args) for b, (a, _) in blocks], lazily
-        )
+        return [engine.task(name, function, block, first_user, reader, *args) for block, (first_user, _) in blocks]
+
+    def scan(function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
+        return results(tasks("find-split", _apply, function, *args), lazily)
 
     cut = engine.hold(plan.cut(scan))
     kept, held, asked, *times = np.array(list(scan(_outline, cut, end))).T
@@ -66,14 +68,10 @@ def hold_out(
     warm, cold = None, {}
     if not keep_cold and not plan.by.endswith("cold"):
         warm = engine.hold((train.user_counts > 0, train.item_counts > 0))
-    arguments = reader, cut, Folding(plan.ratings)
-    plain = {"signal": "amount", "half_life": None, "read": int(asked.sum())}
-    if warm is not None:
-        blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
-        tasks = (engine.task("count-cold", _count_cold, b, a, reader, cut, end, warm) for b, (a, _) in blocks)
-        counts = np.sum(engine.compute(tasks), axis=0).tolist()
-        cold = {reason: n for reason, n in zip(("unknown user", "unknown item"), counts, strict=True) if n}
-    return train, matrix.derive("hold-out", _truth, *arguments, end, warm, dropped=cold, **plain)
+        counts = np.sum(engine.compute(tasks("count-cold", _count_cold, cut, end, warm)), axis=0).tolist()
+        cold = {reason: n for reason, n in zip(COLD, counts, strict=True) if n}
+    plain = {"signal": "amount", "half_life": None, "read": int(asked.sum()), "dropped": cold}
+    return train, matrix.derive("hold-out", _truth, reader, cut, Folding(plan.ratings), end, warm, **plain)
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from daskrec.errors import LogError
 from daskrec.io.ids import alike, canonical, labels, nullify
 from daskrec.io.inputs import Arrays, Input, Piece
-from daskrec.io.numbers import to_numbers
+from daskrec.io.numbers import is_number, to_numbers
 from daskrec.io.rows import Rows
-from daskrec.io.times import NO_TIME, is_number, to_times
+from daskrec.io.times import NO_TIME, to_times
 
 
 @contextmanager

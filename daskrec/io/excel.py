@@ -13,6 +13,7 @@ from daskrec.io.files import File
 from daskrec.io.headers import find_start, named_row
 from daskrec.io.ids import TEXT, canonical
 from daskrec.io.inputs import Arrays, Input, Piece, loose
+from daskrec.io.numbers import unmistakable
 from daskrec.io.options import Options
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -40,8 +41,9 @@ class ExcelInput(Input):
         start = find_start(top, wanted, options.header)
         names = [(start.header and cell) or str(i) for i, cell in enumerate(top[start.row])]
         rows = sheets[fitting[0]][start.row + bool(start.header) :]
-        missing = {"", *(options.missing or ())}
-        table = pa.table([_column([row[i] for row in rows], missing) for i in range(len(names))], names)
+        if start.header and not all(map(str.isdecimal, names)):  # tables pasted end to end repeat their header
+            rows = [row for row in rows if row != sheets[fitting[0]][start.row]]
+        table = pa.table([_column([row[i] for row in rows], options.empty_cells) for i in range(len(names))], names)
         return cls(file.name, names, table, headed=start.header)
 
     def pieces(self, fields: Sequence[int]) -> list[Piece]:
@@ -93,7 +95,7 @@ def _text(cell: Any) -> str:
     return "" if cell is None else str(cell).strip()
 
 
-def _column(cells: list[Any], missing: set[str]) -> pa.Array:
+def _column(cells: list[Any], missing: Sequence[str]) -> pa.Array:
     """Numbers if all cells are, else text, which is read as that of a CSV file would be."""
     cells = [None if _text(cell) in missing else cell for cell in cells]
     if all(cell is None or type(cell) in (int, float) for cell in cells):
@@ -101,4 +103,4 @@ def _column(cells: list[Any], missing: set[str]) -> pa.Array:
         return pa.array([cell and float(cell) for cell in cells], pa.float64()).cast(
             pa.int64() if whole else pa.float64()
         )
-    return pa.array([None if cell is None else _text(cell) for cell in cells], TEXT)
+    return pa.array([None if cell is None else _text(cell) for cell in unmistakable(cells)], TEXT)

@@ -38,14 +38,14 @@ def period(since: Any, until: Any, cleaner: Cleaner) -> tuple[int | None, int | 
     """The first and the last microsecond to keep."""
     if "time" not in cleaner.roles:
         raise SettingError("since and until need to know when each row happened. Name the time column with time=.")
-    first = None if since is None else _extent(since, "since", cleaner.time_format)[0]
-    last = None if until is None else _extent(until, "until", cleaner.time_format)[1]
+    first = None if since is None else extent(since, "since", cleaner.time_format)[0]
+    last = None if until is None else extent(until, "until", cleaner.time_format)[1]
     if first is not None and last is not None and first > last:
         raise SettingError(f"since ({since}) is later than until ({until}), so no row could be kept.")
     return first, last
 
 
-def _extent(value: Any, option: str, unit: str | None) -> tuple[int, int]:
+def extent(value: Any, option: str, unit: str | None) -> tuple[int, int]:
     """The first and the last microsecond of a year, a month, a day or a moment."""
     text = str(value).strip()
     try:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from daskrec import engine
 from daskrec.io import inputs
 from daskrec.io.inputs import Arrays, Input, Piece, even_cuts
+from daskrec.io.numbers import unmistakable
 
 
 def is_frame(source: Any) -> bool:
@@ -84,7 +85,15 @@ def _top(part: Any) -> Any:
     return part.head(4096)
 
 
+def without_intervals(column: Any) -> Any:
+    """The bands that `pd.cut` makes as categories with names such as 18.0 to 30.0, which Arrow can hold."""
+    if not str(getattr(column.dtype, "categories", column).dtype).startswith("interval"):
+        return column
+    return column.astype("category").cat.rename_categories(lambda band: f"{band.left} to {band.right}")
+
+
 def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    column = without_intervals(column)
     if str(column.dtype).startswith("period"):
         column = column.dt.start_time
     elif str(column.dtype).startswith("Sparse"):
@@ -93,10 +102,9 @@ def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         # Python objects of mixed types: as text, they are read like the cells of a file.
-        return pa.array(map(_cell, column), pa.large_string())
+        return pa.array(map(_cell, unmistakable(list(column))), pa.large_string())
 
 
 def _cell(value: Any) -> str | None:
-    return (
-        None if value is None or (str(value) in ("nan", "<NA>", "NaT") and not isinstance(value, str)) else str(value)
-    )
+    missing = value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
+    return None if missing else str(value)

@@ -96,6 +96,9 @@ class Input(ABC):
             return pa.array([list(self.constants.values())[position - len(self.names)]], pa.string())
         return self.head([position])[0]
 
+    def first_row(self) -> list[str]:
+        return [str(array[0].as_py()) for array in self.head(list(range(len(self.names)))) if len(array)]
+
     def type_of(self, position: int) -> pa.DataType:
         return self.types[position] if self.types and position < len(self.types) else pa.string()
 
@@ -115,10 +118,9 @@ class Input(ABC):
         if not by_name and str(column).isdecimal() and int(column) < len(columns):
             return int(column)
         if not self.headed:
-            start = [array[0].as_py() for array in self.head(list(range(min(len(self.names), 12)))) if len(array)]
             raise LogError(
-                f"{self.name}: there is no column {column!r} for {option}. Its first row is {start!r:.300}. If that is "
-                f"data, give positions from 0 to {len(columns) - 1}; if it is split wrongly, set separator=."
+                f"{self.name}: there is no column {column!r} for {option}. Its first row is {self.first_row()!r:.300}. "
+                f"If that is data, give positions from 0 to {len(columns) - 1}; if it is split wrongly, set separator=."
             )
         close = get_close_matches(str(column), columns, 1)
         listed = ", ".join(f"{name!r:.60}" for name in columns[:40]) + (", ..." if len(columns) > 40 else "")

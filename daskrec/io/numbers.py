@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,10 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 Readings = dict[str, float]
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def to_numbers(array: pa.Array, decimal: str | None, usual: str | None = None, dtype: type = np.float32) -> np.ndarray:
@@ -47,7 +52,7 @@ def to_numbers(array: pa.Array, decimal: str | None, usual: str | None = None, d
         array = pa.array(numbers, pa.float64()).take(distinct.indices)
     elif pa.types.is_decimal(kind):
         array = array.cast(pa.float64())
-    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.bool_(), pa.null())):
+    elif not (is_number(kind) or kind in (pa.bool_(), pa.null())):
         raise LogError(f"its values are of type {kind}, not numbers. Name another column")
     return array.cast(target, safe=False).to_numpy(zero_copy_only=False)
 
@@ -84,6 +89,17 @@ def clues(texts: Iterable[str]) -> tuple[dict[str, str], str | None]:
         elif found and found["."] != found[","] and not np.isnan(found["."]):
             doubtful = doubtful if doubtful and "," in doubtful else text
     return proofs, doubtful
+
+
+def unmistakable(cells: list[Any]) -> list[Any]:
+    """The cells of a mixed column. Among amounts such as "2,5", the float 1.234 gets a digit more, or it would be 1234.
+
+    Where the text is not all numbers, or only digits and points, the cells may be ids and stay as they are.
+    """
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    if not all(map(readings, texts)) or all(re.fullmatch(r"[0-9.]*", text) for text in texts):
+        return cells
+    return [f"{c}0" if isinstance(c, float) and re.fullmatch(r"-?\d+\.\d{3}", str(c)) else c for c in cells]
 
 
 def with_marks(array: pa.Array) -> list[str]:

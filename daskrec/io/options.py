@@ -1,7 +1,7 @@
 """The reading options that logs, side tables and id lists share."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
@@ -35,16 +35,26 @@ class Options:
         if isinstance(given.get("separator"), str):
             given["separator"] = _SEPARATOR_NAMES.get(given["separator"], given["separator"])
         if "missing" in given:
-            many = isinstance(given["missing"], list | tuple | set)
-            given["missing"] = sorted(map(str, given["missing"] if many else [given["missing"]]))
+            given["missing"] = sorted(map(str, listed(given["missing"])))
         for name, value in given.items():
             valid, wanted = _RULES.get(name, (lambda _: True, ""))
             if not valid(value):
                 raise SettingError(f"{name} must be {wanted}, not {value!r}.")
         return cls(**given)
 
+    @property
+    def empty_cells(self) -> tuple[str, ...]:
+        return ("", "\\N", *(self.missing or ()))
+
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def listed(given: Any) -> list[Any]:
+    """An option that takes none, one, or any collection of values."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
 
 
 def _is_encoding(name: Any) -> bool:

@@ -71,7 +71,10 @@ class Place:
 
     def require_writable(self) -> None:
         if self.local:
-            nearest = next(folder for folder in Path(self.path).parents if folder.exists())
+            path = Path(self.path)
+            if os.access(path, os.F_OK) and not (path.is_file() or path.is_dir()):
+                raise StoreError(f"Cannot write {self}: it is a pipe or a device, which a file will not replace.")
+            nearest = next(folder for folder in path.parents if folder.exists())
             if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                 raise StoreError(f"Cannot write {self}: {nearest} is not a folder that you may write to.")
 

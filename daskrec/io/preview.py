@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import LogError
-from daskrec.io.ids import is_text
+from daskrec.io.ids import TEXT, is_text
 from daskrec.io.inputs import Column, loose
 from daskrec.io.numbers import readings
 from daskrec.io.options import Options
@@ -60,6 +60,8 @@ def preview(source: Any, *, storage_options: dict[str, Any] | None = None, **opt
             array = first.words(array)
         if pa.types.is_timestamp(array.type):
             array = array.cast(pa.timestamp("s"), safe=False)
+        if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+            array = array.cast(TEXT)  # Python's own dates end with the year 9999
         cells = [cell for value in array.to_pylist() if (cell := str(value).strip())]
         found = np.array([next(iter(readings(cell).values()), np.nan) for cell in cells])
         ranges.append(found[np.isfinite(found)])

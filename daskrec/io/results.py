@@ -139,12 +139,12 @@ def _parquet(table: pa.Table) -> pa.Buffer:
 
 def _csv(table: pa.Table, header: bool = False) -> pa.Buffer:
     sink = pa.BufferOutputStream()
-    safe = pa.table([_as_plain_text(column) for column in table.columns], table.column_names)
+    safe = pa.table([as_plain_text(column) for column in table.columns], table.column_names)
     pyarrow.csv.write_csv(safe, sink, pyarrow.csv.WriteOptions(include_header=header))
     return sink.getvalue()
 
 
-def _as_plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A spreadsheet runs a cell that starts with = + - or @ as a formula, unless an apostrophe comes first."""
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         return column

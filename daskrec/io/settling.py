@@ -31,7 +31,7 @@ def settle(cleaner: Cleaner, located: Located) -> Cleaner:
         elif "%" not in (cleaner.time_format or ""):
             if cleaner.dayfirst is None and text:
                 cleaner = replace(cleaner, dayfirst=_dayfirst(text))
-            counted = [(one, position) for one, position in places if times.is_number(one.type_of(position))]
+            counted = [(one, position) for one, position in places if numbers.is_number(one.type_of(position))]
             if cleaner.time_format is None and (text or counted):
                 sampled = _spread(text, _SAMPLED_FILES) + _spread(counted, 2)
                 sample = np.concatenate([times.numbers_in(_start(*place)) for place in sampled])

@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 from daskrec.errors import LogError, SettingError
 from daskrec.io import excel
 from daskrec.io.files import File, list_files
 from daskrec.io.frames import FrameInput, is_frame
+from daskrec.io.headers import named_row
 from daskrec.io.inputs import Column, Input
 from daskrec.io.options import Options
 from daskrec.io.parquet import ParquetInput
 from daskrec.io.text.input import SAMPLE_BYTES, TextInput
 from daskrec.io.text.streams import compression_of
 
-T = TypeVar("T")
 Located = list[tuple[Input, list[int]]]
 
 
@@ -47,9 +47,7 @@ class Source:
         positions = [first.find(column, option) for option, column in columns.items()]
         located = []
         for one in (one for one in self.inputs if one.has_rows):
-            if one.columns == first.columns or (not one.headed and len(one.columns) == len(first.columns)):
-                located.append((one, positions))
-            elif one.headed and first.headed:
+            if one.headed and first.headed and one.columns != first.columns:
                 names = zip(columns, (first.columns[i] for i in positions), strict=True)
                 located.append((one, [one.find(name, option, by_name=True) for option, name in names]))
             elif len(one.columns) == len(first.columns):
@@ -79,6 +77,12 @@ def open_source(
     files = list_files(source, storage_options)
     wanted = names_in(columns)
     opened = _each(lambda file: _open(file, options, wanted, spaces), files)
+    if not wanted and options.header is None:
+        # A header that can be told from the data in one file is a header in the others too.
+        header = next((names_in(one.names) for one in opened if one and one.headed), [])
+        for i, one in enumerate(opened):
+            if header and one and not one.headed and named_row([one.first_row()], header) == 0:
+                opened[i] = _open(files[i], options, header, spaces)
     name = files[0].name + (f" and {len(files) - 1:,} more files" if len(files) > 1 else "")
     if not any(opened):
         raise EmptyError(f"{name}: empty, with neither rows nor a header.")
@@ -93,7 +97,7 @@ def names_in(columns: Sequence[Column]) -> list[str]:
     return [column for column in columns if isinstance(column, str) and not column.isdecimal()]
 
 
-def _each(function: Callable[[File], T], files: list[File]) -> list[T]:
+def _each(function: Callable[[File], Input | None], files: list[File]) -> list[Input | None]:
     """Threads pay off where the time goes on waiting for a server or on decompression."""
     if len(files) == 1 or (files[0].local and not files[0].path.endswith(".gz")):
         return [function(file) for file in files]

@@ -1,8 +1,6 @@
-"""Side tables, feature tables and id lists. They are small enough to be read at once, by the readers that logs use."""
+"""Side tables and feature tables. They are small enough to be read at once, by the readers that logs use."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +10,14 @@ import pyarrow.compute as pc
 from daskrec.errors import LogError, SettingError
 from daskrec.io import numbers
 from daskrec.io.cleaning import blame
-from daskrec.io.headers import is_name
-from daskrec.io.ids import TEXT, alike, flat, is_text, labels, narrow, nullify, to_pandas, to_text
+from daskrec.io.ids import TEXT, alike, flat, is_text, narrow, nullify, to_pandas, to_text
 from daskrec.io.inputs import Column, Input, loose
-from daskrec.io.options import Options
-from daskrec.io.sources import EmptyError, Source, names_in, open_source
+from daskrec.io.options import Options, listed
+from daskrec.io.sources import Source, open_source
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ID_NAME = re.compile(r"(^|[ _-])(?i:id|sku|ean|code)$|[a-z](I[dD]|Code)$")
 _SHEET_ERRORS = ["", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
 Part = tuple[Input, int, pa.Array]
 
@@ -43,18 +39,14 @@ def read_table(
     Empty cells are null. Columns of a file without a header are called "0", "1" and so on.
     """
     chosen = Options.check(**options)
-    if isinstance(columns, str | int):
-        columns = [columns]
-    ids = [ids] if isinstance(ids, str | int) else list(ids)
-    wanted = list(columns.values()) if isinstance(columns, Mapping) else [*(columns or ()), *ids]
-    opened = open_source(source, chosen, wanted, storage_options)
-    first = opened.first
     if isinstance(columns, Mapping):
-        return _read(opened, dict(columns), [str(name) for name in ids], chosen, numeric)
-    positions = _own_columns(opened) if columns is None else [first.find(column, "columns") for column in columns]
-    named = _by_name(first, positions)
-    id_positions = {first.find(column, "ids") for column in ids}
-    return _read(opened, named, [name for name, i in named.items() if i in id_positions], chosen, numeric)
+        opened = open_source(source, chosen, list(columns.values()), storage_options)
+        return read_columns(opened, columns, list(map(str, listed(ids))), numeric, chosen.decimal)
+    columns, ids = None if columns is None else listed(columns), listed(ids)
+    opened = open_source(source, chosen, [*listed(columns), *ids], storage_options)
+    named = _by_name(opened.first, _positions(opened, columns))
+    id_positions = {opened.first.find(column, "ids") for column in ids}
+    return read_columns(opened, named, [n for n, i in named.items() if i in id_positions], numeric, chosen.decimal)
 
 
 def read_features(
@@ -74,16 +66,13 @@ def read_features(
     """
     if repeats not in ("error", "first", "last"):
         raise SettingError(f"repeats must be 'error', 'first' or 'last', not {repeats!r}.")
-    chosen = Options.check(**options)
-    if isinstance(columns, str | int):
-        columns = [columns]
-    opened = open_source(path, chosen, [id, *(columns or ())], storage_options)
+    chosen, columns = Options.check(**options), None if columns is None else listed(columns)
+    opened = open_source(path, chosen, [id, *listed(columns)], storage_options)
     first = opened.first
     key = first.find(id, "id")
-    positions = _own_columns(opened) if columns is None else [first.find(column, "columns") for column in columns]
-    named = _by_name(first, [key, *positions])
+    named = _by_name(first, [key, *_positions(opened, columns)])
     name = next(iter(named))
-    table = _read(opened, named, [name], chosen, numeric=True)
+    table = read_columns(opened, named, [name], True, chosen.decimal)
     if columns is None:  # what a trailing separator or pandas' own row numbers leave
         table = table.drop_columns([n for n, i in named.items() if i != key and _is_filler(table[n], first, i)])
     table = table.filter(table[name].is_valid())
@@ -95,77 +84,11 @@ def read_features(
     return to_pandas(table).set_index(name)
 
 
-def read_ids(
-    path: Any,
-    column: Column | None = None,
-    *,
-    prefer: Sequence[Column] = (),
-    known: Any = None,
-    storage_options: dict[str, Any] | None = None,
-    **options: Any,
-) -> pa.Array:
-    """The distinct canonical ids in a file, in order: one to a line, all on one line, or a column of a table.
-
-    A first line is a header if it is a usual name of a column, such as customer_id or SKU.
-    prefer: names to look for, such as that of the log's own column. known: ids that exist, and so are no header.
-    """
-    chosen = Options.check(**options)
-    asked = [] if column is None else [column]
-    try:
-        opened = open_source(path, chosen, asked, storage_options, spaces=False)
-        if len(opened.first.names) == 1 and chosen.header is None and not names_in(asked):
-            bare = open_source(path, replace(chosen, header=False), (), storage_options, spaces=False)
-            lists = [_id_list(replace(bare, inputs=[one]), prefer, known) for one in bare.inputs]
-            return labels(pa.concat_arrays(alike(*lists))).unique()
-    except EmptyError:
-        return pa.array([], pa.int64())
+def _positions(opened: Source, columns: Sequence[Column] | None) -> list[int]:
+    """Of the columns named, or else of all but those from folder names that every file shares."""
     first = opened.first
-    if column is None and len(first.names) > 1:
-        if not first.headed and len(opened.inputs) == 1 and len(first.sample(0)) == 1:
-            cells = alike(*(first.ids(array) for array in first.head(list(range(len(first.names))))))
-            return labels(pa.concat_arrays(cells)).drop_null().unique()
-        column = _id_column(first, prefer)
-    return flat(_read(opened, {"id": column or 0}, ["id"], chosen, numeric=False)["id"]).drop_null().unique()
-
-
-def _id_column(first: Input, prefer: Sequence[Column]) -> int:
-    own = {i: name for i, name in enumerate(first.names) if name != str(i) and not name.startswith("__index_level_")}
-    preferred = [i for name in prefer for i in own if loose(own[i]) == loose(str(name))]
-    for fitting in (preferred[:1], list(own), [i for i in own if _ID_NAME.search(own[i])]):
-        if len(fitting) == 1:
-            return fitting[0]
-    raise LogError(
-        f"{first.name}: a list of ids has one column, but this has {len(first.names)} "
-        f"({', '.join(map(repr, first.names[:10]))}). Keep only the ids, or name their column with column=."
-    )
-
-
-def _id_list(opened: Source, prefer: Sequence[Column], known: Any) -> pa.Array:
-    """To take an id for a header would lose it, so it takes more than a word above numbers, like POST above 22423."""
-    one = opened.first
-    if len(one.names) > 1:
-        raise LogError(f"{one.name}: a list of ids has one column, but this has {len(one.names)}.")
-    ids = flat(_read(opened, {"id": 0}, ["id"], Options(), numeric=False)["id"]).drop_null()
-    if one.headed or ids.type != TEXT:
-        return ids
-    ids = ids.filter(pc.not_equal(ids, "```"))  # copied from a page with its code fence
-    top = ids[:20].to_pylist()
-    exists = pc.is_in(*alike(ids[:20], labels([] if known is None else known))).to_pylist()
-    preferred = {loose(str(name)) for name in prefer if not str(name).isdecimal()}
-    for i, cell in enumerate(top[:4]):
-        below = top[i + 1 :]
-        named = loose(cell) in preferred or (is_name(cell) and not (below and all(map(is_name, below))))
-        odd = known is not None and i == 0 and bool(below) and all(exists[1:]) and not any(map(str.isdigit, cell))
-        if (named or odd) and not exists[i]:
-            return ids[i + 1 :]
-        if exists[i] or " " not in cell:  # only titles stand above a header
-            break
-    return ids
-
-
-def _own_columns(opened: Source) -> list[int]:
-    """All columns but those from folder names that every file shares."""
-    first = opened.first
+    if columns is not None:
+        return [first.find(column, "columns") for column in columns]
     varying = [any(one.constants.get(key) != value for one in opened.inputs) for key, value in first.constants.items()]
     return [i for i, keep in enumerate([True] * len(first.names) + varying) if keep]
 
@@ -193,7 +116,10 @@ def _is_total(cells: Iterable[Any]) -> bool:
     return loose(str(label)) in ("total", "totals", "grandtotal") and not any(isinstance(cell, str) for cell in others)
 
 
-def _read(opened: Source, columns: Mapping[str, Column], ids: list[str], options: Options, numeric: bool) -> pa.Table:
+def read_columns(
+    opened: Source, columns: Mapping[str, Column], ids: list[str], numeric: bool = False, decimal: str | None = None
+) -> pa.Table:
+    """All rows of `columns`, which are keyed by the names that they get. `ids` and `numeric` as in `read_table`."""
     parts: dict[str, list[Part]] = {name: [] for name in columns}
     for one, fields in opened.locate(columns):
         for arrays in one.scan(fields):
@@ -206,7 +132,7 @@ def _read(opened: Source, columns: Mapping[str, Column], ids: list[str], options
     everywhere = set().union(*marks.values())
     for name, found in counted.items():
         shown = marks[name] or everywhere
-        parts[name] = _as_numbers(found, options.decimal or (next(iter(shown)) if len(shown) == 1 else None))
+        parts[name] = _as_numbers(found, decimal or (next(iter(shown)) if len(shown) == 1 else None))
     return pa.table({name: _joined(found, name in ids) for name, found in parts.items()})
 
 

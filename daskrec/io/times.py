@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from daskrec.errors import LogError
 from daskrec.io.ids import flat, is_text, to_text
-from daskrec.io.numbers import MISSING
+from daskrec.io.numbers import MISSING, is_number
 from daskrec.io.options import TIME_UNITS
 
 HOUR = 3_600_000_000
@@ -88,10 +88,6 @@ def moment(value: Any, unit: str | None = None) -> int:
     if found == NO_TIME:
         raise LogError(f"{value!r} is not a time")
     return found
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def is_date(text: str) -> bool:

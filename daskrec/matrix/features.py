@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
+from daskrec.io.frames import without_intervals
 from daskrec.io.ids import TEXT, as_text, canonical, flat, is_text, labels, to_text
+from daskrec.io.numbers import is_number
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 
@@ -49,9 +51,7 @@ class FeatureTable(NamedTuple):
         if ids.null_count:
             raise LogError(f"{name} has {ids.null_count:,} rows without an id. Drop them.")
         if len(ids.unique()) < len(ids):
-            counts = ids.value_counts()
-            twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
-            raise LogError(f"{name} has several rows for the id {twice!r}. Keep one row per id.")
+            raise LogError(f"{name} has several rows for the id {_repeated(ids)[0].as_py()!r}. Keep one row per id.")
         return cls(ids, {str(column): _cells(frame[column], f"{name}, column {column!r}") for column in frame.columns})
 
 
@@ -60,7 +60,7 @@ def _cells(series: Any, where: str) -> pa.Array:
     import pandas as pd
 
     try:
-        cells = pa.array(series, from_pandas=True)
+        cells = pa.array(without_intervals(series), from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed types
         each = [
             list(cell) if isinstance(cell, list | tuple | set | frozenset | np.ndarray) else [cell] for cell in series
@@ -84,6 +84,11 @@ def _texts(cells: pa.Array) -> pa.Array:
         return to_text(flat(cells))
 
 
+def _repeated(values: pa.Array) -> pa.Array:
+    counts = values.value_counts()
+    return counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+
+
 def _is_list(cells: pa.Array) -> bool:
     return pa.types.is_nested(cells.type)
 
@@ -95,10 +100,8 @@ def _numbers(cells: pa.Array) -> Array | None:
         cells = cells.cast(pa.timestamp("s", getattr(kind, "tz", None)), safe=False).cast(pa.int64())
     elif pa.types.is_duration(kind):
         cells = cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
-    elif not any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)):
-        if kind != pa.bool_() and cells.null_count < len(cells):
-            return None
-        cells = cells if kind == pa.bool_() else pa.nulls(len(cells), pa.float64())
+    elif not (is_number(kind) or kind == pa.bool_()):
+        return np.full(len(cells), np.nan) if cells.null_count == len(cells) else None
     numbers = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
@@ -178,10 +181,7 @@ class Column:
         rows, tokens = _tokens(cells, separator)
         values = tokens.filter(warm[rows]).unique()
         if separator == " ":
-            counts = tokens.value_counts()
-            values = values.filter(
-                pc.is_in(values, counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
-            )
+            values = values.filter(pc.is_in(values, _repeated(tokens)))
         kind = "words" if separator == " " else "tags" if separator or _is_list(cells) else "category"
         return cls(name, kind, sorted(values.to_pylist()), separator)
 

@@ -7,7 +7,7 @@ import pytest
 
 from daskrec import engine
 from daskrec.errors import LogError
-from daskrec.io import read_log
+from daskrec.io import preview, read_log
 
 
 @pytest.fixture
@@ -121,3 +121,10 @@ def test_a_delta_table_is_refused(part, write, tmp_path):
     write("{}", "_delta_log/0.json")
     with pytest.raises(LogError, match="Delta"):
         read_log(tmp_path, "u", "i")
+
+
+def test_a_preview_shows_dates_of_any_year(tmp_path):
+    times = {"sold": pa.array([0, 0], pa.timestamp("ms", "UTC")), "expires": pa.array([0, 2**30], pa.date32())}
+    pq.write_table(pa.table(times), tmp_path / "log.parquet")
+    sold, expires = preview(tmp_path / "log.parquet").columns
+    assert (sold.kind, sold.samples, expires.samples[0]) == ("time", ["1970-01-01 00:00:00"], "1970-01-01")

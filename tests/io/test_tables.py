@@ -73,37 +73,17 @@ def test_tables(write):
     assert named.to_pydict() == {"name": ["1984", "2001"], "item": ["7", "007"]}
 
 
-@pytest.mark.parametrize(
-    ("content", "ids"),
-    [
-        ("1\n2\n\n1.0\n", [1, 2]),
-        ("\ufeffCustomer ID\r\n1\r\n 2 \r\n", [1, 2]),
-        ("Best customers\n\nKundennummer\n1\n2", [1, 2]),
-        ("1, 2\n", [1, 2]),
-        (",sku\n0,1\n1,2\n", [1, 2]),
-        ("name,productId\ntea,1\njam,2\n", [1, 2]),
-        ("POST\n22423\n", ["POST", "22423"]),
-        ("BANK CHARGES\nAMAZON FEE\n", ["BANK CHARGES", "AMAZON FEE"]),
-        ("user_1\nNA\n", ["user_1", "NA"]),
-        ("007", ["007"]),
-        ("```csv\nid\n1\n```\n", [1]),
-        ("item\n", []),
-        ("", []),
-    ],
-)
-def test_id_lists(content, ids, write):
-    assert read_ids(write(content)).to_pylist() == ids
+@pytest.mark.parametrize("many", [pd.Index, np.array, iter, tuple])
+def test_columns_and_missing_cells_may_be_any_collection(many, write):
+    path = write("id,a,b,c\n1,2,?,4\n2,x,3,5\n")
+    expected = {"a": [2, None], "b": [None, 3]}
+    assert read_table(path, many(["a", "b"]), missing=many(["?", "x"])).to_pydict() == expected
+    assert list(read_features(path, "id", many(["a", "b"]))) == ["a", "b"]
 
 
-def test_id_lists_with_help(write, tmp_path):
-    path = write("wer\n1\n2\n")
-    for hint in ({"prefer": ["Wer"]}, {"known": [1, 2, 3]}, {"column": "wer"}, {"header": True}):
-        assert read_ids(path, **hint).to_pylist() == [1, 2]
-    assert read_ids(write("CODE\n1\n"), known=["CODE", 1]).to_pylist() == ["CODE", "1"]
-    with pytest.raises(LogError, match="column="):
-        read_ids(write("order_id,user_id\n1,2\n"))
-    pd.DataFrame({"x": [2.0, None]}).to_parquet(tmp_path / "ids.parquet")
-    assert read_ids(tmp_path / "ids.parquet").to_pylist() == [2]
+def test_bands_become_text():
+    frame = pd.DataFrame({"id": [1, 2], "age": pd.cut([20, 40], [18, 30, 65])})
+    assert read_features(frame, "id")["age"].tolist() == ["18 to 30", "30 to 65"]
 
 
 @pytest.fixture
@@ -142,6 +122,21 @@ def test_a_workbook_is_not_half_read(workbook, listed):
     for other in (1, "x"):
         with pytest.raises(LogError, match="merged"):
             read_log(workbook(a=[["u", "i"], [1234567890123450, 2], [other, 2]]), "u", "i")
+
+
+def test_a_workbook_may_repeat_its_header_and_mark_missing_ids(workbook, whole):
+    rows = whole(read_log(workbook(a=[["u", "i"], [1, 2], ["u", "i"], ["\\N", 3]]), "u", "i"))
+    assert (rows.users.to_pylist(), rows.dropped) == ([1], {"no user": 1})
+
+
+def test_a_typed_number_among_text_keeps_its_decimal_point(workbook, whole):
+    cells = [["u", "i", "kg"], [1, 1.234, 1.234], [1, "1.10", "2,5"]]
+    for source in workbook(a=cells), pd.DataFrame(cells[1:], columns=cells[0]):
+        rows = whole(read_log(source, "u", "i", "kg"))
+        assert rows.items.to_pylist() == ["1.234", "1.10"]
+        assert rows.values.tolist() == pytest.approx([1.234, 2.5])
+    with pytest.raises(LogError, match="decimal mark"):
+        read_log(workbook(a=[*cells[:2], [1, 2, "n/a"]]), "u", "i", "kg", decimal=",")
 
 
 def test_text_in_other_code_pages(write):

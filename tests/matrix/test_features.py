@@ -111,3 +111,9 @@ def test_any_column_gives_finite_weights_of_length_one_at_most(cells):
 def test_a_table_that_cannot_be_used_says_why(frame, message):
     with pytest.raises(daskrec.DaskrecError, match=message):
         FeatureTable.of(frame, "features")
+
+
+def test_bands_are_categories():
+    table = FeatureTable.of(pd.DataFrame({"age": pd.cut([20, 40, 25], [18, 30, 65])}), "user_features")
+    (column,) = Encoding.of(table, np.ones(3, bool)).columns
+    assert (column.kind, column.values) == ("category", ["18 to 30", "30 to 65"])

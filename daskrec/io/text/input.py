@@ -80,7 +80,7 @@ class TextInput(Input):
             file,
             compression,
             found.dialect,
-            ("", "\\N", *(options.missing or ())),
+            options.empty_cells,
             size,
             row_bytes,
             found.rows,
@@ -131,7 +131,9 @@ class TextInput(Input):
         return decoded(array) if pa.types.is_large_binary(array.type) else array
 
     def _without_headers(self, arrays: Arrays, fields: list[int]) -> Arrays:
-        """Files that were joined end to end repeat their header."""
+        """Files that were joined end to end repeat their header. One of numbers, like 0,1,2, may be a row as well."""
+        if all(self.names[i].isdecimal() for i in fields):
+            return arrays
         matches: list[pa.Array] = []
         for array, i in zip(arrays[::-1], fields[::-1], strict=True):
             if array.type != TEXT:

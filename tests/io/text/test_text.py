@@ -118,6 +118,17 @@ def test_the_files_of_a_folder_may_differ(columns, write, listed):
     assert listed(read_log(folder, *columns)) == ROWS
 
 
+def test_the_header_of_one_file_is_no_row_in_another(write, listed):
+    write("wer,was\nann,T-1\n", "in/a.csv")
+    write("wer,was\n", "in/b.csv")
+    folder = write("Was;Wer\njam;bob\n", "in/c.csv").parent
+    assert listed(read_log(folder, 0, 1)) == [("ann", "T-1"), ("bob", "jam")]
+
+
+def test_a_row_that_equals_a_header_of_numbers_is_kept(write, listed):
+    assert listed(read_log(write("0,1\n5,6\n0,1\n"), 0, 1, header=True)) == [(5, 6), (0, 1)]
+
+
 def test_ids_that_stop_being_numbers(write, whole, tiny_partitions):
     ids = [str(i) for i in range(3000)] + ["007", "x"]
     log = read_log(write("u,i\n" + "".join(f"{i},1\n" for i in ids)), "u", "i")

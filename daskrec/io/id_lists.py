@@ -1,0 +1,90 @@
+"""Lists of ids, such as the users to recommend for or the items to leave out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskrec.errors import LogError
+from daskrec.io.headers import is_name
+from daskrec.io.ids import TEXT, alike, flat, labels
+from daskrec.io.inputs import Column, Input, loose
+from daskrec.io.options import Options, listed
+from daskrec.io.sources import EmptyError, Source, names_in, open_source
+from daskrec.io.tables import read_columns
+
+_ID_NAME = re.compile(r"(^|[ _-])(?i:id|sku|ean|code)$|[a-z](I[dD]|Code)$")
+
+
+def read_ids(
+    path: Any,
+    column: Column | None = None,
+    *,
+    prefer: Sequence[Column] = (),
+    known: Any = None,
+    storage_options: dict[str, Any] | None = None,
+    **options: Any,
+) -> pa.Array:
+    """The distinct canonical ids in a file, in order: one to a line, all on one line, or a column of a table.
+
+    A first line is a header if it is a usual name of a column, such as customer_id or SKU.
+    prefer: names to look for, such as that of the log's own column. known: ids that exist, and so are no header.
+    """
+    chosen, asked, prefer = Options.check(**options), listed(column), listed(prefer)
+    try:
+        opened = open_source(path, chosen, asked, storage_options, spaces=False)
+        if len(opened.first.names) == 1 and chosen.header is None and not names_in(asked):
+            bare = open_source(path, replace(chosen, header=False), (), storage_options, spaces=False)
+            lists = [_below_header(replace(bare, inputs=[one]), prefer, known) for one in bare.inputs]
+            return labels(pa.concat_arrays(alike(*lists))).unique()
+    except EmptyError:
+        return pa.array([], pa.int64())
+    first = opened.first
+    if column is None and len(first.names) > 1:
+        if not first.headed and len(opened.inputs) == 1 and len(first.sample(0)) == 1:
+            cells = alike(*(first.ids(array) for array in first.head(list(range(len(first.names))))))
+            return labels(pa.concat_arrays(cells)).drop_null().unique()
+        column = _id_column(first, prefer)
+    return _ids(opened, column or 0).unique()
+
+
+def _ids(opened: Source, column: Column) -> pa.Array:
+    return flat(read_columns(opened, {"id": column}, ["id"])["id"]).drop_null()
+
+
+def _id_column(first: Input, prefer: Sequence[Column]) -> int:
+    own = {i: name for i, name in enumerate(first.names) if name != str(i) and not name.startswith("__index_level_")}
+    preferred = [i for name in prefer for i in own if loose(own[i]) == loose(str(name))]
+    for fitting in (preferred[:1], list(own), [i for i in own if _ID_NAME.search(own[i])]):
+        if len(fitting) == 1:
+            return fitting[0]
+    raise LogError(
+        f"{first.name}: a list of ids has one column, but this has {len(first.names)} "
+        f"({', '.join(map(repr, first.names[:10]))}). Keep only the ids, or name their column with column=."
+    )
+
+
+def _below_header(opened: Source, prefer: Sequence[Column], known: Any) -> pa.Array:
+    """To take an id for a header would lose it, so it takes more than a word above numbers, like POST above 22423."""
+    one = opened.first
+    if len(one.names) > 1:
+        raise LogError(f"{one.name}: a list of ids has one column, but this has {len(one.names)}.")
+    ids = _ids(opened, 0)
+    if one.headed or ids.type != TEXT:
+        return ids
+    ids = ids.filter(pc.not_equal(ids, "```"))  # copied from a page with its code fence
+    top = ids[:20].to_pylist()
+    exists = pc.is_in(*alike(ids[:20], labels([] if known is None else known))).to_pylist()
+    preferred = {loose(str(name)) for name in prefer if not str(name).isdecimal()}
+    for i, cell in enumerate(top[:4]):
+        below = top[i + 1 :]
+        named = loose(cell) in preferred or (is_name(cell) and not (below and all(map(is_name, below))))
+        odd = known is not None and i == 0 and bool(below) and all(exists[1:]) and not any(map(str.isdigit, cell))
+        if (named or odd) and not exists[i]:
+            return ids[i + 1 :]
+        if exists[i] or " " not in cell:  # only titles stand above a header
+            break
+    return ids
