@@ -1,8 +1,8 @@
 """Given candidates: the items that each user's relevant ones are ranked against."""
 
 import os
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io import Log, labels, preview, read_log
-from daskrec.io.files import File, list_files
-from daskrec.io.text.streams import compression_of, reading
+from daskrec.io import Log, Rows, as_text, labels, read_log
+from daskrec.io.ids import flat
+from daskrec.io.inputs import Column, loose
+from daskrec.io.options import Options
+from daskrec.io.sources import Source, open_source
+from daskrec.io.tables import read_columns
+from daskrec.io.text.dialect import UNIT
+from daskrec.io.text.input import TextInput
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import aligned
 
-_PAIR = r'^"?\((?P<user>[^,()]+),(?P<item>[^,()]+)\)"?(?P<others>.*)$'
-_STARTS_WITH_PAIR = re.compile(rb'\s*"?\([^,()\n]+,[^,()\n]+\)')
+_PAIR = r'^\s*"?\((?P<user>[^,()]+),(?P<item>[^,()]+)\)"?(?P<others>.*)$'
+_WHOLE_LINES = Options(separator=UNIT, header=False, quoted=False)
 
 
 def candidate_matrix(candidates: Any, trained: Interactions) -> Interactions:
     """Candidates as a matrix with the model's ids."""
     if isinstance(candidates, str | os.PathLike):
-        candidates = _read(candidates, trained.facts.settings)
-    elif isinstance(candidates, Mapping):
+        try:
+            return aligned(_read(candidates, trained.facts.settings), trained)
+        except LogError as error:
+            if "(--" not in str(error):
+                raise
+            raise LogError(
+                f"{error} Candidates take no such option, so save them as UTF-8, and a table with the header user,item."
+            ) from None
+    if isinstance(candidates, Mapping):
         lists = {user: labels(items).to_pylist() for user, items in candidates.items()}
         users = labels(list(lists)).take(np.repeat(np.arange(len(lists)), [len(items) for items in lists.values()]))
         candidates = _log(users, labels([item for items in lists.values() for item in items]))
@@ -34,7 +46,12 @@ def candidate_matrix(candidates: Any, trained: Interactions) -> Interactions:
                 "candidates must be a file, a Log, a DataFrame with the columns user and item, or a dict of lists."
             )
         candidates = read_log(candidates, "user", "item")
-    return aligned(candidates, trained)
+    return aligned(candidates.map(_without_amounts) if candidates.kind == "amount" else candidates, trained)
+
+
+def _without_amounts(rows: Rows) -> Rows:
+    """A candidate with the amount 0 is a candidate all the same."""
+    return replace(rows, values=None)
 
 
 def _log(users: pa.Array, items: pa.Array) -> Log:
@@ -47,41 +64,41 @@ def _log(users: pa.Array, items: pa.Array) -> Log:
 
 def _read(path: Any, settings: dict[str, Any]) -> Log:
     """Lines of `(user,item)` and more items, as published with neural collaborative filtering; or a table of pairs."""
-    files = list_files(path)
-    if _STARTS_WITH_PAIR.match(_content(files[0], 4096)):
-        users, items = zip(*map(_negatives, files), strict=True)
-        return _log(pa.concat_arrays(users), pa.concat_arrays(items))
-    names = [(column.name or "").strip().casefold() for column in preview(path).columns]
-    columns = []
-    for side in "user", "item":
-        usual = (name.strip().casefold() for name in (settings.get(side), side) if isinstance(name, str))
-        columns.append(next((names.index(name) for name in usual if name in names), None))
-    if None in columns and len(names) != 2:
+    lines = open_source(path, _WHOLE_LINES)
+    start = flat(lines.first.sample(0)) if isinstance(lines.first, TextInput) else None
+    if start is None or not pc.any(pc.match_substring_regex(start, _PAIR)).as_py():
+        return read_log(path, *_pair_columns(path, settings))
+    users, items = zip(*(_negatives(replace(lines, inputs=[one])) for one in lines.inputs), strict=True)
+    return _log(pa.concat_arrays(users), pa.concat_arrays(items))
+
+
+def _pair_columns(path: Any, settings: dict[str, Any]) -> list[Column]:
+    """The columns named as in the log, or user and item. Of two columns, one that has no such name is the other."""
+    in_log = {side: name for side in ("user", "item") if isinstance(name := settings.get(side), str)}
+    columns = open_source(path, Options(), list(in_log.values())).first.columns
+    spelt = {loose(name): name for name in columns}
+    user, item = (spelt.get(loose(in_log.get(side, side))) or spelt.get(side) for side in ("user", "item"))
+    if user and item:
+        return [user, item]
+    if len(columns) != 2:
         raise LogError(
             f"{path}: a table of candidates needs two columns, user then item, or columns named as in the log; "
-            f"this has {len(names)}. Lines of (user,item) followed by more items are read too."
+            f"this has {len(columns)}. Lines of (user,item) followed by more items are read too."
         )
-    user, item = columns
-    user = user if user is not None else 1 - item if item is not None else 0
-    return read_log(path, user, 1 - user if item is None else item)
+    swapped = user == columns[1] or item == columns[0]
+    return [user or int(swapped), item or int(not swapped)]
 
 
-def _content(file: File, size: int | None = None) -> bytes:
-    with file.open() as handle:
-        compression = compression_of(handle.read(16))
-    with reading(file, compression) as (read, _):
-        content = read(size) if size else b"".join(iter(lambda: read(1 << 22), b""))
-    return content.removeprefix(b"\xef\xbb\xbf")
-
-
-def _negatives(file: File) -> tuple[pa.Array, pa.Array]:
-    try:
-        lines = pa.array([line.strip() for line in _content(file).decode().splitlines()], pa.large_string())
-    except UnicodeDecodeError as error:
-        raise LogError(f"{file.name}: this is not UTF-8 text. Save it as that.") from error
-    parts, filled = pc.extract_regex(lines, _PAIR), pc.not_equal(lines, "")
-    if (line := pc.index(pc.and_(parts.is_null(), filled), True).as_py()) >= 0:
-        raise LogError(f"{file.name}: line {line + 1:,} does not start with (user,item), as the first line does.")
-    parts = parts.filter(filled)
-    others = pc.split_pattern_regex(parts.field("others"), r'[\s,;"]+')
-    return parts.field("user").take(pc.list_parent_indices(others)), others.flatten()
+def _negatives(file: Source) -> tuple[pa.Array, pa.Array]:
+    """Lines above the first pair are titles."""
+    lines = as_text(flat(read_columns(file, {"line": 0}, ["line"])["line"])).drop_null()
+    lines = lines.filter(pc.invert(pc.match_substring_regex(lines, "^[,;`]+$")))  # empty rows, and code fences
+    lines = lines[max(pc.index(pc.match_substring_regex(lines, _PAIR), True).as_py(), 0) :]
+    parts = pc.extract_regex(lines, _PAIR)
+    if parts.null_count:
+        odd = lines.filter(parts.is_null())[0].as_py()
+        raise LogError(f"{file.first.name}: the line {odd!r:.60} does not start with (user,item), as others do.")
+    # Where tabs separate the items, an id may hold spaces.
+    tabbed = pc.any(pc.match_substring_regex(parts.field("others"), r"\t.*\t")).as_py()
+    others = pc.split_pattern_regex(parts.field("others"), r"\t" if tabbed else r'[\s,;"]+')
+    return parts.field("user").take(pc.list_parent_indices(others)), pc.utf8_trim(others.flatten(), ' "\0')

@@ -11,11 +11,12 @@ from daskrec.errors import SettingError
 from daskrec.evaluation.candidates import candidate_matrix
 from daskrec.evaluation.measuring import Request, Tally, measure
 from daskrec.evaluation.result import ERRORS, METRICS, Evaluation
-from daskrec.evaluation.truth import Truth, index_of
+from daskrec.evaluation.truth import Truth
 from daskrec.io import Log
+from daskrec.io.options import listed
 from daskrec.kernels.metrics import LIST_METRICS
 from daskrec.kernels.stripe import Purchases
-from daskrec.matrix import Interactions
+from daskrec.matrix import Interactions, Vocabulary
 from daskrec.models.base import Model
 from daskrec.models.settings import Limits
 
@@ -105,8 +106,7 @@ def evaluate(
 def _wanted(metrics: str | Iterable[str] | None, ratings: bool) -> set[str]:
     if metrics is None:
         return {name for name in METRICS if ratings or name not in ERRORS}
-    names: list[Any] = [metrics] if isinstance(metrics, str) or not isinstance(metrics, Iterable) else list(metrics)
-    wanted = {Limits(str, choices=METRICS).checked("A metric", name) for name in names or [None]}
+    wanted = {Limits(str, choices=METRICS).checked("A metric", name) for name in listed(metrics) or [None]}
     if wanted & set(ERRORS) and not ratings:
         raise SettingError("RMSE and MAE need a model that predicts ratings, and test data with rating= (--rating).")
     return wanted
@@ -160,4 +160,5 @@ def _per_user(tally: Tally, truth: Truth, names: Iterable[str]) -> "pd.DataFrame
             codes, values = map(np.concatenate, zip(*tally.each[name], strict=True))
             columns[name] = pd.Series(values**0.5 if name == "rmse" else values, codes)
     frame = pd.DataFrame(columns)
-    return frame.set_axis(index_of(truth.matrix.user_ids, frame.index.to_numpy(np.int64)))
+    users = Vocabulary(truth.matrix.user_ids.ids.take(frame.index.to_numpy(np.int64)))
+    return frame.set_axis(users.index.rename("user"))

@@ -14,7 +14,7 @@ from daskrec.io import Log
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.stripe import Stripe
-from daskrec.matrix import Interactions, Vocabulary
+from daskrec.matrix import Interactions
 from daskrec.matrix.interactions import Facts
 from daskrec.matrix.pivoting import aligned, assemble, read_tasks
 from daskrec.models.answers import Answers
@@ -109,7 +109,3 @@ def _recoded(
     codes = np.where(items >= 0, items, n_items + np.arange(len(items)))[pairs.indices]
     truth = Csr.from_entries(pairs.entry_rows(), codes, pairs.values, (len(known), n_items + len(items)))
     return Block(users, truth, np.arange(first, first + len(known)), known, *more)
-
-
-def index_of(ids: Vocabulary, codes: Array) -> Any:
-    return Vocabulary(ids.ids.take(codes)).index.rename("user")
