@@ -1,8 +1,6 @@
 """daskrec inspect"""
 
-import os
 import shlex
-import subprocess
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from daskrec.cli.options import AsJson, Cluster, Columns, LogPath, given, with_groups
-from daskrec.cli.output import print_json, print_table, printable, say
+from daskrec.cli.output import command_line, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
     from daskrec.matrix.inspection import Inspection
@@ -90,14 +88,14 @@ def _cut(text: str) -> str:
 
 
 def _command(name: str, paths: list[str], options: dict[str, Any]) -> str:
-    words = ["daskrec", name, *paths]
+    words = [name, *paths]
     for option, value in options.items():
         if option in _SWITCHES:
             words.append(_SWITCHES[option][value])
         else:
             for one in value if isinstance(value, list) else [value]:
                 words += [f"--{option.replace('_', '-')}", "tab" if one == "\t" else str(one)]
-    return printable(subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words))
+    return command_line(*words)
 
 
 def _figures(found: "Inspection") -> Iterator[tuple[str, str]]:

@@ -2,7 +2,10 @@
 
 import json
 import math
+import os
 import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,6 +28,11 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     print(printable(text, lines=True), file=sys.stderr, flush=True)
+
+
+def command_line(*words: str) -> str:
+    """A daskrec command as it is typed into this system's shell."""
+    return printable((subprocess.list2cmdline if os.name == "nt" else shlex.join)(["daskrec", *words]))
 
 
 def print_json(value: Any) -> None:

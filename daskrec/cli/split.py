@@ -1,13 +1,12 @@
 """daskrec split"""
 
-import shlex
 from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Option
 
 from daskrec.cli.options import AsJson, Cluster, Columns, LogPath, given, with_groups
-from daskrec.cli.output import print_json, print_table, say
+from daskrec.cli.output import command_line, note, print_json, print_table, say
 from daskrec.errors import SettingError
 
 
@@ -45,7 +44,7 @@ def split(
     Example: daskrec split sales/ --user customer --item sku --time date --at 2025-11-01 --out split
     """
     import daskrec
-    from daskrec.evaluation.saving import as_results, column_names, count_rows
+    from daskrec.evaluation.saving import as_results, column_names, count_rows, id_changed_by_csv
     from daskrec.evaluation.splits import HELD_OUT, MOST_FOLDS
     from daskrec.io.outputs import Place, check_file
     from daskrec.models.settings import Limits
@@ -75,6 +74,12 @@ def split(
         for sides, pair in zip(splits, paths, strict=True):
             for side, path in zip(sides, pair, strict=True):
                 as_results(side, rows).write(path)
+        changed = id_changed_by_csv(rows) if form == "csv" else None
+    if changed:
+        note(
+            f"Ids such as {changed} are written with an apostrophe in front, so that no spreadsheet runs them, and a "
+            "model trained on these files has them so. --format parquet keeps every id exactly."
+        )
     names = column_names(rows)
     if as_json:
         return print_json(({"folds": written} if folds else written[0]) | {"dropped": dropped, "columns": names})
@@ -83,5 +88,5 @@ def split(
     if dropped:
         say("Dropped " + ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items()) + ".")
     options = [word for role, name in names.items() for word in (f"--{role}", name)]
-    say(f"\nNext: {shlex.join(['daskrec', 'train', paths[0][0], *options, '--out', 'model'])}")
-    say(f"      {shlex.join(['daskrec', 'evaluate', 'model', paths[0][1]])}")
+    say(f"\nNext: {command_line('train', paths[0][0], *options, '--out', 'model')}")
+    say(f"      {command_line('evaluate', 'model', paths[0][1])}")

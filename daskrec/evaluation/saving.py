@@ -1,14 +1,17 @@
 """One side of a split as a table that can be written to a file and read as a log again."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskrec import engine
 from daskrec.io import Log, Rows
-from daskrec.io.results import Results
+from daskrec.io.ids import TEXT, as_text
+from daskrec.io.results import Results, as_plain_text
 
 PARTITION_BYTES = 100_000_000  # about a million rows, while they are read and written
 
@@ -31,11 +34,11 @@ def column_names(log: Log) -> dict[str, str]:
 
 def count_rows(log: Log) -> tuple[int, dict[str, int]]:
     """The rows of a log, and those that were dropped, by reason."""
-    rows, dropped = 0, dict[str, int]()
+    rows, dropped = 0, Counter[str]()
     for kept, reasons in engine.stream(log.tasks(_count, name="count-rows")):
         rows += kept
-        dropped |= {reason: dropped.get(reason, 0) + count for reason, count in reasons.items()}
-    return rows, dropped
+        dropped.update(reasons)
+    return rows, dict(dropped)
 
 
 def as_results(side: Log, whole: Log) -> Results:
@@ -43,6 +46,17 @@ def as_results(side: Log, whole: Log) -> Results:
     arguments = list(column_names(whole).values()), whole.id_types
     calls = [engine.Inline(_table, [rows, *arguments]) for rows in side.tasks()]
     return _Partitions("write", calls, _table(side.cleaner.nothing(), *arguments).schema, whole.sources)
+
+
+def id_changed_by_csv(log: Log) -> str | None:
+    """An id that a CSV file would hold with an apostrophe in front, and that would be read back as another."""
+    tasks = log.tasks(_escaped_id, name="check-ids") if TEXT in log.id_types else []
+    return next(filter(None, engine.compute(tasks)), None)
+
+
+def _escaped_id(rows: Rows) -> str | None:
+    ids = pa.chunked_array([as_text(rows.users), as_text(rows.items)])
+    return next((one.as_py() for one in ids.filter(pc.not_equal(ids, as_plain_text(ids)))), None)
 
 
 def _count(rows: Rows) -> tuple[int, dict[str, int]]:
