@@ -79,11 +79,12 @@ def assignments(texts: list[str] | None, option: str) -> dict[str, Any]:
 def id_column(path: str, named: str | None, *usual: Any, otherwise: int = 0, **options: Any) -> str | int:
     """A side table's ids are in the column named, else in one with a `usual` name, such as the log's."""
     from daskrec.io import preview
+    from daskrec.io.inputs import loose
 
     if named is not None:
         return column(named)
-    names = [(found.name or "").strip().casefold() for found in preview(path, **options).columns]
-    return next((name for name in usual if isinstance(name, str) and name.strip().casefold() in names), otherwise)
+    names = [loose(found.name or "") for found in preview(path, **options).columns]
+    return next((name for name in usual if isinstance(name, str) and loose(name) in names), otherwise)
 
 
 def id_list(text: str | None, **options: Any) -> Any:

@@ -6,7 +6,7 @@ from tests.clusters import ROOT
 SHOP = ROOT / "data" / "shop"
 QUIET = "--no-dashboard", "--quiet"
 TRAIN = "train", SHOP / "purchases.csv", "--user", "customer_id", "--item", "product_id", "--out", "model", *QUIET
-LAUNCH = "name,product_id,category,brand,price,tags\nEspresso beans,NEW,Coffee,Unheard of,9.5,beans|refill\n"
+LAUNCH = "name,Product ID,category,brand,price,tags\nEspresso beans,NEW,Coffee,Unheard of,9.5,beans|refill\n"
 
 
 @pytest.mark.parametrize("name", ["hybrid", "fm"])
