@@ -1,7 +1,7 @@
 """Files and DataFrames to logs, side tables and id lists."""
 
 from daskrec.io.id_lists import read_ids
-from daskrec.io.ids import alike, as_text, canonical, labels, narrow
+from daskrec.io.ids import alike, as_text, labels
 from daskrec.io.log import Log
 from daskrec.io.preview import preview
 from daskrec.io.read import read_log
@@ -13,9 +13,7 @@ __all__ = [
     "Rows",
     "alike",
     "as_text",
-    "canonical",
     "labels",
-    "narrow",
     "preview",
     "read_features",
     "read_ids",

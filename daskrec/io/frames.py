@@ -78,11 +78,7 @@ class FrameInput(Input):
 
     @cached_property
     def _lazy_head(self) -> Any:
-        return self.frame.partitions[0].map_partitions(_top, meta=self.frame._meta).compute()
-
-
-def _top(part: Any) -> Any:
-    return part.head(4096)
+        return self.frame.partitions[0].map_partitions(lambda part: part.head(4096), meta=self.frame._meta).compute()
 
 
 def without_intervals(column: Any) -> Any:

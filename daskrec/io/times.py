@@ -21,6 +21,7 @@ DAY = 24 * HOUR
 NO_TIME = np.iinfo(np.int64).min
 _EPOCH = date(1970, 1, 1)
 _EXCEL_EPOCH = 25_569
+_UNIX_UNITS, _UNIT_STEPS = ("s", "ms", "us", "ns"), (1e11, 1e14, 1e17)  # the next unit begins at each step
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:size]: i for i, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
@@ -149,7 +150,7 @@ def unit_of(sample: np.ndarray) -> str | None:
                 f"{small[0]:.0f} looks like a date, but not of the form 20240131. Give its pattern with time_format= "
                 f"(--time-format), such as {pattern!r}, or 's' for seconds"
             )
-    return ("s", "ms", "us", "ns")[int(np.searchsorted([1e11, 1e14, 1e17], np.abs(sample).max(), "right"))]
+    return _UNIX_UNITS[int(np.searchsorted(_UNIT_STEPS, np.abs(sample).max(), "right"))]
 
 
 def _like_dates(numbers: np.ndarray, scale: int) -> np.ndarray:
@@ -171,8 +172,8 @@ def _from_numbers(array: pa.Array, unit: str | None) -> np.ndarray:
         times = _scaled(numbers, TIME_UNITS["s"])
     else:
         times = np.empty(len(numbers), np.int64)
-        sizes = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), "right")
-        for size, name in enumerate(("s", "ms", "us", "ns")):
+        sizes = np.searchsorted(_UNIT_STEPS, np.abs(numbers), "right")
+        for size, name in enumerate(_UNIX_UNITS):
             times[sizes == size] = _scaled(numbers[sizes == size], TIME_UNITS[name])
         for scale in (1, 10**4, 10**6):
             if (compact := _like_dates(numbers, scale)).any():
