@@ -1,6 +1,7 @@
-"""Rows of factors times a small matrix.
+"""Products of factors: with a small matrix, with themselves, and in pairs.
 
-BLAS waits for memory while it packs the rows, and cannot write half floats. This reads and writes as it multiplies.
+BLAS waits for memory while it packs the rows, cannot write half floats, and cannot be called between the steps of a
+kernel without taking the GIL.
 """
 
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from daskrec.kernels.jit import Array, inline, kernel, plain
-from daskrec.kernels.simd import LANES, Lanes, lanes, load, prefetch, register_floats, splat, store
+from daskrec.kernels.simd import AHEAD, LANES, ZERO, Lanes, dot, lanes, load, prefetch, register_floats, splat, store
 
 GROUP = 6  # rows whose sums stay in registers together
-ZERO = np.float32(0)
+TILE = 1 << 16  # floats of factors that several steps work on while they are in the cache
+BATCH = 1 << 14  # floats whose products are summed in float32
 
 
 def widest() -> Lanes:
@@ -32,18 +34,41 @@ def group_products(rows: Array, some: Any, matrix: Array, start: int, stride: in
     return s0, s1, s2, s3, s4, s5
 
 
+@inline
+def store_group(out: Array, some: Any, column: int, vectors: Any) -> None:
+    """Write six vectors into six rows of `out`, from `column` on."""
+    k = out.shape[1]
+    store(out, some[0] * k + column, vectors[0])
+    store(out, some[1] * k + column, vectors[1])
+    store(out, some[2] * k + column, vectors[2])
+    store(out, some[3] * k + column, vectors[3])
+    store(out, some[4] * k + column, vectors[4])
+    store(out, some[5] * k + column, vectors[5])
+
+
+@inline
+def _group(first: int, last: int) -> Any:
+    """Six numbers from `first` on. The `last` is repeated where they run out."""
+    r1, r2, r3 = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    return first, r1, r2, r3, min(first + 4, last), min(first + 5, last)
+
+
+@inline
+def tile_rows(width: int) -> int:
+    return max(TILE // width, 256)
+
+
 def multiply(rows: Array, matrix: Array, out: Array) -> Array:
     """out = rows (m, k) times matrix (k, k), in float32 or as half floats. k is a multiple of 16."""
-    _multiply(plain(rows, np.float32), plain(matrix, np.float32), out, widest())
+    multiply_rows(plain(rows, np.float32), plain(matrix, np.float32), out, widest())
     return out
 
 
 @kernel
-def _multiply(rows: Array, matrix: Array, out: Array, wide: Lanes) -> None:
-    k, last, step = len(matrix), len(rows) - 1, len(wide) * LANES
+def multiply_rows(rows: Array, matrix: Array, out: Array, wide: Lanes) -> None:
+    k, step = len(matrix), len(wide) * LANES
     for first in range(0, len(rows), GROUP):
-        r1, r2, r3 = min(first + 1, last), min(first + 2, last), min(first + 3, last)
-        some = first, r1, r2, r3, min(first + 4, last), min(first + 5, last)
+        some = _group(first, len(rows) - 1)
         for column in range(0, k - step + 1, step):
             _columns(rows, some, matrix, out, column, wide)
         for column in range(k - k % step, k, LANES):
@@ -55,10 +80,60 @@ def _columns(rows: Array, some: Any, matrix: Array, out: Array, column: int, wid
     k = len(matrix)
     for member in range(GROUP):
         prefetch(rows, (some[0] + 2 * GROUP + member) * k + column, width)
-    s0, s1, s2, s3, s4, s5 = group_products(rows, some, matrix, column, k, k, width)
-    store(out, some[0] * k + column, s0)
-    store(out, some[1] * k + column, s1)
-    store(out, some[2] * k + column, s2)
-    store(out, some[3] * k + column, s3)
-    store(out, some[4] * k + column, s4)
-    store(out, some[5] * k + column, s5)
+    store_group(out, some, column, group_products(rows, some, matrix, column, k, k, width))
+
+
+def gram_of(rows: Array) -> Array:
+    """rowsᵀ rows, in float64."""
+    gram = np.zeros((rows.shape[1],) * 2)
+    add_gram(plain(rows, np.float32), gram, widest())
+    return symmetric(gram)
+
+
+def symmetric(upper: Array) -> Array:
+    places = np.arange(len(upper))
+    return np.where(places[:, None] <= places, upper, upper.T)
+
+
+@kernel
+def add_gram(rows: Array, gram: Array, wide: Lanes) -> None:
+    """Add rowsᵀ rows to the upper triangle of `gram`. What is left below the diagonal means nothing."""
+    k, step = len(gram), len(wide) * LANES
+    sums, size = np.zeros((k, k), np.float32), max(BATCH // k, 256)
+    for first in range(0, len(rows), size):
+        batch = rows[first : first + size]
+        for top in range(0, k, GROUP):
+            column, some = top - top % LANES, _group(top, k - 1)
+            while column < k:
+                if column + step <= k:
+                    column += _gram_block(batch, some, column, sums, wide)
+                elif column + 2 * LANES <= k and step > LANES:
+                    column += _gram_block(batch, some, column, sums, (0, 0))
+                else:
+                    column += _gram_block(batch, some, column, sums, (0,))
+        flat, added = gram.reshape(-1), sums.reshape(-1)
+        for cell in range(k * k):
+            flat[cell] += added[cell]
+
+
+@inline
+def _gram_block(batch: Array, some: Any, column: int, sums: Array, width: Lanes) -> int:
+    store_group(sums, some, column, group_products(batch.T, some, batch, column, len(sums), len(batch), width))
+    return len(width) * LANES
+
+
+def pair_scores(left: Array, right: Array, rows: Array, columns: Array) -> Array:
+    """left[rows[t]] · right[columns[t]], for tables of one padded width."""
+    scores = np.empty(len(rows), np.float32)
+    _pair_scores(left, right, rows.astype(np.int32), columns.astype(np.int32), scores, lanes(left.shape[1]))
+    return scores
+
+
+@kernel
+def _pair_scores(left: Array, right: Array, rows: Array, columns: Array, scores: Array, width: Lanes) -> None:
+    k = len(width) * LANES
+    for t in range(len(rows)):
+        later = min(t + AHEAD // 2, len(rows) - 1)
+        prefetch(left, np.intp(rows[later]) * k, width)
+        prefetch(right, np.intp(columns[later]) * k, width)
+        scores[t] = dot(load(left, np.intp(rows[t]) * k, width), load(right, np.intp(columns[t]) * k, width))

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.dense import gram_of, pair_scores, symmetric, widest
+from daskrec.kernels.exact import normal_equations, solve_exactly
+from daskrec.kernels.gradients import Problem, improve
 from daskrec.kernels.hashing import random_rows
-from daskrec.kernels.jit import Array
+from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.rule import ITEMS, USERS, Factors, Rule, Shared, Sums, Work
-from daskrec.kernels.simd import LANES, aligned, lanes, padded
-from daskrec.kernels.solvers import conjugate_gradients, normal_equations, pair_scores, solve_exactly
+from daskrec.kernels.simd import HALF, LANES, aligned, lanes, padded
 from daskrec.kernels.stripe import Purchases
 
 EQUATIONS = 1 << 17  # numbers in one batch of normal equations
@@ -70,36 +72,36 @@ class LeastSquares(Rule):
     def solve(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Factors:
         slope, shift, everywhere = map(np.float32, self.terms)
         diagonal = everywhere * np.maximum(np.diagonal(shared.gram), 0).astype(np.float32)
-        spread, free, unit = self._spread(shared), self.free(side), shared.units()
-        bounded = (np.arange(self.width) < self.rank) & self.nonnegative
-        ridge = self.ridge(work.counts, shared.rows).astype(np.float32)
-        indptr, indices, values = work.short
-        solved, gram = aligned(len(ridge), self.width), np.zeros((self.width, self.width))
-        objective, penalty = work.constant, 0.0
-        for tile in self.tiles(len(solved)):
-            rows = own.rotate(shared.basis, solved[tile], tile)
-            if self.steps is None:
-                size = max(EQUATIONS // self.width**2, 1)
-                for start in range(tile.start, tile.stop, size):
-                    batch = slice(start, min(start + size, tile.stop))
-                    equations = self.partial(work.short.span(batch.start, batch.stop), table)
-                    objective += solve_exactly(equations, diagonal, free, bounded, ridge[batch], solved[batch])
-            else:
-                block = indptr[tile.start : tile.stop + 1], indices, values, slope, shift
-                objective += conjugate_gradients(
-                    *block, table, unit, diagonal, spread, free, ridge[tile], rows, self.steps, lanes(self.width)
-                )
-            here = slice(*np.searchsorted(work.long_rows, [tile.start, tile.stop]))
-            if len(places := work.long_rows[here]):
-                exact, equations = solved[places], long[here] * np.outer([*unit, 1], unit)
-                objective += solve_exactly(equations, diagonal, free, bounded, ridge[places], exact)
-                solved[places] = exact
-            product = rows.T @ rows
-            gram += product
-            penalty += _penalty(rows, product, ridge[tile], free)
+        problem = Problem(slope, shift, table, shared.units(), diagonal, self._spread(shared), self.free(side))
+        ridge, rows = self.ridge(work.counts, shared.rows).astype(np.float32), aligned(len(work.counts), self.width)
+        sums = np.array([work.constant, 0.0])  # the objective, and the ridge's part of it
+        if self.steps is None:
+            own.rotate(shared.basis, rows)
+            for first in range(0, len(rows), size := max(EQUATIONS // self.width**2, 1)):
+                some = slice(first, min(first + size, len(rows)))
+                equations = self.partial(work.short.span(some.start, some.stop), table)
+                sums += self._solve_exactly(equations, problem, ridge[some], rows[some])
+            gram = gram_of(rows)
+        else:
+            start, upper = (plain(own.values, np.float32), own.turn(shared.basis)), np.zeros((self.width,) * 2)
+            sums += improve(*work.short, ridge, problem, self.steps, *start, rows, upper, lanes(self.width), widest())
+            gram = symmetric(upper)
+        if len(places := work.long_rows):
+            exact = rows[places]
+            gram -= gram_of(exact)
+            sums += self._solve_exactly(long.copy(), problem, ridge[places], exact)
+            gram += gram_of(exact)
+            rows[places] = exact
         if shared.basis is not None:
             gram = shared.basis @ gram @ shared.basis.T
-        return Factors(solved, shared.basis, Sums(gram, len(solved), int(work.counts.sum()), objective, penalty))
+        return Factors(rows, shared.basis, Sums(gram, len(rows), int(work.counts.sum()), *sums.tolist()))
+
+    def _solve_exactly(self, equations: Array, problem: Problem, ridge: Array, rows: Array) -> tuple[float, float]:
+        if problem.table.dtype == HALF:
+            equations = equations * np.outer([*problem.unit, 1], problem.unit)
+        bounded = (np.arange(self.width) < self.rank) & self.nonnegative
+        objective = solve_exactly(equations, problem.diagonal, problem.free, bounded, ridge, rows)
+        return objective, float(np.square(rows, dtype=float) @ problem.free @ ridge)
 
     def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
         return {"loss": max(second.objective + first.penalty, 0.0)}
@@ -130,14 +132,6 @@ class LeastSquares(Rule):
         own, shared = Factors.of(self.blank(USERS)[None]), Shared(None, gram, others)
         work = Work.of(compact, 0.0)
         return self.solve(USERS, work, own, vectors, shared, self.partial(work.long, vectors)).values
-
-
-def _penalty(rows: Array, gram: Array, ridge: Array, free: Array) -> float:
-    """Σ ridge · ‖learnt part of the row‖². Coordinates that are not learnt are the same in every row."""
-    if ridge.min() == ridge.max():
-        return float(ridge[0]) * float(np.diagonal(gram) @ free)
-    constant = np.square(rows[0]) @ (1 - free)
-    return float(np.float64(np.vecdot(rows, rows) - constant) @ ridge)  # type: ignore[operator]
 
 
 @dataclass(frozen=True, kw_only=True)

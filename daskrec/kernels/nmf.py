@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.dense import add_gram, multiply_rows, symmetric, tile_rows, widest
 from daskrec.kernels.hashing import random_rows
-from daskrec.kernels.jit import Array, kernel
+from daskrec.kernels.jit import Array, kernel, plain
 from daskrec.kernels.rule import Factors, Rule, Shared, Sums, Work
-from daskrec.kernels.simd import LANES, Lanes, aligned, dot, lanes, load, maximum, prefetch, splat, store
+from daskrec.kernels.simd import LANES, ZERO, Lanes, aligned, dot, lanes, load, maximum, prefetch, splat, store
 from daskrec.kernels.stripe import Purchases
 
 AHEAD = 32
@@ -17,7 +18,6 @@ BATCH = 64  # rows that are transposed, so that lanes run across rows
 ACROSS = lanes(BATCH)
 SWEEPS = 3  # of HALS over a row's coordinates. They cost far less than the sparse product that they share.
 FLOOR = np.float32(1e-16)  # multiplicative updates never leave zero, and crawl among subnormal numbers
-ZERO = np.float32(0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,24 +42,17 @@ class NonNegative(Rule):
 
     def partial(self, long: Csr, table: Array) -> Array:
         products = np.empty((long.n_rows, self.width), np.float32)
-        multiply(*long, table, products, lanes(self.width))
+        if len(products):
+            multiply(*long, table, products, lanes(self.width))
         return products
 
     def solve(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Factors:
-        fixed = shared.gram.astype(np.float32)
-        indptr, indices, values = work.short
-        solved, gram = aligned(len(work.counts), self.width), np.zeros((self.width, self.width))
-        cross = change = 0.0
-        for tile in self.tiles(len(solved)):
-            rows = solved[tile]
-            multiply(indptr[tile.start : tile.stop + 1], indices, values, table, rows, lanes(self.width))
-            if len(long):
-                here = slice(*np.searchsorted(work.long_rows, [tile.start, tile.stop]))
-                solved[work.long_rows[here]] = long[here]
-            sums = update(own.values[tile], work.counts[tile], fixed, self.rank, self.multiplicative, SWEEPS, rows)
-            cross, change = cross + sums[0], change + sums[1]
-            gram += rows.T @ rows
-        return Factors(solved, None, Sums(gram, len(solved), objective=work.constant - 2 * cross, change=change))
+        rows, upper = aligned(len(work.counts), self.width), np.zeros((self.width,) * 2)
+        given = work.counts, work.long_rows, plain(long, np.float32), table, plain(own.values, np.float32)
+        rule = shared.gram.astype(np.float32), self.rank, self.multiplicative
+        cross, change = _solve(*work.short, *given, *rule, rows, upper, lanes(self.width), widest())
+        sums = Sums(symmetric(upper), len(rows), objective=work.constant - 2 * cross, change=change)
+        return Factors(rows, None, sums)
 
     def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
         """The loss needs no users × items product: it is ‖X‖² − 2 ⟨XᵀU, V⟩ + ⟨UᵀU, VᵀV⟩."""
@@ -69,8 +62,44 @@ class NonNegative(Rule):
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
         """The best vector, (1, width), for a user with one row of prepared values."""
         row = (history.values @ vectors)[None]
-        update(np.zeros_like(row), np.ones(1, np.int32), gram.astype(np.float32), self.rank, False, 200, row)
+        _hals(np.zeros_like(row), np.ones(1, np.int32), gram.astype(np.float32), self.rank, 200, row)
         return row
+
+
+@kernel
+def _solve(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    counts: Array,
+    long_rows: Array,
+    long: Array,
+    table: Array,
+    old: Array,
+    fixed_gram: Array,
+    rank: int,
+    multiplicative: bool,
+    rows: Array,
+    gram: Array,
+    width: Lanes,
+    wide: Lanes,
+) -> tuple[float, float]:
+    """Fill `rows` with the update of `old`, and `add_gram` of them. `long` has the products of the `long_rows`."""
+    k, next_long = len(width) * LANES, 0
+    size, cross, change = tile_rows(k), 0.0, 0.0
+    for first in range(0, len(rows), size):
+        tile = rows[first : first + size]
+        multiply(indptr[first:], indices, values, table, tile, width)
+        while next_long < len(long_rows) and long_rows[next_long] < first + size:
+            store(rows, long_rows[next_long] * k, load(long, next_long * k, width))
+            next_long += 1
+        if multiplicative:
+            sums = _lee_and_seung(old[first:], counts[first:], fixed_gram, rank, tile, width, wide)
+        else:
+            sums = _hals(old[first:], counts[first:], fixed_gram, rank, np.intp(SWEEPS), tile)
+        cross, change = cross + sums[0], change + sums[1]
+        add_gram(tile, gram, wide)
+    return cross, change
 
 
 @kernel
@@ -86,14 +115,29 @@ def multiply(indptr: Array, indices: Array, values: Array, table: Array, product
 
 
 @kernel
-def update(
-    old: Array, counts: Array, gram: Array, rank: int, multiplicative: bool, sweeps: int, rows: Array
+def _lee_and_seung(
+    old: Array, counts: Array, gram: Array, rank: int, rows: Array, width: Lanes, wide: Lanes
 ) -> tuple[float, float]:
-    """Replace B = `rows` (m, k) by the update of X = `old`. Returns ⟨B, new X⟩ and ‖new X − X‖².
+    """Replace B = `rows` (m, k) by X = `old` after xⱼ ← xⱼ bⱼ / (G x)ⱼ. Returns ⟨B, new X⟩ and ‖new X − X‖².
 
-    HALS, for each coordinate in turn: xⱼ ← max(0, xⱼ + (bⱼ − (G x)ⱼ) / Gⱼⱼ).
-    Multiplicative, for all at once: xⱼ ← xⱼ bⱼ / (G x)ⱼ. A row without entries becomes zero.
+    A row without entries becomes zero.
     """
+    k, products, learnt = len(width) * LANES, np.empty_like(rows), np.zeros(rows.shape[1], np.float32)
+    learnt[:rank] = 1
+    multiply_rows(old[: len(rows)], gram, products, wide)
+    cross = change = 0.0
+    for u in range(len(rows)):
+        before, b = load(old, u * k, width), load(rows, u * k, width)
+        x = maximum(before * (b / maximum(load(products, u * k, width), FLOOR * FLOOR)), FLOOR)
+        x = x * load(learnt, 0, width) * np.float32(counts[u] > 0)
+        store(rows, u * k, x)
+        cross, change = cross + dot(x, b), change + dot(x - before, x - before)
+    return cross, change
+
+
+@kernel
+def _hals(old: Array, counts: Array, gram: Array, rank: int, sweeps: int, rows: Array) -> tuple[float, float]:
+    """As `_lee_and_seung`, with xⱼ ← max(0, xⱼ + (bⱼ − (G x)ⱼ) / Gⱼⱼ) for each coordinate in turn."""
     before, x = np.zeros((rank, BATCH), np.float32), np.zeros((rank, BATCH), np.float32)
     b, filled = np.zeros((rank, BATCH), np.float32), np.zeros(BATCH, np.float32)
     cross = change = 0.0
@@ -108,17 +152,13 @@ def update(
                 before[j, lane], b[j, lane] = old[np.uint64(first + lane), j], rows[np.uint64(first + lane), j]
         for j in range(rank):
             store(x, j * BATCH, load(before, j * BATCH, ACROSS) * load(filled, 0, ACROSS))
-        source = before if multiplicative else x
-        for _ in range(1 if multiplicative else sweeps):
+        for _ in range(sweeps):
             for j in range(rank):
                 product = splat(ZERO, ACROSS)
                 for i in range(rank):
-                    product = product + load(source, i * BATCH, ACROSS) * gram[j, i]
+                    product = product + load(x, i * BATCH, ACROSS) * gram[j, i]
                 current, target = load(x, j * BATCH, ACROSS), load(b, j * BATCH, ACROSS)
-                if multiplicative:
-                    scaled = current * (target / maximum(product, FLOOR * FLOOR))
-                    store(x, j * BATCH, maximum(scaled, FLOOR) * load(filled, 0, ACROSS))
-                elif gram[j, j] > 1e-30:  # else the other side has dropped this component, and may take it up again
+                if gram[j, j] > 1e-30:  # else the other side has dropped this component, and may take it up again
                     store(x, j * BATCH, maximum(current + (target - product) * np.float32(1 / gram[j, j]), ZERO))
         for j in range(rank):
             current = load(x, j * BATCH, ACROSS)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.dense import multiply
+from daskrec.kernels.dense import gram_of, multiply
 from daskrec.kernels.jit import Array
 from daskrec.kernels.simd import HALF, aligned, padded
 
 USERS, ITEMS = 0, 1
 LONG_ROW = 1 << 17  # entries. A longer row is summed in parts, so that no task needs all the vectors that it names.
-TILE = 1 << 17  # floats of factors that are rotated, solved and summed while they are in the cache
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,19 @@ class Factors:
     @classmethod
     def of(cls, values: Array) -> "Factors":
         values = np.require(values, np.float32, ["C", "W"])
-        return cls(values, None, Sums(np.float64(values.T @ values), len(values)))  # type: ignore[arg-type]
+        return cls(values, None, Sums(gram_of(values), len(values)))
 
     def rotate(self, basis: Array | None, out: Array, rows: slice | Array = slice(None)) -> Array:
         """Write some rows, expressed in another basis, into `out`."""
         if self.basis is None and basis is None:
             out[:] = self.values[rows]
             return out
-        turn = basis if self.basis is None else self.basis.T if basis is None else self.basis.T @ basis
-        return multiply(self.values[rows], turn, out)
+        return multiply(self.values[rows], self.turn(basis), out)
+
+    def turn(self, basis: Array | None) -> Array:
+        """The matrix that expresses `values` in another basis."""
+        back = np.eye(self.values.shape[1]) if self.basis is None else self.basis.T
+        return np.ascontiguousarray(back if basis is None else back @ basis, np.float32)
 
     def times(self, matrices: Sequence[Array], side: int) -> "Factors":
         """These factors times a symmetric matrix, matrices[side]. No row is touched."""
@@ -160,10 +163,6 @@ class Rule(ABC):
     @abstractmethod
     def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
         """One row of the history, from the sides in the order in which they were solved."""
-
-    def tiles(self, rows: int) -> list[slice]:
-        size = max(TILE // self.width, 512)
-        return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
 def _power(matrix: Array, exponent: float) -> Array:

@@ -22,6 +22,8 @@ from daskrec.kernels.jit import Array, cpu_features
 
 LANES = 16  # float32s in a cache line
 HALF = np.uint16
+ZERO = np.float32(0)
+AHEAD = 24  # rows between the prefetch of one and its use
 Lanes = tuple[int, ...]
 Typing = tuple[Any, Callable[..., Any]]
 

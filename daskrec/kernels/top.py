@@ -9,15 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskrec.kernels.csr import Csr, search
-from daskrec.kernels.dense import GROUP, group_products, widest
+from daskrec.kernels.dense import GROUP, group_products, store_group, widest
 from daskrec.kernels.jit import Array, inline, kernel, plain
-from daskrec.kernels.simd import LANES, Lanes, above, aligned, lowest_bit, store
+from daskrec.kernels.simd import LANES, ZERO, Lanes, above, aligned, lowest_bit
 
 TILE = 64  # items scored together
 CHUNK = 192  # users that share one pass over the catalogue
 EMPTY = np.int64(-0x7F800001 << 32 | 0xFFFFFFFF)  # the best key with a score of −∞
 LOW = 0xFFFFFFFF
-ZERO = np.float32(0)
 
 
 def new_heaps(users: int, n: int) -> Array:
@@ -213,12 +212,7 @@ def _scan(
                     if not (h0 | h1 | h2 | h3 | h4 | h5) & masks[tile] >> part:
                         continue
                     hits[0], hits[1], hits[2], hits[3], hits[4], hits[5] = h0, h1, h2, h3, h4, h5
-                    store(scores, 0, s0)
-                    store(scores, step, s1)
-                    store(scores, 2 * step, s2)
-                    store(scores, 3 * step, s3)
-                    store(scores, 4 * step, s4)
-                    store(scores, 5 * step, s5)
+                    store_group(scores, (0, 1, 2, 3, 4, 5), 0, (s0, s1, s2, s3, s4, s5))
                     for member in range(min(GROUP, count - g)):
                         user, bits = active[g + member], hits[member] & masks[tile] >> part
                         while bits:

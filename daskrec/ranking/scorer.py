@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.dense import pair_scores
 from daskrec.kernels.jit import Array
-from daskrec.kernels.solvers import pair_scores
 from daskrec.kernels.stripe import Stripe
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
 

@@ -38,6 +38,6 @@ def half_step(rule, side, dense, fixed, start=None):
     work, other = rule.prepare(csr_of(dense)), Factors.of(padded_table(fixed, rule.width))
     own = np.tile(rule.blank(side), (len(dense), 1)) if start is None else padded_table(start, rule.width)
     shared = rule.share(other.sums)
-    table = other.rotate(shared.basis, np.empty_like(other.values))
+    table = shared.hand_over(other, shared.table(len(fixed)))
     solved = rule.solve(side, work, Factors.of(own), table, shared, rule.partial(work.long, table))
     return solved.plain(), solved.sums

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
 
+from daskrec.kernels import least_squares
 from daskrec.kernels import rule as rules
 from daskrec.kernels.least_squares import Explicit, Implicit
 from daskrec.kernels.rule import ITEMS, USERS, Factors
-from daskrec.kernels.solvers import pair_scores
 from daskrec.kernels.stripe import Purchases
 from tests.kernels.dense import RANKS, SEEDS, half_step, padded_table, sparse_rows
 
@@ -125,13 +125,30 @@ def test_a_singular_system_without_regularisation_stays_finite_and_fits(steps):
     np.testing.assert_allclose(solved[:, :5] @ y[0], [4, 0], atol=1e-4)
 
 
-@given(SEEDS, RANKS)
-def test_pair_scores_are_dot_products(seed, rank):
-    rng = np.random.default_rng(seed)
-    left, right = rng.standard_normal((2, 9, rank))
-    rows, columns = rng.integers(0, 9, (2, 40))
-    found = pair_scores(padded_table(left), padded_table(right), rows, columns)
-    np.testing.assert_allclose(found, (left @ right.T)[rows, columns], atol=1e-4)
+@pytest.mark.parametrize("long_row", [10, 1000])
+@pytest.mark.parametrize("size", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("explicit", [False, True])
+def test_half_floats_give_the_same_rows_whatever_the_size_of_the_factors(monkeypatch, explicit, size, long_row):
+    amounts, y = problem(5, 30)
+    options = {"regularization": 0.5 * size**2}
+    rule = explicit_rule(30, 200, **options) if explicit else implicit_rule(30, 200, **options)
+    usual, usual_sums = half_step(rule, USERS, amounts, y * size)
+    monkeypatch.setattr(least_squares, "LARGE_TABLE", 0)
+    monkeypatch.setattr(rules, "LONG_ROW", long_row)
+    halved, sums = half_step(rule, USERS, amounts, y * size)
+    assert 1e-5 < np.abs(halved - usual).max() / np.abs(usual).max() < 2e-3
+    assert sums.objective == pytest.approx(usual_sums.objective, rel=1e-3)
+
+
+def test_rows_in_many_tiles_equal_the_exact_solutions_and_their_sums():
+    rng = np.random.default_rng(0)
+    amounts, y = rng.integers(0, 3, (9000, 12)).astype(float), rng.standard_normal((12, 5))
+    rules_ = (implicit_rule(5, steps, frequency_scaling=1.0) for steps in (50, None))
+    (solved, sums), (exact, exact_sums) = (half_step(rule, USERS, amounts, y) for rule in rules_)
+    np.testing.assert_allclose(solved, exact, atol=1e-4)
+    np.testing.assert_allclose(sums.gram, np.float64(solved).T @ solved, atol=1e-3)
+    ridge = 0.7 * ((amounts > 0).sum(axis=1) + 12)
+    assert [sums.penalty, exact_sums.penalty] == pytest.approx([ridge @ np.square(exact).sum(axis=1)] * 2, rel=1e-4)
 
 
 @given(SEEDS, RANKS, st.integers(1, 80))

@@ -1,92 +1,10 @@
-"""Row solvers for weighted least squares.
-
-Each row x, with entries (j, b) and y = table[j], minimises
-
-    Σ (a (x·y)² − 2 b (x·y)) + Σ (diagonal + ridge) x²,    a = slope · b + shift.
-
-Coordinates where `free` is 0 keep their value and pay no ridge.
-"""
+"""Exact solutions of the rows' least squares, as `gradients` defines them, with bounds if need be."""
 
 import numpy as np
 
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array, inline, kernel
-from daskrec.kernels.simd import LANES, Lanes, dot, lanes, load, prefetch, splat, store
-
-AHEAD = 24  # entries of prefetch distance
-CACHED = 1 << 17  # floats of a row's vectors that stay in the cache from one pass to the next
-ZERO = np.float32(0)
-
-
-@kernel
-def conjugate_gradients(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    slope: np.float32,
-    shift: np.float32,
-    table: Array,
-    unit: Array,
-    diagonal: Array,
-    spread: Array,
-    free: Array,
-    ridge: Array,
-    rows: Array,
-    steps: int,
-    width: Lanes,
-) -> float:
-    """Improve each of `rows` (m, k) in place by preconditioned steps, and return the sum of their objectives.
-
-    table (n, k), whose rows are y / unit. ridge (m,). unit, diagonal, spread and free (k,). `spread` is the mean of y²,
-    so that diagonal + ridge + spread · Σ a estimates the system's diagonal. A row without entries becomes zero.
-    """
-    k, end = len(width) * LANES, len(indices) - 1
-    objective = 0.0
-    for u in range(len(rows)):
-        first, last = indptr[u], indptr[u + 1]
-        x, mask = load(rows, u * k, width), load(free, 0, width)
-        if first == last:
-            store(rows, u * k, x - x * mask)
-            continue
-        damping = (load(diagonal, 0, width) + ridge[u]) * mask
-        probe, total, weight, loss = x * load(unit, 0, width), splat(ZERO, width), ZERO, 0.0
-        for t in range(first, last):
-            prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
-            y, b = load(table, np.intp(indices[np.uint64(t)]) * k, width), values[np.uint64(t)]
-            a, score = slope * b + shift, dot(y, probe)
-            miss = b - a * score
-            total = total + y * miss
-            weight += a
-            loss -= score * (b + miss)
-        loss += dot(damping * x, x)
-        residual = total * load(unit, 0, width) - damping * x
-        inverse = mask / (damping + load(spread, 0, width) * weight + np.float32(1e-20))
-        direction = residual * inverse
-        size = dot(direction, residual)
-        enough = size * np.float32(1e-12) + np.float32(1e-30)
-        for _ in range(steps):
-            if size <= enough:
-                break
-            probe, total = direction * load(unit, 0, width), splat(ZERO, width)
-            cold = (last - first) * k > CACHED
-            for t in range(first, last):
-                if cold:
-                    prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
-                y = load(table, np.intp(indices[np.uint64(t)]) * k, width)
-                total = total + y * ((slope * values[np.uint64(t)] + shift) * dot(y, probe))
-            product = total * load(unit, 0, width) + damping * direction
-            curvature = dot(direction, product)
-            if not curvature > size * np.float32(1e-6):  # a flat direction: rounding, or no regularisation
-                break
-            step = size / curvature
-            x, residual = x + direction * step, residual - product * step
-            loss -= step * size
-            scaled = residual * inverse
-            previous, size = size, dot(scaled, residual)
-            direction = scaled + direction * (size / previous)
-        store(rows, u * k, x)
-        objective += loss
-    return objective
+from daskrec.kernels.simd import AHEAD, LANES, ZERO, Lanes, lanes, load, prefetch, splat, store
 
 
 def normal_equations(block: Csr, slope: float, shift: float, table: Array) -> Array:
@@ -210,20 +128,3 @@ def _cholesky_solve(system: Array, solved: Array, x: Array, factor: Array, place
             z[i] -= factor[i, j] * z[j]
         z[i] *= factor[i, i]
         x[places[i]] = z[i]
-
-
-def pair_scores(left: Array, right: Array, rows: Array, columns: Array) -> Array:
-    """left[rows[t]] · right[columns[t]], for tables of one padded width."""
-    scores = np.empty(len(rows), np.float32)
-    _pair_scores(left, right, rows.astype(np.int32), columns.astype(np.int32), scores, lanes(left.shape[1]))
-    return scores
-
-
-@kernel
-def _pair_scores(left: Array, right: Array, rows: Array, columns: Array, scores: Array, width: Lanes) -> None:
-    k = len(width) * LANES
-    for t in range(len(rows)):
-        later = min(t + AHEAD // 2, len(rows) - 1)
-        prefetch(left, np.intp(rows[later]) * k, width)
-        prefetch(right, np.intp(columns[later]) * k, width)
-        scores[t] = dot(load(left, np.intp(rows[t]) * k, width), load(right, np.intp(columns[t]) * k, width))
