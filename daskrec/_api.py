@@ -14,10 +14,11 @@ from daskrec.models.knn import ItemKNN, UserKNN
 from daskrec.models.nmf import NMF
 from daskrec.registry import load
 from daskrec.reporting import compiling, notebook
-from daskrec.reporting.watching import cluster, watch
+from daskrec.reporting.watching import watch
 from daskrec.selection.auto import Auto
 from daskrec.selection.compare import Comparison, compare
 from daskrec.selection.tune import Tuning, tune
+from daskrec.session import cluster
 
 __all__ = [
     "NMF",

@@ -1,5 +1,7 @@
 """The command line: it parses arguments and prints. Commands import the rest when they run, so that help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -64,6 +66,10 @@ def application(only: str | None = None) -> typer.Typer:
 def main() -> None:
     from daskrec.cli.output import printable
 
+    # Garbage collection would be a fifth of the time of our imports, and a third of a second as Python exits.
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         if sys.argv[1:] and (name := sys.argv[1]) in COMMANDS:
             application(name)(sys.argv[2:], prog_name=f"daskrec {name}")
@@ -76,12 +82,12 @@ def main() -> None:
         if leaving.code == 130:
             _interrupted()
         raise
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _interrupted() -> None:
     """Python would wait for running tasks, which cannot be cancelled. Clean up and leave without them."""
-    import atexit
-
     print("Interrupted.", file=sys.stderr, flush=True)
     atexit._run_exitfuncs()
     os._exit(130)

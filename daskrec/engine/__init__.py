@@ -1,6 +1,5 @@
 """Dask graphs and loops. Nothing here knows any maths."""
 
-from daskrec.engine.cluster import cluster
 from daskrec.engine.graphs import Inline, frame, opened, piece, task
 from daskrec.engine.held import Held, hold
 from daskrec.engine.progress import stage
@@ -13,7 +12,6 @@ __all__ = [
     "Inline",
     "Resources",
     "Striped",
-    "cluster",
     "compute",
     "frame",
     "hold",

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -28,6 +29,7 @@ State = list[list[Held[Factors]]]
 
 SIDE_NAMES = "users", "items"
 ROUND = 10  # iterations between copies of the factors to the client: the most that a lost worker can cost
+BRIEF = 150_000_000  # numbers that an iteration reads. Below this, several share the cost of submitting a graph.
 
 
 class Side(NamedTuple):
@@ -95,25 +97,18 @@ def alternate(
         for row in history:
             progress.advance(**_figures(row))
         loop = _Loop(rule, sides, validation)
-        state = best = loop.first_state(warm)
-        ahead, clock = None, time.perf_counter()
+        best = loop.first_state(warm)
+        states, clock = loop.states(best, len(history), iterations), time.perf_counter()
         while len(history) < iterations and not (history and judge(history).stop):
-            state = ahead or loop.iterate(state)
-            done = len(history) + 1
-            cut = done % ROUND == 0
-            # The next iteration is queued while this one runs, so that no core waits for the client.
-            ahead = loop.iterate(state) if loop.pipelined and not cut and done < iterations else None
+            state = next(states)
             figures = loop.figures(state)
-            if cut and done < iterations:
-                # Dask remembers how each result was made, and would replay every iteration to replace a lost one.
-                state = [[block.bring() for block in blocks] for blocks in state]
             began, clock = clock, time.perf_counter()
-            history.append({"iteration": done, **figures, "seconds": clock - began})
+            history.append({"iteration": len(history) + 1, **figures, "seconds": clock - began})
             progress.advance(**figures)
-            best = state if judge(history).best else best
-            if best is state:
-                saver.offer(partial(loop.progress, state, history), force=done == iterations)
-        del ahead, state
+            if judge(history).best:
+                best = state
+                saver.offer(partial(loop.progress, state, history), force=len(history) == iterations)
+        del states
         return loop.progress(best, history)
 
 
@@ -136,7 +131,9 @@ class _Loop:
         self.sweeps = [self._sweep(side, sides[side].stripes, rule.prepare) for side in (USERS, ITEMS)]
         if validation:
             self.held_out = self._sweep(ITEMS, validation.stripes, validation.prepare)
-        self.pipelined = all(self.whole) and active_client() is not None
+        self.ahead = int(all(self.whole) and active_client() is not None)
+        numbers = rule.width * sum(int(counts.sum()) + 8 * len(counts) for _, counts in sides)
+        self.batch = ROUND // 2 if all(self.whole) and numbers < BRIEF else 1
 
     def _sweep(self, side: int, stripes: Striped[Stripe], prepare: Callable[[Csr], Work]) -> Sweep:
         spans = (stripes.span(*bounds) for bounds in pairwise(self.bounds[side]))
@@ -158,8 +155,32 @@ class _Loop:
             self.held_out = self.held_out.by_name()
         return state
 
-    def iterate(self, state: State) -> State:
-        blocks: list[list[Any]] = list(state)
+    def states(self, state: State, done: int, iterations: int) -> Iterator[State]:
+        """The state after each further iteration. Those to come are queued, so that no core waits for the client."""
+        queued: deque[State] = deque()
+        while done < iterations:
+            count = min(ROUND - done % ROUND, iterations - done, self.batch)
+            queued += self._started(state, count)
+            state, done = queued[-1], done + count
+            while queued and (len(queued) > self.ahead or done % ROUND == 0 or done == iterations):
+                yield queued.popleft()
+            if done % ROUND == 0:
+                # Dask remembers how each result was made, and would replay every iteration to replace a lost one.
+                state = [[block.bring() for block in blocks] for blocks in state]
+
+    def _started(self, state: State, count: int) -> list[State]:
+        """So many iterations, in one graph."""
+        planned: list[Any] = [state]
+        for _ in range(count):
+            planned.append(self._iteration(planned[-1]))
+        if not all(self.whole):
+            return planned[1:]
+        started = iter(start([block for sides in planned[1:] for blocks in sides for block in blocks]))
+        return [[[next(started) for _ in blocks] for blocks in state] for _ in range(count)]
+
+    def _iteration(self, state: list[list[Any]]) -> list[list[Any]]:
+        """The tasks of one iteration or, where a table is sent by name, their results."""
+        blocks = list(state)
         if self.rule.balanced:
             sums = ([piece("sum-up", sums_of, block) for block in side] for side in state)
             turns: Any = task("balance", self.rule.balance, *sums)
@@ -169,10 +190,7 @@ class _Loop:
             name = f"solve-{SIDE_NAMES[side]}"
             tasks = self.sweeps[side].tasks(name, self.rule.solve, blocks[side], blocks[1 - side])
             blocks[side] = list(tasks) if all(self.whole) else keep(tasks)
-        if not all(self.whole):
-            return blocks
-        started = start(blocks[USERS] + blocks[ITEMS])
-        return [started[: len(blocks[USERS])], started[len(blocks[USERS]) :]]
+        return blocks
 
     def figures(self, state: State) -> dict[str, float]:
         first, second = (total_sums(state[side]) for side in self.rule.order)

@@ -1,20 +1,21 @@
-"""Start the embedded cluster, or join another."""
+"""The embedded cluster."""
 
 import logging
 import os
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Nanny, Worker
 from distributed.system import MEMORY_LIMIT
 
+from daskrec.engine.panes import Panes
 from daskrec.engine.resources import Resources
 from daskrec.engine.scratch import scratch_folder
-from daskrec.errors import ClusterError, SettingError
+from daskrec.errors import SettingError
 
 LOOPBACK = "127.0.0.1"
 
@@ -35,62 +36,35 @@ IN_PROCESS = {
 }
 
 
-class Session(Client):
-    """A Client that, when it closes, also ends what was started for it."""
+class _Worker(Worker):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options["dashboard"] = False
+        super().__init__(*args, **options)
 
-    def __init__(self, address: Any, cleanup: ExitStack) -> None:
-        try:
-            super().__init__(address)
-        except BaseException:
-            with suppress(Exception):
-                super().close()  # or it would stay as Dask's default scheduler
-            raise
-        self.cleanup = cleanup
-
-    def close(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().close(*args, **kwargs)
-        if not self.asynchronous and hasattr(self, "cleanup"):
-            self.cleanup.close()
-        return result
+    async def start_unsafe(self) -> Any:
+        await super().start_unsafe()
+        Panes(self, "distributed.dashboard.worker")
+        self.batched_stream.interval = 0  # see `hurry`
+        return self
 
 
-def cluster(
-    scheduler: str | None = None,
-    *,
-    workers: int | None = None,
-    threads: int | None = None,
-    memory_limit: str | int | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    dashboard_port: int | None = 8787,
-) -> Session:
-    """Start a cluster on this machine, or join the one at `scheduler`, and return its `distributed.Client`.
-
-    workers: worker processes. By default, and with 1, the only worker lives in this process, which is fastest.
-    threads: per worker; by default the cores are shared out.
-    memory_limit: per worker, such as "4GB"; by default the machine's memory is shared out.
-    scratch: the folder for blocks that do not fit in memory.
-    dashboard_port: on loopback. Another port is taken if this one is busy; None turns the dashboard off.
-    """
-    with ExitStack() as cleanup:
-        if scratch is not None:
-            cleanup.enter_context(dask.config.set({"temporary-directory": os.fspath(scratch)}))
-        if scheduler is None:
-            address: LocalCluster | str = _embedded(cleanup, workers, threads, memory_limit, dashboard_port)
-        elif (workers, threads, memory_limit) != (None, None, None):
-            raise SettingError("workers, threads and the memory limit describe the embedded cluster, not a scheduler.")
-        else:
-            address = scheduler
-        try:
-            session = Session(address, ExitStack())
-        except (OSError, ValueError, RuntimeError, TypeError) as error:
-            raise ClusterError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
-        session.cleanup = cleanup.pop_all()
-        return session
+class _Nanny(Nanny):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options["worker_class"] = _Worker
+        super().__init__(*args, **options)
 
 
-def _embedded(
+def hurry(client: Client, started: LocalCluster) -> None:
+    """Send messages at once. Dask holds them for up to 10 ms, which quadruples the time of a small graph."""
+    scheduler = started.scheduler
+    for stream in client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values():
+        stream.interval = 0
+
+
+def embedded(
     cleanup: ExitStack, workers: int | None, threads: int | None, memory_limit: str | int | None, port: int | None
 ) -> LocalCluster:
+    """Start it, with the settings of `daskrec.cluster`. `cleanup` ends it."""
     for name, count in ("workers", workers), ("threads", threads):
         if count is not None and count < 1:
             raise SettingError(f"{name} must be at least 1, not {count}.")
@@ -116,14 +90,17 @@ def _embedded(
             n_workers=workers,
             threads_per_worker=threads,
             processes=workers > 1,
+            worker_class=_Nanny if workers > 1 else _Worker,
             memory_limit=memory,
             local_directory=folder,
             silence_logs=logging.CRITICAL,
             # Without these two, the pages listen on every interface, even when the dashboard is off.
             dashboard_address=f"{LOOPBACK}:{port or 0}",
             worker_dashboard_address=f"{LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": port is not None},
+            scheduler_kwargs={"dashboard": False},
         )
+    if port is not None:
+        Panes(started.scheduler, "distributed.dashboard.scheduler")
     return cleanup.enter_context(started)
 
 

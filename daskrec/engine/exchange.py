@@ -14,7 +14,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskrec.engine.graphs import piece, task
-from daskrec.engine.held import Held
+from daskrec.engine.held import Held, hold
+from daskrec.engine.resources import resources
 from daskrec.engine.running import compute, keep, peek
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -43,7 +44,8 @@ class Sweep:
     def tasks(self, name: str, step: Step, own: Sequence[Any], fixed: list[Any]) -> Iterator[Delayed]:
         """One task for each stripe. By name, `fixed` must be finished."""
         if self.routes is None:
-            bench = task("share-table", Workbench, self.rule, self.fixed_bounds)
+            plan = self.rule, self.fixed_bounds, len(self.work)
+            bench = hold(Workbench(*plan)) if resources().local else task("share-table", Workbench, *plan)
             for work, mine in zip(self.work, own, strict=True):
                 yield task(name, _visit_whole, step, self.side, work, mine, fixed, bench, store=True)
             return
@@ -66,33 +68,36 @@ def sums_of(block: Factors) -> Sums:
 
 
 class Workbench:
-    """Where the threads of one worker assemble the fixed table together. It travels empty."""
+    """Where the threads of one worker assemble the fixed table together. It travels empty, and ends so."""
 
-    def __init__(self, rule: Rule, bounds: Array) -> None:
-        self.rule, self.bounds = rule, bounds
-        self.lock = threading.Lock()
-        self.shared: Shared | None = None
-        self.locks = [threading.Lock() for _ in bounds[1:]]
-        self.missing = set(range(len(self.locks)))
+    def __init__(self, rule: Rule, bounds: Array, visits: int) -> None:
+        self.rule, self.bounds, self.visits = rule, bounds, visits
+        self.lock, self.locks = threading.Lock(), [threading.Lock() for _ in bounds[1:]]
+        self.made: tuple[Shared, Array, set[int]] | None = None  # with the blocks that the table still lacks
+        self.visited = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workbench, (self.rule, self.bounds)
+        return Workbench, (self.rule, self.bounds, self.visits)
 
     def assemble(self, fixed: Sequence[Factors]) -> tuple[Array, Shared]:
         with self.lock:
-            if self.shared is None:
-                self.shared = self.rule.share(Sums.total([block.sums for block in fixed]))
-                self.table = self.shared.table(int(self.bounds[-1]))
+            if self.made is None:
+                shared = self.rule.share(Sums.total([block.sums for block in fixed]))
+                self.made = shared, shared.table(int(self.bounds[-1])), set(range(len(self.locks)))
+            shared, table, missing = self.made
+            self.visited += 1
+            if self.visited >= self.visits:
+                self.made = None
         for waiting in False, True:  # first the blocks that nobody else is at, then wait for the rest
             for i, lock in enumerate(self.locks):
-                if i in self.missing and lock.acquire(blocking=waiting):
+                if i in missing and lock.acquire(blocking=waiting):
                     try:
-                        if i in self.missing:
-                            self.shared.hand_over(fixed[i], self.table[self.bounds[i] : self.bounds[i + 1]])
-                            self.missing.remove(i)
+                        if i in missing:
+                            shared.hand_over(fixed[i], table[self.bounds[i] : self.bounds[i + 1]])
+                            missing.remove(i)
                     finally:
                         lock.release()
-        return self.table, self.shared
+        return table, shared
 
 
 def _visit_whole(step: Step, side: int, work: Work, own: Factors, fixed: Sequence[Factors], bench: Workbench) -> Any:

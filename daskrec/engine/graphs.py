@@ -31,6 +31,15 @@ class Node(Delayed):
         return Delayed, (self.key, self.dask)
 
 
+class _Unique(Task):
+    """Its key is new, so Dask need not hash its arguments to tell it from others."""
+
+    __slots__ = ()
+
+    def __dask_tokenize__(self) -> Any:
+        return self.key
+
+
 class Inline:
     """A call made inside the task that reads its result."""
 
@@ -88,7 +97,7 @@ def task(name: str, function: Callable[..., Any], *args: Any, store: bool = Fals
 
     key = f"{name}-{uuid4().hex}"
     allowance = available.passing_bytes if passing else available.resident_bytes if store else None
-    graph[key] = Task(key, _run, __version__, allowance, function, *map(refer, args))
+    graph[key] = _Unique(key, _run, __version__, allowance, function, *map(refer, args))
     # `refer` is in a cycle with itself, which would keep the graph's blocks and futures until a garbage collection.
     refer = None  # type: ignore[assignment]
     node = Node(key, graph)

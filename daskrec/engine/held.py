@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
-from distributed import Future, KilledWorker, wait
+from distributed import Future, KilledWorker, Worker, wait
 
 from daskrec.engine.lending import Loan
 from daskrec.engine.resources import no_workers, patience, resources, scheduler_lost, worker_states, wrong_version
@@ -51,8 +51,7 @@ class Held(Generic[T]):
         if isinstance(self.place, Loan):
             return self.place.stored
         self.wait()
-        with explained(self.place):
-            return lend(self.place.result()).stored
+        return lend(_results([self.place])[0]).stored
 
     def __reduce__(self) -> tuple[Any, ...]:
         return hold, (self.get(),)
@@ -74,9 +73,19 @@ def gather(values: Sequence[Held[T]]) -> list[Held[T]]:
     futures = [value.place for value in values if isinstance(value.place, Future)]
     if not futures:
         return list(values)
-    with explained(futures[0]):
-        results = iter(futures[0].client.gather(futures))
+    results = iter(_results(futures))
     return [Held(lend(next(results))) if isinstance(value.place, Future) else value for value in values]
+
+
+def _results(finished: list[Future]) -> list[Any]:
+    """A worker in this process need not be asked through the scheduler, unless it spills."""
+    client = finished[0].client
+    for worker in list(getattr(client.cluster, "workers", {}).values()):
+        if isinstance(worker, Worker) and isinstance(worker.data, dict):
+            with suppress(KeyError):
+                return [worker.data[future.key] for future in finished]
+    with explained(finished[0]):
+        return client.gather(finished)
 
 
 def _wait(future: Future) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -31,16 +32,16 @@ class Board(SchedulerPlugin):
         application = scheduler.http_application
         prefix = ""
         for panes in application.applications:
-            prefix, self.has_panes = panes.prefix, True
+            self.has_panes = True
+            if getattr(panes, "loaded", True):
+                prefix = getattr(panes, "prefix", "")
+                _add_to_menu(scheduler)
+            else:
+                panes.when_loaded.append(partial(_add_to_menu, scheduler))
         page = f"{prefix}/{NAME}"
         application.add_handlers(".*", [(rf"{re.escape(page)}(|\.js|\.css|\.json)", _Page, {"board": self})])
         if prefix:  # clients are not told of --dashboard-prefix, so their links lack it
             application.add_handlers(".*", [(f"/{NAME}", RedirectHandler, {"url": page, "permanent": False})])
-        if self.has_panes:
-            with suppress(ImportError, KeyError, TypeError):  # the link in Dask's own menu is a nicety
-                from distributed.dashboard.scheduler import template_variables
-
-                template_variables(scheduler)["pages"].insert(0, NAME)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != NAME:
@@ -74,6 +75,14 @@ class Board(SchedulerPlugin):
             "charts": self.charts.get(chosen, {}),
             "panes": self.has_panes,
         }
+
+
+def _add_to_menu(scheduler: Any) -> None:
+    with suppress(ImportError, KeyError, TypeError):  # the link in Dask's own menu is a nicety
+        from distributed.dashboard.scheduler import template_variables
+
+        if NAME not in (pages := template_variables(scheduler)["pages"]):
+            pages.insert(0, NAME)
 
 
 class _Page(RequestHandler):

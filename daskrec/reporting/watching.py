@@ -1,7 +1,6 @@
 """Send the progress of this process's jobs to the daskrec page of a cluster's dashboard."""
 
 import logging
-import os
 import threading
 import weakref
 from collections import deque
@@ -9,9 +8,7 @@ from typing import Any
 
 from distributed import Client
 
-from daskrec import engine
 from daskrec.engine import progress
-from daskrec.engine.cluster import Session
 from daskrec.engine.resources import active_client
 from daskrec.errors import SettingError
 from daskrec.reporting import compiling
@@ -106,52 +103,14 @@ def watch(client: Client) -> str:
             logger.info("The scheduler cannot serve the daskrec page: %s", error)
         else:
             _feeds[client] = Feed(client)
-    return _link(client)
+    return link(client)
 
 
-def _link(client: Client) -> str:
+def link(client: Client) -> str:
     status = Client.dashboard_link.fget(client) or ""  # type: ignore[attr-defined]
     return f"{status.removesuffix('status').rstrip('/')}/{NAME}" if status and client in _feeds else status
 
 
-class WatchedSession(Session):
-    @property
-    def dashboard_link(self) -> str:
-        return _link(self)
-
-    def close(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.asynchronous and self.cluster is None and (feed := _feeds.get(self)):
-            feed.flush()  # a scheduler that we joined goes on showing the job
-        return super().close(*args, **kwargs)
-
-
-def cluster(
-    scheduler: str | None = None,
-    *,
-    workers: int | None = None,
-    threads: int | None = None,
-    memory_limit: str | int | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    dashboard_port: int | None = 8787,
-) -> Session:
-    session = engine.cluster(
-        scheduler,
-        workers=workers,
-        threads=threads,
-        memory_limit=memory_limit,
-        scratch=scratch,
-        dashboard_port=dashboard_port,
-    )
-    session.__class__ = WatchedSession  # Dask's own setting for the link would change that of every other client
-    try:
-        if dashboard_port is None:
-            compiling.hear_workers(session)
-        else:
-            watch(session)
-    except BaseException:
-        session.close()
-        raise
-    return session
-
-
-cluster.__doc__ = engine.cluster.__doc__
+def flush(client: Client) -> None:
+    if feed := _feeds.get(client):
+        feed.flush()

@@ -1,0 +1,82 @@
+"""`cluster`: a client of the embedded cluster or of another, with the daskrec page on its dashboard."""
+
+import os
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import dask
+from distributed import Client
+
+from daskrec.engine.cluster import embedded, hurry
+from daskrec.errors import ClusterError, SettingError
+from daskrec.reporting import compiling, watching
+
+
+class Session(Client):
+    """A Client that, when it closes, also ends what was started for it."""
+
+    def __init__(self, address: Any, cleanup: ExitStack) -> None:
+        try:
+            super().__init__(address)
+        except BaseException:
+            with suppress(Exception):
+                super().close()  # or it would stay as Dask's default scheduler
+            raise
+        self.cleanup = cleanup
+
+    @property
+    def dashboard_link(self) -> str:
+        """Dask's own setting for the link would change that of every other client."""
+        return watching.link(self)
+
+    def close(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.asynchronous and self.cluster is None:
+            watching.flush(self)  # a scheduler that we joined goes on showing the job
+        result = super().close(*args, **kwargs)
+        if not self.asynchronous and hasattr(self, "cleanup"):
+            self.cleanup.close()
+        return result
+
+
+def cluster(
+    scheduler: str | None = None,
+    *,
+    workers: int | None = None,
+    threads: int | None = None,
+    memory_limit: str | int | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    dashboard_port: int | None = 8787,
+) -> Session:
+    """Start a cluster on this machine, or join the one at `scheduler`, and return its `distributed.Client`.
+
+    workers: worker processes. By default, and with 1, the only worker lives in this process, which is fastest.
+    threads: per worker; by default the cores are shared out.
+    memory_limit: per worker, such as "4GB"; by default the machine's memory is shared out.
+    scratch: the folder for blocks that do not fit in memory.
+    dashboard_port: on loopback. Another port is taken if this one is busy; None turns the dashboard off.
+    """
+    with ExitStack() as cleanup:
+        if scratch is not None:
+            cleanup.enter_context(dask.config.set({"temporary-directory": os.fspath(scratch)}))
+        if scheduler is None:
+            address: Any = embedded(cleanup, workers, threads, memory_limit, dashboard_port)
+        elif (workers, threads, memory_limit) != (None, None, None):
+            raise SettingError("workers, threads and the memory limit describe the embedded cluster, not a scheduler.")
+        else:
+            address = scheduler
+        try:
+            session = Session(address, ExitStack())
+        except (OSError, ValueError, RuntimeError, TypeError) as error:
+            raise ClusterError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+        session.cleanup = cleanup.pop_all()
+    try:
+        if scheduler is None:
+            hurry(session, address)
+        if dashboard_port is None:
+            compiling.hear_workers(session)
+        else:
+            watching.watch(session)
+    except BaseException:
+        session.close()
+        raise
+    return session
