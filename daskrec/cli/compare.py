@@ -53,7 +53,7 @@ def compare(
     if out:
         if out.lower().endswith((".json", ".csv", ".parquet")):
             raise SettingError(f"The report is HTML, which {out} is not named as. For JSON, use --json > FILE.")
-        check_file(Place(out), [*log, *features.paths(), *filter(None, [test, items, columns.exclude_items])])
+        check_file(Place(out), [*columns.inputs(log), *features.paths(), *filter(None, [test, items])])
     chosen = [_model(text) for some in models or () for text in split_ids(some)] if models else None
     with cluster.running():
         rows = columns.read(log)

@@ -41,7 +41,8 @@ def evaluate(
     from daskrec.io.outputs import Place
     from daskrec.io.results import Results, check_output
 
-    inputs = [model, *log, *filter(None, [candidates, rules.allow, rules.deny, rules.exclude, catalogue.items])]
+    tables = candidates, rules.allow, rules.deny, rules.exclude, catalogue.items
+    inputs = [model, *columns.inputs(log), *filter(None, tables)]
     with cluster.running():
         fitted = daskrec.load(model)
         if per_user:

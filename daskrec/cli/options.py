@@ -76,7 +76,7 @@ def assignments(texts: list[str] | None, option: str) -> dict[str, Any]:
     return found
 
 
-def id_column(path: str, named: str | None, *usual: Any, otherwise: int = 0, **options: Any) -> str | int:
+def id_column(path: str, named: str | None, *usual: Any, **options: Any) -> str | int:
     """A side table's ids are in the column named, else in one with a `usual` name, such as the log's."""
     from daskrec.io import preview
     from daskrec.io.inputs import loose
@@ -84,7 +84,7 @@ def id_column(path: str, named: str | None, *usual: Any, otherwise: int = 0, **o
     if named is not None:
         return column(named)
     names = [loose(found.name or "") for found in preview(path, **options).columns]
-    return next((name for name in usual if isinstance(name, str) and loose(name) in names), otherwise)
+    return next((name for name in usual if isinstance(name, str) and loose(name) in names), 0)
 
 
 def id_list(text: str | None, **options: Any) -> Any:
@@ -126,6 +126,10 @@ class Columns:
     time_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d.%m.%Y.")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of an Excel file.")] = None
 
+    def inputs(self, paths: list[str]) -> list[str]:
+        """The files that `read` may open, which no output must replace."""
+        return [*paths, *filter(None, [self.exclude_items])]
+
     def read(self, paths: list[str], saved: dict[str, Any] | None = None) -> "Log":
         """`saved`: a model's reading settings, which apply wherever no option is given."""
         from daskrec.io import read_log
@@ -135,7 +139,8 @@ class Columns:
             options[role] = column(options[role])
         if "exclude_items" in options:
             options["exclude_items"] = id_list(self.exclude_items, prefer=[self.item] if self.item else [])
-        options = (saved or {}) | options
+        replaced = {"value", "rating"} if options.keys() & {"value", "rating"} else set()
+        options = {name: value for name, value in (saved or {}).items() if name not in replaced} | options
         if options.get("user") is None or options.get("item") is None:
             raise SettingError(f"Name the columns with --user and --item. `daskrec inspect {paths[0]}` lists them.")
         return read_log(paths[0] if len(paths) == 1 else paths, **options)

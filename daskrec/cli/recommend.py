@@ -41,7 +41,7 @@ class Catalogue:
     def read(self, name: str | None, in_log: Any) -> Any:
         """One column of the table as a Series by id."""
         from daskrec.io import read_table
-        from daskrec.io.results import to_pandas
+        from daskrec.io.to_pandas import to_pandas
 
         if name is None:
             return None
@@ -66,13 +66,12 @@ class ListRules:
     max_per_category: Annotated[int | None, Option(metavar="N", help="The most items from one category.")] = None
 
     def keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
-        from daskrec.io import read_table
-        from daskrec.io.results import to_pandas
+        from daskrec.io.tables import pair_columns, read_table
+        from daskrec.io.to_pandas import to_pandas
 
         settings, exclude, options = matrix.facts.settings, None, catalogue.options
         if self.exclude:
-            user = id_column(self.exclude, None, settings.get("user"), "user", **options)
-            item = id_column(self.exclude, None, settings.get("item"), "item", otherwise=1, **options)
+            user, item = pair_columns(self.exclude, settings, **options)
             pairs = read_table(self.exclude, {"user": user, "item": item}, ids=["user", "item"], **options)
             exclude = to_pandas(pairs.drop_null())
         return {
@@ -120,7 +119,8 @@ def recommend(
     import daskrec
     from daskrec.io import read_ids
     from daskrec.io.outputs import Place
-    from daskrec.io.results import Results, check_output, to_pandas
+    from daskrec.io.results import Results, check_output
+    from daskrec.io.to_pandas import to_pandas
 
     if sum(source is not None for source in (users, users_file, basket)) > 1:
         raise SettingError("Give only one of --users, --users-file and --basket.")

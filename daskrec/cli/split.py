@@ -57,7 +57,7 @@ def split(
     folder = out if Place(out).path == "/" else out.rstrip("/")
     paths = [[f"{folder}/{side}{ending}.{form}" for side in ("train", "test")] for ending in endings]
     for path in (path for pair in paths for path in pair):
-        check_file(Place(path), log)
+        check_file(Place(path), columns.inputs(log))
     with cluster.running():
         rows = columns.read(log)
         if folds:

@@ -116,7 +116,7 @@ def train(
     from daskrec.registry import model_type
 
     learner = model_type(model)(**hyperparameters.settings())
-    inputs = [*log, *features.paths(), *filter(None, [validation])]
+    inputs = [*columns.inputs(log), *features.paths(), *filter(None, [validation])]
     check_destination(Place(out), "model", [*inputs, *filter(None, [checkpoint])])
     if checkpoint:
         check_destination(Place(checkpoint), "checkpoint", inputs)

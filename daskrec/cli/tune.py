@@ -52,7 +52,7 @@ def tune(
     kept = dict.fromkeys([*settings, *(f"pivot_{name}" for name in given(weighting) if name != "blocks")])
     ranges = kept | {name: _values(name, text) for name, text in assignments(space, "--space").items()}
     if out:
-        check_destination(Place(out), "model", [*log, *features.paths(), *filter(None, [validation])])
+        check_destination(Place(out), "model", [*columns.inputs(log), *features.paths(), *filter(None, [validation])])
     with cluster.running():
         rows = columns.read(log)
         found = daskrec.tune(

@@ -28,7 +28,7 @@ def update(
     from daskrec.io.outputs import Place
     from daskrec.io.store import check_destination
 
-    check_destination(Place(out or model), "model", log)
+    check_destination(Place(out or model), "model", columns.inputs(log))
     with cluster.running():
         learner = daskrec.load(model)
         before = learner.fitted

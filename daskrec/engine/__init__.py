@@ -4,7 +4,7 @@ from daskrec.engine.graphs import Inline, frame, opened, piece, task
 from daskrec.engine.held import Held, hold
 from daskrec.engine.progress import stage
 from daskrec.engine.resources import Resources, resources
-from daskrec.engine.running import compute, keep, peek, start, stream
+from daskrec.engine.running import compute, keep, peek, ready, start, stream
 from daskrec.engine.striped import Striped
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "opened",
     "peek",
     "piece",
+    "ready",
     "resources",
     "stage",
     "start",

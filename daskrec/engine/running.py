@@ -56,6 +56,12 @@ def keep(tasks: Iterable[Delayed], progress: Stage | None = None) -> list[Held[A
     return gather(results) if resources().local else results
 
 
+def ready(tasks: Iterable[Delayed], count: int, readers: int) -> list[Any]:
+    """`keep` these `count` tasks for the `readers` that come next or, if both are few, let them share one graph."""
+    threads = resources().threads
+    return list(tasks) if count <= max(threads, 2) and readers <= 2 * threads else keep(tasks)
+
+
 def compute(tasks: Iterable[Delayed], progress: Stage | None = None) -> list[Any]:
     """Compute tasks whose results are small, and return them."""
     return [result.get() for result in gather(list(_finished(tasks, progress)))]

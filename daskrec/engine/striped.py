@@ -49,7 +49,15 @@ class Striped(Generic[T]):
 
     def rows(self, rows: Array) -> T:
         """Any rows, in the order given, gathered in this process."""
-        return gather_rows(Opened(self.blocks), self.bounds, rows)
+        rows = np.asarray(rows, np.intp)
+        if len(rows) == 1:
+            owner = self.bounds.searchsorted(rows[0], side="right") - 1
+            place = int(rows[0] - self.bounds[owner])
+            found = _slice(self.blocks[owner].get(), place, place + 1)
+            return found.copy() if isinstance(found, np.ndarray) else found  # type: ignore[return-value]
+        if len(self.blocks) == 1:
+            return self.blocks[0].get()[rows]  # type: ignore[index,no-any-return]
+        return _gather(Opened(self.blocks), self.bounds, rows)
 
     def copy_rows(self, rows: Array, out: Array) -> None:
         """out[i] = row rows[i] of an array table, wherever that is not −1."""
@@ -80,9 +88,8 @@ def stack(blocks: Sequence[Any]) -> Any:
     return np.concatenate(blocks) if isinstance(blocks[0], np.ndarray) else type(blocks[0]).stack(blocks)
 
 
-def gather_rows(blocks: Sequence[Any], bounds: Array, rows: Array) -> Any:
+def _gather(blocks: Sequence[Any], bounds: Array, rows: Array) -> Any:
     """Rows of a striped table in the order given, opening one block at a time."""
-    rows = np.asarray(rows, np.intp)
     owners = np.searchsorted(bounds, rows, side="right") - 1
     first, last = (owners.min(), owners.max()) if len(rows) else (0, 0)
     if first == last:

@@ -12,16 +12,19 @@ import pyarrow.compute as pc
 from daskrec.errors import LogError, SettingError
 from daskrec.io import Log, Rows, as_text, labels, read_log
 from daskrec.io.ids import flat
-from daskrec.io.inputs import Column, loose
 from daskrec.io.options import Options
 from daskrec.io.sources import Source, open_source
-from daskrec.io.tables import read_columns
+from daskrec.io.tables import pair_columns, read_columns
 from daskrec.io.text.dialect import UNIT
 from daskrec.io.text.input import TextInput
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import aligned
 
 _PAIR = r'^\s*"?\((?P<user>[^,()]+),(?P<item>[^,()]+)\)"?(?P<others>.*)$'
+_CANDIDATES = (
+    "a table of candidates needs two columns, user then item, or columns named as in the log; this has {}. "
+    "Lines of (user,item) followed by more items are read too."
+)
 _WHOLE_LINES = Options(separator=UNIT, header=False, quoted=False)
 
 
@@ -67,26 +70,9 @@ def _read(path: Any, settings: dict[str, Any]) -> Log:
     lines = open_source(path, _WHOLE_LINES)
     start = flat(lines.first.sample(0)) if isinstance(lines.first, TextInput) else None
     if start is None or not pc.any(pc.match_substring_regex(start, _PAIR)).as_py():
-        return read_log(path, *_pair_columns(path, settings))
+        return read_log(path, *pair_columns(path, settings, _CANDIDATES))
     users, items = zip(*(_negatives(replace(lines, inputs=[one])) for one in lines.inputs), strict=True)
     return _log(pa.concat_arrays(users), pa.concat_arrays(items))
-
-
-def _pair_columns(path: Any, settings: dict[str, Any]) -> list[Column]:
-    """The columns named as in the log, or user and item. Of two columns, one that has no such name is the other."""
-    in_log = {side: name for side in ("user", "item") if isinstance(name := settings.get(side), str)}
-    columns = open_source(path, Options(), list(in_log.values())).first.columns
-    spelt = {loose(name): name for name in columns}
-    user, item = (spelt.get(loose(in_log.get(side, side))) or spelt.get(side) for side in ("user", "item"))
-    if user and item:
-        return [user, item]
-    if len(columns) != 2:
-        raise LogError(
-            f"{path}: a table of candidates needs two columns, user then item, or columns named as in the log; "
-            f"this has {len(columns)}. Lines of (user,item) followed by more items are read too."
-        )
-    swapped = user == columns[1] or item == columns[0]
-    return [user or int(swapped), item or int(not swapped)]
 
 
 def _negatives(file: Source) -> tuple[pa.Array, pa.Array]:

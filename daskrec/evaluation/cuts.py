@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from daskrec.errors import SettingError
 from daskrec.io import as_text, filters
+from daskrec.io.ids import TEXT
+from daskrec.kernels.csr import take
 from daskrec.kernels.draws import SPAN, lots
 from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NEVER
-from daskrec.matrix.vocabulary import keys
+from daskrec.matrix.vocabulary import factorize, keys
 from daskrec.models.settings import Limits
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
@@ -25,7 +27,10 @@ FEW_TIMES = 2_000_000  # up to this many are counted one by one
 
 def id_keys(ids: pa.Array) -> Array:
     """An int64 for each id, the same whether it is stored as a number or as text."""
-    return keys(as_text(ids))
+    if ids.type == TEXT:
+        return keys(ids)
+    codes, distinct = factorize(ids)
+    return take(keys(as_text(distinct)), codes)
 
 
 class Keyed(NamedTuple):
@@ -38,7 +43,10 @@ class Keyed(NamedTuple):
 
 
 class Scan(Protocol):
-    """One pass over all rows: `function(keyed, *args)` of each block. `lazily`: the caller may well stop early."""
+    """One pass over all rows: `function(keyed, *args)` of each block.
+
+    `lazily`: the caller may well stop early, and does not mind seeing some rows twice.
+    """
 
     def __call__(self, function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]: ...
 

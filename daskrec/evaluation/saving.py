@@ -44,8 +44,8 @@ def count_rows(log: Log) -> tuple[int, dict[str, int]]:
 def as_results(side: Log, whole: Log) -> Results:
     """The columns that were read. Ids have the types of the `whole` log, so that both sides agree."""
     arguments = list(column_names(whole).values()), whole.id_types
-    calls = [engine.Inline(_table, [rows, *arguments]) for rows in side.tasks()]
-    return _Partitions("write", calls, _table(side.cleaner.nothing(), *arguments).schema, whole.sources)
+    calls = [engine.Inline(Rows.table, [rows, *arguments]) for rows in side.tasks()]
+    return _Partitions("write", calls, side.cleaner.nothing().table(*arguments).schema, whole.sources)
 
 
 def id_changed_by_csv(log: Log) -> str | None:
@@ -61,12 +61,3 @@ def _escaped_id(rows: Rows) -> str | None:
 
 def _count(rows: Rows) -> tuple[int, dict[str, int]]:
     return len(rows), rows.dropped
-
-
-def _table(rows: Rows, names: list[str], types: tuple[pa.DataType, ...]) -> pa.Table:
-    columns = [rows.users.cast(types[0]), rows.items.cast(types[1])]
-    if rows.values is not None:
-        columns.append(pa.array(rows.values))
-    if rows.times is not None:
-        columns.append(pa.array(rows.times.view("datetime64[us]")))
-    return pa.table(columns, names)

@@ -5,11 +5,14 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from daskrec import engine
-from daskrec.errors import SettingError
 from daskrec.evaluation.cuts import Cut, Keyed, Lottery, Plan, id_keys, unused_seed
 from daskrec.io import Log, Rows
 from daskrec.io.filters import Deferred
+from daskrec.io.log import require_log
+from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES
 from daskrec.models.settings import Limits
 
@@ -36,14 +39,14 @@ def split(
         left stays in training.
     fraction: the share to hold out; by default 0.2.
     """
-    _require_log(log)
+    log = _for_splitting(log)
     plan = Plan.of(log.kind, log.has_time, log.cleaner.time_format, by, at, fraction, seed, basket_minutes)
     return _sides(log, Deferred(plan.cut, partial(_scan, log)))
 
 
 def folds(log: Log, k: int = 5, by: str = "random", *, seed: int = 0) -> list[tuple[Log, Log]]:
     """k splits whose test logs share no row and together make up the log. by: "random", "item-cold" or "user-cold"."""
-    _require_log(log)
+    log = _for_splitting(log)
     Limits(str, choices=("random", "item-cold", "user-cold")).checked("by", by)
     k, seed = Limits(int, low=2, high=MOST_FOLDS).checked("k", k), Limits(int, low=0).checked("seed", seed)
     unused = Deferred(unused_seed, partial(_scan, log), by, seed)
@@ -54,20 +57,23 @@ def _fold(by: str, seed: Deferred, fold: int, k: int) -> Lottery:
     return Lottery(by, seed.get().get(), fold / k, (fold + 1) / k)
 
 
-def _require_log(log: Any) -> None:
-    if not isinstance(log, Log):
-        raise SettingError(
-            f"Expected a Log, not a {type(log).__name__}. Make one with daskrec.read_log(...), "
-            "or split a matrix with daskrec.hold_out."
-        )
+def _for_splitting(log: Any) -> Log:
+    require_log(log, ", or split a matrix with daskrec.hold_out")
+    return log.remembered()
 
 
 def _sides(log: Log, cut: Deferred) -> tuple[Log, Log]:
-    return log.map(_side, cut, False), log.map(_side, cut, True)
+    marked = log.map(_mark, cut).remembered()
+    return marked.map(_side, False), marked.map(_side, True)
 
 
-def _side(rows: Rows, cut: Cut, test: bool) -> Rows:
-    return rows.keep(cut(_keyed(rows)) == test, IN_TRAINING if test else HELD_OUT)
+def _mark(rows: Rows, cut: Cut) -> tuple[Rows, Array]:
+    return rows, cut(_keyed(rows))
+
+
+def _side(marked: tuple[Rows, Array], test: bool) -> Rows:
+    rows, held_out = marked
+    return rows.keep(held_out == test, IN_TRAINING if test else HELD_OUT)
 
 
 def _keyed(rows: Rows) -> Keyed:
@@ -76,7 +82,12 @@ def _keyed(rows: Rows) -> Keyed:
 
 
 def _scan(log: Log, function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
-    return results(log.tasks(_apply, function, *args, name="find-split"), lazily)
+    start = log.map(_first_rows).tasks(_apply, function, *args, name="find-split")[:1] if lazily else []
+    return results([*start, *log.tasks(_apply, function, *args, name="find-split")], lazily)
+
+
+def _first_rows(rows: Rows) -> Rows:
+    return rows.keep(np.arange(len(rows)) < 50_000, HELD_OUT)
 
 
 def results(tasks: list[Any], lazily: bool) -> Iterable[Any]:

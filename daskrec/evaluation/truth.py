@@ -95,7 +95,7 @@ class Truth:
         if candidates:
             pairs = candidates.by_user.rows(np.maximum(users, 0)).pairs
             given = engine.hold(pairs.where(np.repeat(users >= 0, pairs.counts())), spill=True)
-        held = engine.hold(answers._users(users), spill=True), engine.hold(users >= 0), engine.hold(items)
+        held = engine.hold(answers.users(users), spill=True), engine.hold(users >= 0), engine.hold(items)
         n_items = answers.fitted.matrix.shape[1]
         return engine.Inline(_recoded, [*held, truth, start, n_items, keep_cold, candidates and given, extra])
 

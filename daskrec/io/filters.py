@@ -15,7 +15,8 @@ from daskrec.io.cleaning import Cleaner
 from daskrec.io.ids import alike
 from daskrec.io.options import TIME_UNITS
 from daskrec.io.rows import Rows
-from daskrec.io.times import DAY, is_date, moment
+from daskrec.io.times import is_date, moment
+from daskrec.kernels.ledger import DAY
 
 if TYPE_CHECKING:
     from daskrec.io.log import Log

@@ -63,7 +63,7 @@ class FrameInput(Input):
     def spans(self) -> list[tuple[Any, int]]:
         if self.lazy:
             return [(part, inputs.PARTITION_ROWS) for part in self.frame.to_delayed()]
-        cuts = even_cuts(len(self.frame), inputs.PARTITION_ROWS)
+        cuts = even_cuts(len(self.frame), inputs.partition_rows(len(self.frame)))
         return [(engine.hold(self.frame.iloc[start:stop]), stop - start) for start, stop in cuts]
 
     def read(self, fields: list[int], span: Any) -> Iterator[Arrays]:

@@ -7,16 +7,13 @@ the text of the integer 17850 is "17850", and no other text stands for it.
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 TEXT = pa.large_string()
 _TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
@@ -137,15 +134,7 @@ def nullify(array: pa.Array, where: pa.Array) -> pa.Array:
 
 def has_byte(text: pa.Array, character: str) -> bool:
     """Whether a large_string array holds this byte anywhere. Far cheaper than looking at each value."""
-    return bool(len(text) and (_bytes(text)[1] == ord(character)).any())
-
-
-def to_pandas(table: pa.Table) -> "pd.DataFrame":
-    """Text gets pandas 3's string type in pandas 2 as well."""
-    import pandas as pd
-
-    text = {TEXT: pd.StringDtype("pyarrow", na_value=np.nan)}
-    return table.to_pandas(types_mapper=text.get, use_threads=False)
+    return bool(len(text) and (text_bytes(text)[1] == ord(character)).any())
 
 
 def _spell(value: Any) -> str | None:
@@ -183,7 +172,7 @@ def _inexact(value: str) -> LogError:
     )
 
 
-def _bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def text_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The offsets of a text array, from 0, and the bytes that they index."""
     _, offsets, data = text.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
@@ -195,12 +184,12 @@ def _from_text(text: pa.Array) -> pa.Array:
     """Each rule is first ruled out on the raw bytes, which is far cheaper than applying it to every id."""
     if text.null_count == len(text):
         return pa.nulls(len(text), pa.int64())
-    offsets, data = _bytes(text)
+    offsets, data = text_bytes(text)
     signed = data.view(np.int8)  # bytes outside ASCII, which may be spaces too, are negative
     lowest = signed.min() if len(data) else 0
     if lowest <= ord(" "):
         text = pc.utf8_trim_whitespace(text)
-        offsets, data = _bytes(text)
+        offsets, data = text_bytes(text)
     if np.count_nonzero(offsets[1:] == offsets[:-1]) > 0:
         text = nullify(text, pc.equal(pc.binary_length(text), 0))
     if lowest <= ord(".") and (data == ord(".")).any():
@@ -223,7 +212,7 @@ def _plain_integers(text: pa.Array) -> bool:
         return True
     if not _PLAIN.fullmatch(text[0].as_py()):
         return False
-    offsets, data = _bytes(text)
+    offsets, data = text_bytes(text)
     lengths = np.diff(offsets)
     if data.max() > ord("9") or lengths.max() > 20 or lengths.min() == 0:
         return False

@@ -1,5 +1,6 @@
 """What every format offers: named columns, and pieces that can be read apart."""
 
+import math
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,9 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from dask.system import CPU_COUNT
 
 from daskrec.errors import LogError
 from daskrec.io.ids import TEXT, canonical, flat
@@ -137,12 +140,18 @@ def loose(name: str) -> str:
     return "".join(name.replace("_", " ").replace("-", " ").split()).casefold()
 
 
+def partition_rows(total: float) -> float:
+    """Up to PARTITION_ROWS, and fewer if that gives each core an equal share of a small log."""
+    rounds = max(math.ceil(total / (1.1 * PARTITION_ROWS * CPU_COUNT)), 1)
+    return float(np.clip(total / (rounds * CPU_COUNT), PARTITION_ROWS / 5, PARTITION_ROWS))
+
+
 def group(pieces: Sequence[Piece]) -> list[tuple[Piece, ...]]:
-    """Neighbouring pieces together, in partitions of about PARTITION_ROWS rows and a bounded number of files."""
+    """Neighbouring pieces together, in partitions of about `partition_rows` and a bounded number of files."""
     partitions: list[list[Piece]] = []
-    rows = 0
+    rows, size = 0, partition_rows(sum(piece.rows for piece in pieces))
     for piece in pieces:
-        if not partitions or rows + piece.rows > 1.25 * PARTITION_ROWS or len(partitions[-1]) >= 128:
+        if not partitions or rows + piece.rows > 1.25 * size or len(partitions[-1]) >= 128:
             partitions.append([])
             rows = 0
         partitions[-1].append(piece)

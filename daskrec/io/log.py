@@ -9,19 +9,25 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from daskrec import engine
+from daskrec.engine.scratch import Stored
+from daskrec.errors import SettingError
 from daskrec.io import filters
 from daskrec.io.cleaning import Cleaner
 from daskrec.io.ids import TEXT, labels, narrow
 from daskrec.io.inputs import Piece
 from daskrec.io.rows import Rows
+from daskrec.io.to_pandas import to_pandas
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
 
+FEW_ROWS = 5_000_000
+Calls = tuple[tuple[Callable[..., Any], int], ...]  # each step, and how many of the task's arguments are its own
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """Who took or rated what, and when. Made by `read_log`; holds no rows, so it outlives any cluster.
+    """Who took or rated what, and when. Made by `read_log`. It is lazy, and outlives any cluster.
 
     sources: the paths or URLs of its files.
     settings: keywords with which `read_log` reads another file in the same way. They can be saved as JSON.
@@ -32,6 +38,7 @@ class Log:
     sources: tuple[str, ...]
     settings: dict[str, Any]
     steps: tuple[tuple[Callable[..., Rows], tuple[Any, ...]], ...] = field(default=())
+    memory: tuple[int, filters.Deferred] | None = None  # the partitions after so many steps; see `remembered`
 
     @property
     def kind(self) -> str:
@@ -63,9 +70,12 @@ class Log:
 
     def tasks(self, then: Callable[..., Any] | None = None, *args: Any, name: str = "read") -> list[Delayed]:
         """One task per partition, in file order, that returns its Rows or `then(rows, *args)`."""
-        steps = [*self.steps, *([(then, args)] if then else [])]
+        done, kept = self.memory if self.memory and engine.resources().local else (0, None)
+        steps = [*self.steps[done:], *([(then, args)] if then else [])]
         calls = tuple((step, len(arguments)) for step, arguments in steps)
         arguments = [a.get() if isinstance(a, filters.Deferred) else a for _, some in steps for a in some]
+        if kept:
+            return [engine.task(name, _apply, rows, calls, *arguments) for rows in kept.get().get()]
         tasks = []
         for pieces in self.partitions:
             # Rows that are in memory or in another graph have to reach the task as its dependencies.
@@ -73,6 +83,12 @@ class Log:
             bare = tuple(p if rows is None else replace(p, span=None) for p, rows in zip(pieces, given, strict=True))
             tasks.append(engine.task(name, _Plan(bare, self.cleaner, calls).run, given, *arguments))
         return tasks
+
+    def remembered(self) -> Self:
+        """This log, for work that takes several passes. If it is small, and the worker is here, it is read once."""
+        if sum(piece.rows for pieces in self.partitions for piece in pieces) > FEW_ROWS:
+            return self
+        return replace(self, memory=(len(self.steps), filters.Deferred(_keep, self)))
 
     def map(self, step: Callable[..., Rows], *args: Any) -> Self:
         """This log with `step(rows, *args) -> Rows` applied to each partition whenever it is read."""
@@ -103,6 +119,7 @@ class Log:
             log = replace(log, settings={**log.settings, "exclude_items": named.to_pylist()})
         least = filters.minimums(min_user_interactions, min_item_interactions)
         if max(least) > 1:
+            log = log.remembered()
             log = log.map(filters.without_rare, filters.Deferred(filters.find_rare, log, *least))
         return log
 
@@ -120,24 +137,31 @@ class Log:
 
         Unless the files' types say that the ids are integers, finding their type reads the log once.
         """
-        types, value = self.id_types, "rating" if self.kind == "rating" else "value"
-        return engine.frame(self.tasks(_to_pandas, types, value), _to_pandas(self.cleaner.nothing(), types, value))
+        layout = self.cleaner.roles, self.id_types
+        return engine.frame(self.tasks(_to_pandas, *layout), _to_pandas(self.cleaner.nothing(), *layout))
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """What one task does. `calls` has each step with the number of the task's arguments that are its own."""
+    """What one task does."""
 
     pieces: tuple[Piece, ...]
     cleaner: Cleaner
-    calls: tuple[tuple[Callable[..., Any], int], ...]
+    calls: Calls
 
     def run(self, given: Sequence[Any], *arguments: Any) -> Any:
         spans = [piece.span if rows is None else rows for piece, rows in zip(self.pieces, given, strict=True)]
-        result = self.cleaner.read(list(zip(self.pieces, spans, strict=True)))
-        for step, count in self.calls:
-            result, arguments = step(result, *arguments[:count]), arguments[count:]
-        return result
+        return _apply(self.cleaner.read(list(zip(self.pieces, spans, strict=True))), self.calls, *arguments)
+
+
+def _apply(result: Any, calls: Calls, *arguments: Any) -> Any:
+    for step, count in calls:
+        result, arguments = step(result, *arguments[:count]), arguments[count:]
+    return result
+
+
+def _keep(log: Log) -> list[engine.Held[Rows]]:
+    return engine.keep(log.tasks(Stored, engine.resources().resident_bytes))
 
 
 def _signed(kind: pa.DataType) -> bool:
@@ -152,5 +176,10 @@ def _extreme_ids(rows: Rows) -> list[list[Any]]:
     return found
 
 
-def _to_pandas(rows: Rows, types: tuple[pa.DataType, ...], value: str) -> Any:
-    return replace(rows, users=rows.users.cast(types[0]), items=rows.items.cast(types[1])).to_pandas(value)
+def _to_pandas(rows: Rows, names: tuple[str, ...], types: tuple[pa.DataType, ...]) -> Any:
+    return to_pandas(rows.table(names, types))
+
+
+def require_log(log: Any, advice: str = "") -> None:
+    if not isinstance(log, Log):
+        raise SettingError(f"Expected a Log, not a {type(log).__name__}. Make one with daskrec.read_log(...){advice}.")

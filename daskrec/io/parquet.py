@@ -33,12 +33,13 @@ class ParquetInput(Input):
 
     def spans(self) -> list[tuple[Any, int]]:
         spans: list[tuple[Span, int]] = []
+        size = inputs.partition_rows(sum(self.group_rows))
         for index, rows in enumerate(self.group_rows):
             if rows > 1.5 * inputs.PARTITION_ROWS:
                 # A row group can only be decoded from its start, so it gets as few cuts as memory allows.
                 cuts = even_cuts(rows, rows / -(-rows // (2 * inputs.PARTITION_ROWS)))
                 spans += [(((index,), cut), cut[1] - cut[0]) for cut in cuts]
-            elif spans and spans[-1][0][1] is None and spans[-1][1] + rows <= 1.25 * inputs.PARTITION_ROWS:
+            elif spans and spans[-1][0][1] is None and spans[-1][1] + rows <= 1.25 * size:
                 (groups, _), before = spans.pop()
                 spans.append((((*groups, index), None), before + rows))
             elif rows:

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike, Place, check_file, check_parts, failing_clearly, whole_file, whole_parts
+from daskrec.io.to_pandas import to_pandas
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
-    import pandas as pd
     from dask.delayed import Delayed
 
 FORMATS = "parquet", "csv", "mahout"
@@ -94,16 +94,6 @@ def check_output(place: Place, form: str | None, inputs: Iterable[PathLike]) -> 
         return None
     check_file(place, inputs)
     return form or named
-
-
-def to_pandas(table: pa.Table) -> "pd.DataFrame":
-    import pandas as pd
-
-    text = pd.StringDtype("pyarrow", na_value=np.nan)
-    types = {pa.large_string(): text, pa.string(): text}
-    if b"nullable" in (table.schema.metadata or {}):  # a missing id must not turn its column into floats
-        types |= {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-    return table.to_pandas(types_mapper=types.get, use_threads=False)
 
 
 @cache

@@ -1,18 +1,16 @@
 """One partition of a log: clean rows, and an account of those that were dropped."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.sizeof import sizeof
 
-from daskrec.io.ids import alike, to_pandas
-
-if TYPE_CHECKING:
-    import pandas as pd
+from daskrec.io.ids import alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +39,12 @@ class Rows:
         lost = len(self) - int(np.count_nonzero(mask))
         if not lost:
             return self
-        chosen = pa.array(mask)
+        chosen = np.flatnonzero(mask)  # several times faster than a mask whose runs are short
         return type(self)(
-            self.users.filter(chosen),
-            self.items.filter(chosen),
-            None if self.values is None else self.values[mask],
-            None if self.times is None else self.times[mask],
+            pc.take(self.users, chosen, boundscheck=False),
+            pc.take(self.items, chosen, boundscheck=False),
+            None if self.values is None else self.values[chosen],
+            None if self.times is None else self.times[chosen],
             self.read,
             {**self.dropped, reason: self.dropped.get(reason, 0) + lost},
         )
@@ -64,14 +62,14 @@ class Rows:
         users, items, values, times = (_joined(columns.pop(0)) for _ in range(4))
         return cls(users, items, values, times, read, dict(dropped))
 
-    def to_pandas(self, value: str = "value") -> "pd.DataFrame":
-        """The columns user and item, and where the log has them `value` and time."""
-        columns = {"user": self.users, "item": self.items}
+    def table(self, names: Sequence[str], id_types: Sequence[pa.DataType]) -> pa.Table:
+        """The user and the item, and where the log has them the value and the time."""
+        columns = [self.users.cast(id_types[0]), self.items.cast(id_types[1])]
         if self.values is not None:
-            columns[value] = pa.array(self.values)
+            columns.append(pa.array(self.values))
         if self.times is not None:
-            columns["time"] = pa.array(self.times.view("datetime64[us]"))
-        return to_pandas(pa.table(columns))
+            columns.append(pa.array(self.times.view("datetime64[us]")))
+        return pa.table(columns, list(names))
 
 
 def _joined(arrays: list[Any]) -> Any:

@@ -12,6 +12,7 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
@@ -54,12 +55,18 @@ class Writer:
         self.place, self.folder, self._open_files = place, folder, files
         self.facts: dict[str, Any] = {}
         self.files: dict[str, dict[str, int]] = {}
+        self._written: list[IO[bytes]] = []
 
     def _create(self, name: str) -> IO[bytes]:
         file = self._open_files.enter_context(self.place.fs.open(f"{self.folder}/{name}", "wb"))
-        if self.place.local:
-            self._open_files.callback(flush_to_disk, file)
+        self._written.append(file)
         return file
+
+    def flush(self) -> None:
+        """Wait for the disk. It takes all the files in little more time than one."""
+        if self.place.local:
+            with ThreadPoolExecutor(8) as threads:
+                list(threads.map(flush_to_disk, self._written))
 
     def appender(self, name: str, dtype: Any, shape: tuple[int, ...]) -> Callable[[Array], None]:
         """Start a .npy file, whose rows are then appended block by block."""
@@ -122,6 +129,7 @@ def saving(place: Place, kind: str, inputs: Iterable[PathLike] = ()) -> Iterator
             place.fs.makedirs(f"{root}/{data}", exist_ok=True)
             with ExitStack() as files:
                 yield (writer := Writer(place, f"{root}/{data}", files))
+                writer.flush()
             content = {"format": FORMAT, "kind": kind, "daskrec": __version__, "data": data, "files": writer.files}
             content = json.loads(json.dumps(content | writer.facts, default=lambda number: number.item()))
             text = json.dumps(content | {"checksum": _digest(content)}, indent=1).encode()

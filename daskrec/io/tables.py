@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from daskrec.errors import LogError, SettingError
 from daskrec.io import numbers
 from daskrec.io.cleaning import blame
-from daskrec.io.ids import TEXT, alike, flat, is_text, narrow, nullify, to_pandas, to_text
+from daskrec.io.ids import TEXT, alike, flat, is_text, narrow, nullify, to_text
 from daskrec.io.inputs import Column, Input, loose
 from daskrec.io.options import Options, listed
 from daskrec.io.sources import Source, open_source
+from daskrec.io.to_pandas import to_pandas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +48,21 @@ def read_table(
     named = _by_name(opened.first, _positions(opened, columns))
     id_positions = {opened.first.find(column, "ids") for column in ids}
     return read_columns(opened, named, [n for n, i in named.items() if i in id_positions], numeric, chosen.decimal)
+
+
+def pair_columns(path: Any, settings: Mapping[str, Any], too_wide: str | None = None, **options: Any) -> list[Column]:
+    """The columns named as in the log's `settings`, or user and item. One without such a name is the first other.
+
+    too_wide: the error, with {} for their number, if there are not two columns and their names do not settle it.
+    """
+    in_log = {side: name for side in ("user", "item") if isinstance(name := settings.get(side), str)}
+    columns = open_source(path, Options.check(**options), list(in_log.values())).first.columns
+    places = {loose(name): place for place, name in reversed(list(enumerate(columns)))}
+    found = [places.get(loose(in_log.get(side, side)), places.get(side)) for side in ("user", "item")]
+    if None in found and too_wide and len(columns) != 2:
+        raise LogError(f"{path}: {too_wide.format(len(columns))}")
+    others = (place for place in range(3) if place not in found)
+    return [next(others) if place is None else columns[place] for place in found]
 
 
 def read_features(

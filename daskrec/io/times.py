@@ -15,10 +15,10 @@ from daskrec.errors import LogError
 from daskrec.io.ids import flat, is_text, to_text
 from daskrec.io.numbers import MISSING, is_number
 from daskrec.io.options import TIME_UNITS
+from daskrec.kernels.ledger import DAY, NEVER
 
-HOUR = 3_600_000_000
-DAY = 24 * HOUR
-NO_TIME = np.iinfo(np.int64).min
+HOUR = DAY // 24
+NO_TIME = NEVER
 _EPOCH = date(1970, 1, 1)
 _EXCEL_EPOCH = 25_569
 _UNIX_UNITS, _UNIT_STEPS = ("s", "ms", "us", "ns"), (1e11, 1e14, 1e17)  # the next unit begins at each step

@@ -22,8 +22,11 @@ class Csr(NamedTuple):
     @classmethod
     def from_entries(cls, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> "Csr":
         """Entries in any order. Repeats stay, in their order."""
-        indptr, order = sort_entries(rows, columns, shape)
-        return cls(indptr, take(plain(columns, np.int32), order), take(plain(values, np.float32), order))
+        rows, columns, values = plain(rows, np.int32), plain(columns, np.int32), plain(values, np.float32)
+        by_column, by_row = np.zeros(shape[1] + 2, np.int64), np.zeros(shape[0] + 2, np.int64)
+        indices, moved = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
+        _sort(rows, columns, values, by_column, by_row, np.empty((len(rows), 2), np.int32), indices, moved)
+        return cls(by_row[:-1], indices, moved)
 
     @classmethod
     def stack(cls, blocks: Sequence["Csr"]) -> "Csr":
@@ -41,7 +44,7 @@ class Csr(NamedTuple):
         return len(self.indices)
 
     def counts(self) -> Array:
-        return np.diff(self.indptr)
+        return self.indptr[1:] - self.indptr[:-1]
 
     def entry_rows(self) -> Array:
         """The row of each entry."""
@@ -122,11 +125,19 @@ def balanced(costs: Array, parts: int) -> Array:
     return np.unique(np.concatenate(([0], cuts, [len(costs)])))
 
 
-def sort_entries(rows: Array, columns: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """The indptr and the stable order of entries by row, then column."""
-    _, by_column = group(plain(columns, np.int32), int(shape[1]))
-    indptr, by_row = group(take(plain(rows, np.int32), by_column), int(shape[0]))
-    return indptr, take(by_column, by_row)
+def ascending(keys: Array) -> Array:
+    """The order of distinct integers. Where each has room for its place too, sorting is several times faster."""
+    bits = len(keys).bit_length()
+    if not len(keys) or (int(keys.max()) - int(keys.min())) >> (63 - bits):
+        return np.argsort(keys)
+    return np.sort((keys - keys.min()).astype(np.int64) << bits | np.arange(len(keys))) & ((1 << bits) - 1)
+
+
+def tally(keys: Array, n_keys: int) -> Array:
+    """How often each int32 key below n_keys comes. NumPy's bincount would first widen them."""
+    starts = np.zeros(n_keys + 2, np.int64)
+    _count(plain(keys, np.int32), starts)
+    return np.diff(starts[1:]).astype(np.int32)
 
 
 def take(values: Array, order: Array) -> Array:
@@ -166,6 +177,34 @@ def _group(keys: Array, starts: Array, order: Array) -> None:
         slot = np.uint32(keys[t]) + 1
         order[np.uint64(starts[slot])] = t
         starts[slot] += 1
+
+
+@kernel
+def _sort(
+    rows: Array,
+    columns: Array,
+    values: Array,
+    by_column: Array,
+    by_row: Array,
+    between: Array,
+    indices: Array,
+    moved: Array,
+) -> None:
+    """Two counting sorts. `between` them an entry's row and value share a cache line."""
+    bits, moved_bits = values.view(np.int32), moved.view(np.int32)
+    _count(columns, by_column)
+    _count(rows, by_row)
+    for t in range(len(rows)):
+        slot = np.uint32(columns[t]) + 1
+        place = np.uint64(by_column[slot])
+        between[place, 0], between[place, 1] = rows[t], bits[t]
+        by_column[slot] += 1
+    for column in range(len(by_column) - 2):
+        for t in range(np.uint64(by_column[column]), np.uint64(by_column[column + 1])):
+            slot = np.uint32(between[t, 0]) + 1
+            place = np.uint64(by_row[slot])
+            indices[place], moved_bits[place] = column, between[t, 1]
+            by_row[slot] += 1
 
 
 @kernel

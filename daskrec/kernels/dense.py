@@ -137,3 +137,21 @@ def _pair_scores(left: Array, right: Array, rows: Array, columns: Array, scores:
         prefetch(left, np.intp(rows[later]) * k, width)
         prefetch(right, np.intp(columns[later]) * k, width)
         scores[t] = dot(load(left, np.intp(rows[t]) * k, width), load(right, np.intp(columns[t]) * k, width))
+
+
+def unit_rows(vectors: Array, rank: int) -> Array:
+    """The first `rank` columns, with each row scaled to length 1. A zero row stays zero."""
+    units = np.empty((len(vectors), rank), np.float32)
+    _unit_rows(plain(vectors, np.float32), units)
+    return units
+
+
+@kernel
+def _unit_rows(vectors: Array, units: Array) -> None:
+    for row in range(len(units)):
+        squares = 0.0  # in float64, where those of tiny rows do not vanish
+        for j in range(units.shape[1]):
+            squares += np.float64(vectors[row, j]) ** 2
+        scale = 1 / np.sqrt(squares) if squares > 0 else 0.0
+        for j in range(units.shape[1]):
+            units[row, j] = vectors[row, j] * scale

@@ -7,6 +7,8 @@ from daskrec.kernels.jit import Array, inline, kernel, plain
 from daskrec.kernels.simd import prefetch
 
 AHEAD = 16
+FEW_KEYS = 2**17 - 1  # distinct ones, whose table stays in the cache. It is tried first.
+CROWDED = 256
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -19,6 +21,12 @@ def mix(value: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
+@inline
+def _slot(key: int, shift: np.uint64) -> np.uint64:
+    z = np.uint64(key) * np.uint64(0xBF58476D1CE4E5B9)
+    return (z ^ (z >> np.uint64(32))) * np.uint64(0x94D049BB133111EB) >> shift
+
+
 class KeyTable:
     """Numbers int64 keys 0, 1, ..., and finds them again. `firsts` is where each first appears.
 
@@ -27,10 +35,12 @@ class KeyTable:
     """
 
     def __init__(self, keys: Array) -> None:
-        bits = len(keys).bit_length() + 1
-        self.slots, self.shift = np.zeros(1 << bits, np.int32), np.uint64(64 - bits)
-        keys, codes, firsts = plain(keys, np.int64), np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
-        count = _number(keys, self.slots, self.shift, np.empty(len(keys), np.int64), firsts, codes)
+        keys, codes = plain(keys, np.int64), np.empty(len(keys), np.int32)
+        for most in min(len(keys), FEW_KEYS), len(keys):
+            bits, firsts = most.bit_length() + 1, np.empty(most, np.int32)
+            self.slots, self.shift = np.zeros(1 << bits, np.int32), np.uint64(64 - bits)
+            if (count := _number(keys, self.slots, self.shift, np.empty(most, np.int64), firsts, codes)) >= 0:
+                break
         order, numbers = np.empty(count + 1, np.int32), np.empty(count, np.int32)
         _renumber(self.slots, order, numbers)
         self.codes, self.firsts = take(numbers, codes), take(firsts, order[:count])
@@ -45,17 +55,22 @@ class KeyTable:
 
 @kernel
 def _number(keys: Array, slots: Array, shift: np.uint64, distinct: Array, firsts: Array, codes: Array) -> int:
-    """Open addressing. A slot holds a key's number plus one, and 0 while it is free."""
+    """Open addressing. A slot holds a key's number plus one, and 0 while it is free.
+
+    A table that has no room for every key gives up, with −1, once it is full or keys in hash order crowd one end.
+    """
     mask, count = np.uint64(len(slots) - 1), 0
     for t in range(len(keys)):
         if t + 2 * AHEAD < len(keys):
-            prefetch(slots, np.intp(mix(keys[t + 2 * AHEAD]) >> shift), (0,))
-            prefetch(distinct, slots[mix(keys[t + AHEAD]) >> shift] - 1, (0,))
+            prefetch(slots, np.intp(_slot(keys[t + 2 * AHEAD], shift)), (0,))
+            prefetch(distinct, slots[_slot(keys[t + AHEAD], shift)] - 1, (0,))
         key = keys[t]
-        slot = mix(key) >> shift
+        slot = home = _slot(key, shift)
         while slots[slot] and distinct[np.uint32(slots[slot] - 1)] != key:
             slot = (slot + np.uint64(1)) & mask
         if not slots[slot]:
+            if len(distinct) < len(keys) and (count == len(distinct) or (slot - home) & mask > CROWDED):
+                return -1
             distinct[count], firsts[count] = key, t
             count += 1
             slots[slot] = count
@@ -81,46 +96,14 @@ def _find(keys: Array, slots: Array, shift: np.uint64, distinct: Array, firsts: 
     mask = np.uint64(len(slots) - 1)
     for t in range(len(keys)):
         if t + 2 * AHEAD < len(keys):
-            prefetch(slots, np.intp(mix(keys[t + 2 * AHEAD]) >> shift), (0,))
-            number = slots[mix(keys[t + AHEAD]) >> shift] - 1
+            prefetch(slots, np.intp(_slot(keys[t + 2 * AHEAD], shift)), (0,))
+            number = slots[_slot(keys[t + AHEAD], shift)] - 1
             prefetch(distinct, number, (0,))
             prefetch(firsts, number, (0,))
-        slot = mix(keys[t]) >> shift
+        slot = _slot(keys[t], shift)
         while slots[slot] and distinct[np.uint32(slots[slot] - 1)] != keys[t]:
             slot = (slot + np.uint64(1)) & mask
         found[t] = firsts[np.uint32(slots[slot] - 1)] if slots[slot] else -1
-
-
-def hash_text(starts: Array, text: Array) -> Array:
-    """An int64 hash of each text[starts[i]:starts[i + 1]]. Different texts may, very rarely, share one."""
-    hashes = np.empty(len(starts) - 1, np.int64)
-    _hash_text(plain(starts, np.int64), plain(text, np.uint8), hashes)
-    return hashes
-
-
-@kernel
-def _hash_text(starts: Array, text: Array, hashes: Array) -> None:
-    for i in range(len(hashes)):
-        at, stop = starts[i], starts[i + 1]
-        state = np.uint64(stop - at)
-        while stop - at > 8:
-            state = mix(state ^ _word(text, at))
-            at += 8
-        if stop - starts[i] >= 8:
-            last = _word(text, stop - 8)
-        else:
-            last = np.uint64(0)
-            for t in range(at, stop):
-                last = last << np.uint64(8) | np.uint64(text[t])
-        hashes[i] = mix(mix(state) ^ last)
-
-
-@inline
-def _word(text: Array, at: int) -> np.uint64:
-    word = np.uint64(0)
-    for byte in range(8):
-        word |= np.uint64(text[np.uint64(at + byte)]) << np.uint64(8 * byte)
-    return word
 
 
 def random_rows(seed: int, first_row: int, rows: int, rank: int, width: int) -> Array:

@@ -53,4 +53,4 @@ def plain(array: Any, dtype: Any) -> Array:
     Numba compiles again for a read-only array, such as Arrow's, so this drops the flag rather than copy.
     """
     array = np.ascontiguousarray(array, dtype)
-    return array if array.flags.writeable else np.asarray(_Alias(array))
+    return array if array.flags.writeable else array.copy() if array.size < 1024 else np.asarray(_Alias(array))

@@ -106,28 +106,30 @@ class LeastSquares(Rule):
     def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
         return {"loss": max(second.objective + first.penalty, 0.0)}
 
-    def contributions(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
-        """The exact vector of one user as a sum with a term for each entry: (entries, width).
+    def _user_system(self, history: Csr, vectors: Array, gram: Array, others: int) -> tuple[slice, Array, Array]:
+        """Which coordinates of a user are learnt, their normal equations, and each entry's part of the right side.
 
         history: one row of prepared values. vectors: the item of each entry. gram: of all `others` items.
         """
         slope, shift, everywhere = self.terms
-        learnt = self.free(USERS) > 0
-        b, y = history.values.astype(np.float64), vectors.astype(np.float64)
+        learnt = slice(np.count_nonzero(self.free(USERS)))
+        b, y = history.values.astype(np.float64), vectors[:, learnt].astype(np.float64)
         a = slope * b + shift
-        known = y[:, ~learnt] @ self.blank(USERS)[~learnt]
-        y = y[:, learnt]
-        system = (y.T * a) @ y + everywhere * gram[learnt][:, learnt]
-        system[np.diag_indices_from(system)] += self.ridge(history.counts(), others)[0] + 1e-9 * system.max(initial=1)
-        terms = np.zeros(vectors.shape)
-        terms[:, learnt] = np.linalg.solve(system, y.T * (b - a * known)).T
-        return terms
+        system = (y.T * a) @ y + everywhere * gram[learnt, learnt]
+        system.flat[:: len(system) + 1] += self.ridge(history.counts(), others)[0] + 1e-9 * system.max(initial=1)
+        return learnt, system, y.T * (b - a * (vectors @ self.blank(USERS)))
+
+    def contributions(self, history: Csr, vectors: Array, gram: Array, others: int, item: Array) -> Array:
+        """What each entry adds to the product of the user's exact vector with that of an `item`."""
+        learnt, system, parts = self._user_system(history, vectors, gram, others)
+        return np.linalg.solve(system, item[learnt]) @ parts
 
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
         """The exact vector, (1, width), of a user with one row of prepared values."""
         if not self.nonnegative:
-            terms = self.contributions(history, vectors, gram, others)
-            return (self.blank(USERS) + terms.sum(axis=0))[None].astype(np.float32)
+            (learnt, system, parts), user = self._user_system(history, vectors, gram, others), self.blank(USERS)
+            user[learnt] = np.linalg.solve(system, parts.sum(axis=1))
+            return user[None]
         compact = history._replace(indices=np.arange(history.nnz, dtype=np.int32))
         own, shared = Factors.of(self.blank(USERS)[None]), Shared(None, gram, others)
         work = Work.of(compact, 0.0)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskrec.kernels.csr import Csr, sort_entries, take
+from daskrec.kernels.csr import Csr, take
 from daskrec.kernels.jit import Array, kernel, plain
 
 DAY = 86_400_000_000  # times are microseconds since 1970
@@ -22,12 +22,14 @@ class Ledger(NamedTuple):
 
     @classmethod
     def sort(cls, rows: Array, columns: Array, values: Array, times: Array, shape: tuple[int, int]) -> "Ledger":
-        indptr, order = sort_entries(rows, columns, shape)
-        columns = take(plain(columns, np.int32), order)
-        if len(times):
-            times = take(times, order)
-            _order_by_time(Csr(indptr, columns, values), times, order)
-        return cls(Csr(indptr, columns, take(plain(values, np.float32), order)), times)
+        if not len(times):
+            return cls(Csr.from_entries(rows, columns, values, shape), times)
+        places = np.arange(len(times), dtype=np.int32)  # they travel as the bits of the values
+        entries = Csr.from_entries(rows, columns, places.view(np.float32), shape)
+        order = entries.values.view(np.int32)
+        times = take(times, order)
+        _order_by_time(entries, times, order)
+        return cls(entries.with_values(take(plain(values, np.float32), order)), times)
 
     def span(self, start: int, stop: int) -> "Ledger":
         return Ledger(

@@ -28,11 +28,11 @@ class Work:
 
     @classmethod
     def of(cls, block: Csr, constant: float) -> "Work":
-        counts = block.counts()
+        counts = block.counts().astype(np.int32)
         long = counts > LONG_ROW
-        rows = np.flatnonzero(long)
-        short = block.where(np.repeat(~long, counts)) if len(rows) else block
-        return cls(short, rows, block.rows(rows), counts.astype(np.int32), constant)
+        if not len(rows := np.flatnonzero(long)):
+            return cls(block, rows, Csr.empty(0), counts, constant)
+        return cls(block.where(np.repeat(~long, counts)), rows, block.rows(rows), counts, constant)
 
 
 class Sums(NamedTuple):

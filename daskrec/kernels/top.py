@@ -11,7 +11,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr, search
 from daskrec.kernels.dense import GROUP, group_products, store_group, widest
 from daskrec.kernels.jit import Array, inline, kernel, plain
-from daskrec.kernels.simd import LANES, ZERO, Lanes, above, aligned, lowest_bit
+from daskrec.kernels.simd import LANES, ZERO, Lanes, above, aligned, load, lowest_bit, splat
 
 TILE = 64  # items scored together
 CHUNK = 192  # users that share one pass over the catalogue
@@ -25,10 +25,18 @@ def new_heaps(users: int, n: int) -> Array:
 
 def read_heaps(heaps: Array) -> tuple[Array, Array]:
     """Items (−1 for an empty place) and scores, best first."""
-    keys = np.sort(heaps, axis=1)[:, ::-1]
-    bits = (keys >> 32).astype(np.int32)
-    scores = (bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
-    return np.where(keys == EMPTY, np.int32(-1), ~keys.astype(np.int32)), scores
+    items, scores = np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.float32)
+    _read(np.sort(heaps, axis=1), items, scores)
+    return items, scores
+
+
+@kernel
+def _read(ascending: Array, items: Array, scores: Array) -> None:
+    n = items.shape[1]
+    for user in range(len(items)):
+        for place in range(n):
+            key = ascending[user, n - 1 - place]
+            items[user, place], scores[user, place] = -1 if key == EMPTY else LOW - (key & LOW), key_score(key)
 
 
 @inline
@@ -132,6 +140,7 @@ class Catalogue:
     tiles: Array
     items: Array  # the item in each place, −1 for padding
     norms: Array  # the largest in each tile
+    masks: Array  # a bit for each place of a tile that has an item
 
     @classmethod
     def of(cls, vectors: Array, rank: int, first_item: int = 0, usable: Array | None = None) -> "Catalogue":
@@ -144,20 +153,21 @@ class Catalogue:
         items[: len(order)] = order + first_item
         tiles = aligned(count, rank * TILE).reshape(count, rank, TILE)
         _pack(plain(vectors, np.float32), items, first_item, tiles)
-        return cls(tiles, items, norms[order[::TILE]] * np.float32(1.0001) + np.float32(1e-18))
+        return cls(tiles, items, norms[order[::TILE]] * np.float32(1.0001) + np.float32(1e-18), _bits(items >= 0))
 
     def offer(self, heaps: Array, users: Array, allowed: Array | None, excluded: Csr, floor: float = -3e38) -> None:
         """Offer every item with a score of at least `floor` to the heap of each of `users` (m, at least rank).
 
         A zero vector says nothing about its user, who is offered nothing.
         """
-        usable = self.items >= 0 if allowed is None else allowed[self.items] & (self.items >= 0)
-        masks = np.packbits(usable, bitorder="little").view("<i8")
+        masks = self.masks if allowed is None else self.masks & _bits(allowed[self.items])
+        catalogue, skipped = (self.tiles, self.items, self.norms, masks), (excluded.indptr, excluded.indices)
         users = plain(users, np.float32)
-        lengths = np.sqrt(np.vecdot(users, users))
-        lengths = np.where(lengths > 0, lengths + np.float32(1e-18), np.float32(np.nan))  # NaN passes no bound
-        catalogue = self.tiles, self.items, self.norms, masks
-        _scan(heaps, users, lengths, *catalogue, excluded.indptr, excluded.indices, np.float32(floor), widest())
+        _scan(heaps, users, np.vecdot(users, users), *catalogue, *skipped, np.float32(floor), widest())
+
+
+def _bits(flags: Array) -> Array:
+    return np.packbits(flags, bitorder="little").view("<i8")
 
 
 @kernel
@@ -181,7 +191,10 @@ def _scan(
     floor: np.float32,
     width: Lanes,
 ) -> None:
+    """`lengths` come in squared."""
     rank, step = tiles.shape[1], len(width) * LANES
+    for user in range(len(users)):
+        lengths[user] = np.sqrt(lengths[user]) + np.float32(1e-18) if lengths[user] > 0 else np.nan  # passes no bound
     active, bars = np.empty(CHUNK + GROUP, np.uint32), np.empty(len(users), np.float32)
     scores, hits = np.empty((GROUP, step), np.float32), np.empty(GROUP, np.int64)
     for first in range(0, len(users), CHUNK):
@@ -206,7 +219,13 @@ def _scan(
                     u0, u1, u2 = active[g], active[g + 1], active[g + 2]
                     u3, u4, u5 = active[g + 3], active[g + 4], active[g + 5]
                     some, start = (u0, u1, u2, u3, u4, u5), tile * rank * TILE + part
-                    s0, s1, s2, s3, s4, s5 = group_products(users, some, tiles, start, TILE, rank, width)
+                    if count == 1:
+                        s0 = splat(ZERO, width)
+                        for j in range(rank):
+                            s0 = s0 + load(tiles, start + j * TILE, width) * users[u0, j]
+                        s1 = s2 = s3 = s4 = s5 = s0
+                    else:
+                        s0, s1, s2, s3, s4, s5 = group_products(users, some, tiles, start, TILE, rank, width)
                     h0, h1, h2 = above(s0, bars[u0]), above(s1, bars[u1]), above(s2, bars[u2])
                     h3, h4, h5 = above(s3, bars[u3]), above(s4, bars[u4]), above(s5, bars[u5])
                     if not (h0 | h1 | h2 | h3 | h4 | h5) & masks[tile] >> part:
@@ -226,11 +245,3 @@ def _scan(
                             ):
                                 push(heaps, user, key)
                         bars[user] = max(key_score(heaps[user, 0]), floor)
-
-
-def unit_rows(vectors: Array) -> Array:
-    """Rows scaled to length 1. A zero row stays zero."""
-    largest = np.abs(vectors).max(axis=1, keepdims=True, initial=0)  # so that tiny rows do not vanish when squared
-    scaled = np.divide(vectors, largest, out=np.zeros_like(vectors), where=largest > 0)
-    scaled /= np.maximum(np.sqrt(np.vecdot(scaled, scaled)), 1)[:, None]
-    return scaled

@@ -10,6 +10,7 @@ import pyarrow as pa
 from daskrec.engine.scratch import Stored
 from daskrec.io.ids import TEXT
 from daskrec.io.rows import Rows
+from daskrec.kernels.csr import tally
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES
 from daskrec.kernels.stripe import Stripe
@@ -41,9 +42,7 @@ class Coded:
 
     @classmethod
     def of(cls, ids: tuple[pa.Array, ...], codes: tuple[Array, ...], values: Array, times: Array = NO_TIMES) -> "Coded":
-        counts = (
-            np.bincount(some, minlength=len(side)).astype(np.int32) for side, some in zip(ids, codes, strict=True)
-        )
+        counts = (tally(some, len(side)) for side, some in zip(ids, codes, strict=True))
         return cls(tuple(map(Counted, ids, counts)), codes, values, times, 0, {})
 
     @classmethod

@@ -14,6 +14,7 @@ from daskrec.errors import SettingError
 from daskrec.io import Log, Rows, alike, as_text, labels
 from daskrec.io.ids import TEXT
 from daskrec.io.inputs import PARTITION_ROWS
+from daskrec.io.log import require_log
 from daskrec.matrix.interactions import Facts, Interactions
 from daskrec.matrix.pivoting import assemble, read_tasks
 
@@ -80,8 +81,7 @@ class _Tally(NamedTuple):
 
 def inspect(log: Log, factors: int = 64) -> Inspection:
     """Read a log and describe it. `factors` is the rank for which the memory of training is estimated."""
-    if not isinstance(log, Log):
-        raise SettingError(f"Expected a Log, not a {type(log).__name__}. Make one with daskrec.read_log(...).")
+    require_log(log)
     if not isinstance(factors, int | np.integer) or factors < 1:
         raise SettingError(f"factors must be a whole number, 1 or more, not {factors!r}.")
     tallies: list[_Tally] = []

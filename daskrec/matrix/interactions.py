@@ -11,6 +11,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.engine.alternate import Side
 from daskrec.engine.progress import Stage
+from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike, Place
 from daskrec.io.store import Reader, saving
 from daskrec.kernels.hashing import digest_entries
@@ -188,6 +189,10 @@ class Interactions:
             low, high = np.float32(self.facts.lowest), np.float32(self.facts.highest)
             liked_from = float(np.nextafter((low + high) / 2, high))
         return Purchases(scale, liked_from)
+
+    def require_liked(self, liked_from: float | None) -> None:
+        if liked_from is not None and self.facts.kind == "rating" and liked_from > self.facts.highest:
+            raise SettingError(f"No rating reaches liked_from={liked_from:g}: the highest is {self.facts.highest:g}.")
 
     def item_totals(self, name: str, pairs: Callable[..., Any], *args: Any) -> Array:
         """For each item, the sum of the values in `pairs(stripe, *args) -> Csr` over all stripes of users."""

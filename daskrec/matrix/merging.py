@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from daskrec import engine
 from daskrec.io.ids import TEXT, alike, as_text, narrow
 from daskrec.kernels.csr import balanced
 from daskrec.kernels.hashing import GOLDEN
 from daskrec.kernels.jit import Array
-from daskrec.matrix.vocabulary import Vocabulary, factorize, keys
+from daskrec.matrix.vocabulary import Vocabulary, factorize, in_order, keys
 
 MERGE_BYTES = 60  # to merge one id, beyond twice its own size
 SKETCH = 256  # hashes, from which the number of distinct ids is estimated to within some 6%
@@ -37,6 +36,8 @@ class Counted(NamedTuple):
 
 
 def _distinct(parts: Sequence[Counted]) -> Counted:
+    if len(filled := [part for part in parts if len(part.ids)]) == 1:
+        return Counted(filled[0].ids, filled[0].counts.astype(np.int64))
     codes, ids = factorize(pa.concat_arrays([part.ids for part in parts]))
     return Counted(ids, np.bincount(codes, np.concatenate([part.counts for part in parts]), len(ids)).astype(np.int64))
 
@@ -87,7 +88,7 @@ def _sorted(parts: Sequence[Counted], text: bool | None = None) -> tuple[Vocabul
     """Sort parts that share no ids or, with `text`, merge them first."""
     parts = list(parts) if text is None else [_merge(parts, text)]
     ids = narrow(pa.concat_arrays(alike(*(part.ids for part in parts))))
-    order = pc.sort_indices(ids).to_numpy() if ids.type == TEXT else np.argsort(ids.to_numpy())
+    order = in_order(ids)
     return Vocabulary(ids.take(order)), np.concatenate([part.counts for part in parts])[order]
 
 

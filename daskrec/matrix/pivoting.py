@@ -12,8 +12,9 @@ from daskrec import engine
 from daskrec.engine.resources import release_freed_memory
 from daskrec.errors import LogError, SettingError
 from daskrec.io import Log, Rows
+from daskrec.io.log import require_log
 from daskrec.kernels.jit import Array
-from daskrec.kernels.stripe import Folding
+from daskrec.kernels.stripe import Folding, Stripe
 from daskrec.matrix import merging, shuffle
 from daskrec.matrix.coded import Coded, encode
 from daskrec.matrix.interactions import Facts, Interactions
@@ -30,8 +31,7 @@ def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life
     signal: a pair's weight is its "amount", or its "occasions", the distinct days with a purchase.
     half_life: days after which a purchase counts half, back from the log's last row.
     """
-    if not isinstance(log, Log):
-        raise SettingError(f"Expected a Log, not a {type(log).__name__}. Make one with daskrec.read_log(...).")
+    require_log(log)
     if blocks is not None and not (isinstance(blocks, int | np.integer) and 1 <= blocks <= MOST_BLOCKS):
         raise SettingError(f"blocks must be a whole number from 1 to {MOST_BLOCKS}, not {blocks!r}.")
     check_weighting(log.kind, log.has_time, signal, half_life)
@@ -52,6 +52,17 @@ def check_weighting(kind: str, has_time: bool, signal: str, half_life: float | N
             raise SettingError("signal and half_life weigh amounts. A pair of a rating log keeps its latest rating.")
         if not has_time:
             raise SettingError('signal="occasions" and half_life need times. Name the column with time= (--time).')
+
+
+def reweighted(matrix: Interactions, weighting: dict[str, Any]) -> Interactions:
+    """What `pivot` would give with this weighting, from the rows that the matrix keeps."""
+    folding = replace(matrix.folding, **weighting)
+    return matrix if folding == matrix.folding else matrix.derive("reweigh", _refolded, folding, **weighting)
+
+
+def _refolded(stripe: Stripe, first_user: int, folding: Folding) -> Stripe:
+    assert stripe.ledger
+    return folding(stripe.ledger, True)
 
 
 def read_tasks(log: Log) -> list[Any]:

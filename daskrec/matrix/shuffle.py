@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from daskrec import engine
 from daskrec.engine.progress import Stage
 from daskrec.errors import ClusterError, LogError
-from daskrec.kernels.csr import Csr, balanced, group, locate, side_by_side, take
+from daskrec.kernels.csr import Csr, balanced, side_by_side
+from daskrec.kernels.dealing import Dealt
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES, Ledger
 from daskrec.kernels.stripe import Folding, Stripe
@@ -32,20 +33,6 @@ def stripe_bounds(counts: Array, blocks: int | None = None) -> Array:
     return balanced(costs, max(blocks, needed))
 
 
-class Dealt(NamedTuple):
-    """Rows with their final codes."""
-
-    users: Array
-    items: Array
-    values: Array
-    times: Array
-
-    @classmethod
-    def join(cls, parts: Sequence["Dealt"]) -> "Dealt":
-        parts = list(parts)
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def by_user(
     parts: list[engine.Held[Coded]],
     rows: list[int],
@@ -59,20 +46,20 @@ def by_user(
     """Empties `parts` as it goes. `rows` is the size of each, and `counts` the number of rows of each user."""
     # A part that is lost with its worker is read again, and must then be what it was.
     checksums = [None] * len(parts) if engine.resources().local else engine.peek("checksum", Coded.checksum, parts)
-    codes = engine.keep(engine.task("index-ids", Vocabulary.prepared, engine.hold(side)) for side in vocabularies)
     groups = list(pairwise(balanced(np.add(rows, 1), max(len(bounds) - 1, 8 * engine.resources().threads))))
+    indexed = (engine.task("index-ids", Vocabulary.prepared, engine.hold(side)) for side in vocabularies)
+    codes = engine.ready(indexed, 2, len(groups))
 
     def deal(first: int, last: int) -> Any:
         some = [parts.pop(0) for _ in range(first, last)]
         return engine.task("pivot-deal", _deal, some, checksums[first:last], *codes, bounds, passing=True)
 
-    dealt = engine.keep(deal(*ends) for ends in groups)
+    dealt = engine.ready((deal(*ends) for ends in groups), len(groups), len(bounds) - 1)
     tasks = (
         engine.task(
             "pivot-users",
             _assemble,
             [engine.piece("pivot-cut", list.__getitem__, hand, number) for hand in dealt],
-            start,
             (stop - start, len(vocabularies[1])),
             int(counts[start:stop].sum()),
             folding,
@@ -94,26 +81,15 @@ def _deal(parts: Sequence[Coded], checksums: list[int | None], *rest: Any) -> li
 
 
 def _deal_one(part: Coded, users: Vocabulary, items: Vocabulary, bounds: Array) -> list[Dealt]:
-    user_codes = take(users.codes(part.sides[0].ids, known=True), part.codes[0])
-    item_codes = take(items.codes(part.sides[1].ids, known=True), part.codes[1])
-    starts, order = group(locate(bounds, user_codes), len(bounds) - 1)
-    return [
-        Dealt(
-            *(
-                take(column, some) if len(column) else column
-                for column in (user_codes, item_codes, part.values, part.times)
-            )
-        )
-        for some in np.split(order, starts[1:-1])
-    ]
+    user_codes, item_codes = users.codes(part.sides[0].ids, known=True), items.codes(part.sides[1].ids, known=True)
+    rows = Dealt(part.codes[0], part.codes[1], part.values, part.times)
+    return rows.by_stripe(user_codes, item_codes, part.sides[0].counts, bounds)
 
 
-def _assemble(
-    pieces: Sequence[Dealt], first: int, shape: tuple[int, int], expected: int, folding: Folding, timed: bool
-) -> Stripe:
+def _assemble(pieces: Sequence[Dealt], shape: tuple[int, int], expected: int, folding: Folding, timed: bool) -> Stripe:
     users, items, values, times = Dealt.join(pieces)
     _require_count(len(users), expected)
-    stripe = folding(Ledger.sort(users - np.int32(first), items, values, times if timed else NO_TIMES, shape), timed)
+    stripe = folding(Ledger.sort(users, items, values, times if timed else NO_TIMES, shape), timed)
     if not np.isfinite(stripe.pairs.values).all():
         raise LogError("The amounts of one user and item add up to more than 3e38. Is the right column the value?")
     return stripe
@@ -124,15 +100,14 @@ def by_item(
 ) -> tuple[engine.Striped[Stripe], Array]:
     """The same pairs by item, and the number of each item's. They come from the user stripes, so the two agree."""
     size = int(bounds[-1])
-    turned = engine.keep(
-        engine.task("pivot-turn", _transpose, block, size, start, passing=True)
-        for block, (start, _) in zip(users.blocks, users.ranges(), strict=True)
-    )
+    blocks = zip(users.blocks, users.ranges(), strict=True)
+    turning = (engine.task("pivot-turn", _transpose, block, size, start, passing=True) for block, (start, _) in blocks)
+    turned = engine.ready(turning, len(users.blocks), len(bounds) - 1)
     pieces = ([engine.piece("pivot-cut", Csr.span, block, *ends) for block in turned] for ends in pairwise(bounds))
-    blocks = engine.keep((engine.task("pivot-items", _join, some, store=True) for some in pieces), progress)
-    counts = np.concatenate(engine.peek("count-pairs", pair_counts, blocks))
+    joined = engine.keep((engine.task("pivot-items", _join, some, store=True) for some in pieces), progress)
+    counts = np.concatenate(engine.peek("count-pairs", pair_counts, joined))
     _require_count(int(counts.sum()), nnz)
-    return engine.Striped(bounds, blocks), counts
+    return engine.Striped(bounds, joined), counts
 
 
 def pair_counts(stripe: Stripe) -> Array:

@@ -7,9 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskrec.io.ids import TEXT, as_text, labels, nullify
-from daskrec.kernels.hashing import KeyTable, hash_text
+from daskrec.io.ids import TEXT, as_text, labels, nullify, text_bytes
+from daskrec.io.to_pandas import text_type
+from daskrec.kernels.csr import ascending
+from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
+from daskrec.kernels.texts import first_bytes, hash_texts, same_texts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,12 +22,19 @@ def keys(ids: pa.Array) -> Array:
     """An int64 for each id: the id itself, or a hash of its text."""
     if ids.type == pa.int64():
         return ids.to_numpy()
-    _, starts, text = ids.buffers()
-    if not len(ids):
-        return np.empty(0, np.int64)
-    return hash_text(
-        np.frombuffer(starts, np.int64, len(ids) + 1, 8 * ids.offset), np.frombuffer(text or b"", np.uint8)
-    )
+    return hash_texts(*text_bytes(ids)) if len(ids) else np.empty(0, np.int64)
+
+
+def in_order(ids: pa.Array) -> Array:
+    """The ascending order of distinct ids. Arrow, which is slower, sorts only the texts that start alike."""
+    if ids.type != TEXT or not len(ids):
+        return ascending(ids.to_numpy()) if len(ids) else np.empty(0, np.intp)
+    starts = first_bytes(*text_bytes(ids))
+    order = np.argsort(starts)
+    alike = starts[order[1:]] == starts[order[:-1]]
+    tied = np.flatnonzero(np.append(alike, False) | np.append(False, alike))
+    order[tied] = order[tied][pc.sort_indices(ids.take(order[tied])).to_numpy()]
+    return order
 
 
 def factorize(ids: pa.Array) -> tuple[Array, pa.Array]:
@@ -33,7 +43,7 @@ def factorize(ids: pa.Array) -> tuple[Array, pa.Array]:
     if ids.type == pa.int64():
         return table.codes, pa.array(table.distinct)
     distinct = ids.take(table.firsts)
-    if distinct.take(table.codes).equals(ids):
+    if not len(ids) or same_texts(*text_bytes(ids), *text_bytes(distinct), table.codes):
         return table.codes, distinct
     encoded = ids.dictionary_encode()  # two texts share a hash
     return encoded.indices.to_numpy(), encoded.dictionary
@@ -56,7 +66,7 @@ class Vocabulary:
         import pandas as pd
 
         if self.ids.type == TEXT:
-            return pd.Index(pd.array(self.ids, dtype=pd.StringDtype("pyarrow", na_value=np.nan)))
+            return pd.Index(pd.array(self.ids, dtype=text_type()))
         return pd.Index(self.ids.to_numpy())
 
     @cached_property

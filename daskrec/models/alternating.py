@@ -15,7 +15,7 @@ from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.growing import carried_over
-from daskrec.models.factors import FactorModel
+from daskrec.models.factors import FactorModel, item_table
 from daskrec.models.fitted import Fitted, Learnt
 
 SMALL = 1_000_000  # pairs
@@ -58,18 +58,23 @@ class AlternatingModel(FactorModel):
         users, items = progress.tables
         return Learnt({"vectors": users}, {"vectors": items}, facts={"rank": rank}, history=progress.history)
 
+    def _fitted_rule(self, fitted: Fitted) -> Any:
+        if "rule" not in fitted.cache:
+            fitted.cache["rule"] = self.rule(fitted.matrix)
+        return fitted.cache["rule"]
+
     def _history(self, fitted: Fitted, stripe: Stripe) -> tuple[Csr, Array, Array, int]:
         """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""
-        work = self.rule(fitted.matrix).prepare(stripe.pairs)
+        work = self._fitted_rule(fitted).prepare(stripe.pairs)
         row = work.long if len(work.long_rows) else work.short
-        return row, fitted.learnt.items["vectors"].rows(row.indices), self.item_gram(fitted), fitted.matrix.shape[1]
+        return row, item_table(fitted).rows(row.indices), self.item_gram(fitted), fitted.matrix.shape[1]
 
     def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-        return {"vectors": self.rule(fitted.matrix).fold_in(*self._history(fitted, stripe))}
+        return {"vectors": self._fitted_rule(fitted).fold_in(*self._history(fitted, stripe))}
 
     def _least_squares_terms(self, fitted: Fitted, user: int, item: int) -> tuple[Array, Array, float]:
         """The user's items, what each adds to the score of the exact solution, and the product that is stored."""
         users = fitted.users(np.array([user]))
-        history, target = self._history(fitted, users.stripe), fitted.learnt.items["vectors"].rows(np.array([item]))[0]
-        terms = self.rule(fitted.matrix).contributions(*history) @ target
+        history, target = self._history(fitted, users.stripe), item_table(fitted).rows(np.array([item]))[0]
+        terms = self._fitted_rule(fitted).contributions(*history, target)
         return history[0].indices, terms, float(users.tables["vectors"][0] @ target)

@@ -10,7 +10,8 @@ import pyarrow as pa
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.io.ids import TEXT, labels, narrow
-from daskrec.io.results import Results, to_pandas
+from daskrec.io.results import Results
+from daskrec.io.to_pandas import to_pandas
 from daskrec.kernels.csr import Csr, group, locate
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES, Ledger
@@ -90,7 +91,7 @@ class Answers:
     def for_users(self, users: Any, query: Query) -> "pd.DataFrame":
         ids, codes = self._look_up(users)
         if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= 100 * FEW_USERS:
-            return to_pandas(_list(self._ranker_here(query.rules), query, ids, self._users(codes), codes >= 0))
+            return to_pandas(_list(self._ranker_here(query.rules), query, ids, self.users(codes), codes >= 0))
         return to_pandas(pa.concat_tables(self._chosen(ids, codes, query).stream(pa.table)))
 
     def results(self, users: Any, query: Query) -> Results:
@@ -109,7 +110,7 @@ class Answers:
         calls = []
         for start in range(0, max(len(ids), 1), size):
             some = codes[start : start + size]
-            args = pa.concat_arrays([ids[start : start + size]]), self._users(some), some >= 0
+            args = pa.concat_arrays([ids[start : start + size]]), self.users(some), some >= 0
             calls.append(engine.Inline(_list, [*shared, *(engine.hold(arg, spill=True) for arg in args)]))
         return Results("rank", calls, query.layout.schema(ids.type), self.fitted.inputs)
 
@@ -124,7 +125,7 @@ class Answers:
             return vocabulary.ids.take(codes), codes
         return ids.cast(TEXT) if vocabulary.ids.type == TEXT else narrow(ids), codes
 
-    def _users(self, codes: Array) -> Users:
+    def users(self, codes: Array) -> Users:
         """An unknown user, −1, has an empty history."""
         known = codes >= 0
         if known.all():

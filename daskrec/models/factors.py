@@ -11,9 +11,10 @@ from daskrec import engine
 from daskrec.engine.striped import recut
 from daskrec.errors import SettingError
 from daskrec.io.results import Results
+from daskrec.kernels.dense import unit_rows
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS
-from daskrec.kernels.top import Catalogue, unit_rows
+from daskrec.kernels.top import Catalogue
 from daskrec.models.base import Model
 from daskrec.models.fitted import SPAN_BYTES, Fitted
 from daskrec.ranking.scorer import FactorScorer, Reading
@@ -40,10 +41,7 @@ class FactorModel(Model):
 
     def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
         if "factor-scorer" not in fitted.cache:
-            table, rank = fitted.learnt.items["vectors"], fitted.learnt.facts["rank"]
-            if len(table) * (rank + 16) * 16 < engine.resources().task_bytes:
-                table = engine.Striped.of(table.whole())  # one catalogue prunes best
-            catalogues = []
+            table, rank, catalogues = item_table(fitted), fitted.learnt.facts["rank"], []
             for block, (start, _) in zip(table, table.ranges(), strict=True):
                 used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
                 catalogue = Catalogue.of(block, int(used), start, self.recommendable(fitted, block, start))
@@ -107,6 +105,15 @@ class FactorModel(Model):
         return Results("export-vectors", calls, schema, fitted.inputs)
 
 
+def item_table(fitted: Fitted) -> engine.Striped[Array]:
+    """The items' vectors, in one block if there is room: that prunes best, and is quickest to take rows from."""
+    if "items" not in fitted.cache:
+        table = _table(fitted, ITEMS)
+        small = len(table) * (fitted.learnt.facts["rank"] + 16) * 16 < engine.resources().task_bytes
+        fitted.cache["items"] = engine.Striped.of(table.whole()) if small else table
+    return fitted.cache["items"]
+
+
 def _table(fitted: Fitted, side: int) -> engine.Striped[Array]:
     return (fitted.learnt.users, fitted.learnt.items)[side]["vectors"]
 
@@ -116,7 +123,7 @@ def _columns(rank: int) -> list[str]:
 
 
 def _export(name: str, ids: pa.Array, vectors: Array, rank: int, normalize: bool) -> pa.Table:
-    vectors = unit_rows(vectors[:, :rank]) if normalize else vectors[:, :rank]
+    vectors = unit_rows(vectors, rank) if normalize else vectors[:, :rank]
     columns = np.empty(vectors.shape[::-1], np.float32)
     for start in range(0, len(vectors), 1024):  # transposing in the cache is several times faster
         columns[:, start : start + 1024] = vectors[start : start + 1024].T

@@ -130,10 +130,7 @@ class Hybrid(FactorModel):
             return {"rank": self.factors, "loss": loss, "centre": facts.mean, "unit": facts.deviation or 1.0}
         purchases, unit = matrix.purchases(self.scale, self.liked_from), 1.0
         if purchases.liked_from is not None:
-            if purchases.liked_from > facts.highest:
-                raise SettingError(
-                    f"No rating reaches liked_from={self.liked_from:g}: the highest is {facts.highest:g}."
-                )
+            matrix.require_liked(self.liked_from)
             loss = sgd.LOGISTIC if self.loss == "logistic" and facts.lowest < purchases.liked_from else loss
         elif self.scale != "binary":
             sample, stripes = Examples(loss, purchases).sample, matrix.by_user

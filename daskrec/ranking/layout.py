@@ -23,12 +23,13 @@ class Layout:
     def table(self, users: pa.Array, lists: Lists) -> pa.Table:
         if self.wide is not None:
             return self._wide(users, lists.items, self.wide)
-        rows, places = np.nonzero(lists.items >= 0)
-        items = pa.array(lists.items[rows, places])
+        filled = lists.items >= 0
+        rows, places = filled.nonzero()
+        items = pa.array(lists.items[filled])
         columns = {
             "user": users.take(rows),
             "item": self.items.take(items),
-            "score": lists.scores[rows, places],
+            "score": lists.scores[filled],
             "rank": places + 1,
             "source": SOURCES.take((places >= lists.given[rows]).view(np.int8)),
         }

@@ -55,6 +55,12 @@ def test_evaluate_reads_like_the_model_and_takes_rules_and_candidates(run):
     assert "would replace" in run("evaluate", "model", SALES, "--per-user", SALES, *QUIET, code=1).err
 
 
+def test_a_rating_column_takes_the_place_of_the_models_value_column(run):
+    run("train", SALES, *COLUMNS, *ALS, "--out", "model", *QUIET)
+    refused = run("update", "model", SALES, "--rating", "quantity", *QUIET, code=1).err
+    assert "trained on amounts with times, but the new log has ratings" in refused
+
+
 def test_compare_prints_a_table_and_writes_a_report_with_names(run):
     words = "compare", SALES, *COLUMNS, "--models", "popular,implicit-als:factors=4:iterations=2", "--lists", "new"
     shown = run(*words, "--items", SHOP / "products.csv", "--names", "name", "--out", "report.html", *QUIET).out
@@ -86,6 +92,8 @@ def test_the_options_that_tune_prints_train_the_model_that_it_saves(run):
         (["compare", "--out", "report.json"], "is HTML"),
         (["compare", "--out", "."], "is a folder"),
         (["compare", "--exclude-items", "ids.txt", "--out", "ids.txt"], "would replace"),
+        (["split", "--exclude-items", "s/test.csv", "--out", "s", "--format", "csv"], "would replace"),
+        (["train", "--exclude-items", "model/ids.txt", "--out", "model"], "would replace"),
         (["compare", "--models", "svd"], "no model 'svd'"),
         (["compare", "--lists", "old"], "new or repeats"),
         (["tune", "--space", "alpha=9..1"], "must be a range"),

@@ -60,6 +60,15 @@ def test_lists_for_some_with_rules_from_files(run, model, tmp_path):
     assert products["category"][found["item"][:3]].is_unique
 
 
+@pytest.mark.parametrize(
+    "text", ["product_id,who\n{item},C0001", "what,Customer ID\n{item},C0001", "user,item,x\nC0001,{item},1"]
+)
+def test_pairs_to_exclude_are_found_by_whichever_names_they_have(run, model, tmp_path, text):
+    best, second = daskrec.load(model).recommend(["C0001"], n=2)["item"]
+    (tmp_path / "pairs.csv").write_text(text.format(item=best))
+    assert run("recommend", model, "--users", "C0001", "--exclude", "pairs.csv", "--json").json[0]["item"] == second
+
+
 def test_mahouts_format(run, model):
     run("recommend", model, "--users", "C0001,C0002", "-n", 2, "--format", "mahout", "--out", "recs.txt")
     with open("recs.txt") as file:  # noqa: PTH123

@@ -10,13 +10,15 @@ from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation import cuts
 from daskrec.io import Rows
+from daskrec.io.cleaning import Cleaner
+from daskrec.io.ids import TEXT
 from tests.samples import log_of, shop, table
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
 
 
 def rows(log):
-    frame = Rows.concat(engine.compute(log.tasks())).to_pandas().astype({"user": str, "item": str})
+    frame = Rows.concat(engine.compute(log.tasks())).table(log.cleaner.roles, [TEXT, TEXT]).to_pandas()
     return frame.sort_values(list(frame.columns), ignore_index=True)
 
 
@@ -201,3 +203,13 @@ def test_bad_options_are_refused_at_once(options, message):
 def test_a_split_by_time_needs_times():
     with pytest.raises(SettingError, match="time="):
         daskrec.split(log_of(shop(50), time=False), "time")
+
+
+@pytest.mark.parametrize(("few_rows", "reads"), [(1000, 1), (0, 5)])
+def test_a_small_log_is_read_once_for_all_passes_and_both_sides(monkeypatch, few_rows, reads):
+    calls, read = [], Cleaner.read
+    monkeypatch.setattr(Cleaner, "read", lambda *args: calls.append(1) or read(*args))
+    monkeypatch.setattr("daskrec.io.log.FEW_ROWS", few_rows)
+    train, test = daskrec.split(log_of(shop(800), "value", True).filter(exclude_items=["none"]), "time")
+    assert [len(rows(side)) for side in (train, test, train)] == pytest.approx([640, 160, 640], abs=20)
+    assert len(calls) == reads * train.npartitions

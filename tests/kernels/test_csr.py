@@ -1,13 +1,19 @@
 """Sparse blocks against dense arrays, and hash tables against dicts."""
 
+from itertools import pairwise
+from unittest.mock import patch
+
 import numpy as np
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskrec.kernels.csr import Csr, balanced, locate, side_by_side, union
+from daskrec.kernels import hashing
+from daskrec.kernels.csr import Csr, ascending, balanced, locate, side_by_side, tally, union
+from daskrec.kernels.dealing import Dealt
 from daskrec.kernels.hashing import KeyTable, random_rows
-from daskrec.matrix.vocabulary import keys
+from daskrec.matrix import vocabulary
+from daskrec.matrix.vocabulary import in_order, keys
 from tests.kernels.dense import SEEDS, csr_of, dense_of, sparse_rows
 
 
@@ -67,3 +73,58 @@ def test_starting_rows_depend_on_seed_and_row_alone_and_have_unit_variance():
     assert not whole[:, 10:].any()
     np.testing.assert_allclose(whole[:, :10].T @ whole[:, :10] / 4000, np.eye(10), atol=0.07)
     assert abs(np.mean(whole * random_rows(4, 0, 4000, 10, 16))) < 0.02
+
+
+def test_a_table_with_too_many_keys_for_the_small_size_is_built_again(monkeypatch):
+    monkeypatch.setattr(hashing, "FEW_KEYS", 1023)
+    shuffled = np.random.default_rng(0).integers(0, 2**40, 50_000)
+    for given_keys in np.tile(shuffled[:1023], 3), shuffled, KeyTable(shuffled).distinct:
+        table = KeyTable(given_keys)
+        assert (table.distinct[table.codes] == given_keys).all()
+        assert (given_keys[table.find(given_keys)] == given_keys).all()
+        assert len(table.distinct) == len(set(given_keys.tolist()))
+
+
+@given(st.sets(st.integers(-(2**63), 2**63 - 1)) | st.sets(st.integers(-50, 2**58)), st.booleans())
+def test_ascending_is_argsort(numbers, unsigned):
+    given_keys = np.array(list(numbers), np.int64).view(np.uint64 if unsigned else np.int64)
+    assert ascending(given_keys).tolist() == np.argsort(given_keys).tolist()
+
+
+@given(SEEDS, st.booleans())
+def test_dealing_gives_each_stripe_its_rows_in_their_order(seed, timed):
+    rng = np.random.default_rng(seed)
+    users, items = rng.integers(0, 30, (2, rng.integers(0, 200)), np.int32)
+    user_codes, item_codes = (rng.permutation(50)[:30].astype(np.int32) for _ in range(2))
+    rows = Dealt(users, items, rng.random(len(users), np.float32), np.arange(len(users) * timed))
+    bounds = np.unique([0, *rng.integers(0, 50, 4), 50])
+    hands = rows.by_stripe(user_codes, item_codes, tally(users, 30), bounds)
+    for hand, (low, high) in zip(hands, pairwise(bounds), strict=True):
+        mine = np.flatnonzero((user_codes[users] >= low) & (user_codes[users] < high))
+        expected = user_codes[users[mine]] - low, item_codes[items[mine]], rows.values[mine], mine[: len(mine) * timed]
+        assert [column.tolist() for column in hand] == [column.tolist() for column in expected]
+
+
+TEXTS = st.lists(st.text("ab\0é", max_size=12), unique=True)
+
+
+@given(TEXTS, st.sampled_from(["", "customer-"]))
+def test_texts_are_ordered_by_their_bytes(texts, start):
+    ids = pa.array(["sliced off", *(start + text for text in texts)], pa.large_string())[1:]
+    assert ids.take(in_order(ids)).to_pylist() == sorted(ids.to_pylist(), key=str.encode)
+
+
+@given(TEXTS, st.data())
+def test_texts_that_share_a_hash_still_get_their_own_codes(texts, data):
+    texts = [*texts, *data.draw(st.permutations(texts))]
+    with patch.object(vocabulary, "keys", lambda ids: np.array([len(text) for text in texts], np.int64) // 2):
+        codes, distinct = vocabulary.factorize(pa.array(texts, pa.large_string()))
+    assert distinct.take(codes).to_pylist() == texts
+    assert len(distinct) == len(set(texts))
+
+
+def test_text_hashes_never_change():
+    """Random splits follow from them, and saved models hold digests of them."""
+    ids = pa.array(["", "17850", "1234567", "12345678", "customer-0001", "é"], pa.large_string())
+    expected = [-6411193824288604561, -5763564367233703424, 2563858373156966459, -8945296240283771741]
+    assert keys(ids).tolist() == [*expected, 6031133904605566995, 5862197594163555036]

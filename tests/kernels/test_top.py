@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskrec.kernels.top import Catalogue, cap_categories, fill, new_heaps, offer, read_heaps, unit_rows
+from daskrec.kernels.dense import unit_rows
+from daskrec.kernels.top import Catalogue, cap_categories, fill, new_heaps, offer, read_heaps
 from tests.kernels.dense import RANKS, SEEDS, csr_of, padded_table
 
 
@@ -69,4 +70,4 @@ def test_a_cap_keeps_the_first_items_of_each_category(seed, cap):
 
 def test_unit_rows_have_length_one_however_small_and_zero_stays_zero():
     rows = np.array([[3, 4], [0, 0], [3e-30, -4e-30], [3e30, 4e30]], np.float32)
-    np.testing.assert_allclose(unit_rows(rows), [[0.6, 0.8], [0, 0], [0.6, -0.8], [0.6, 0.8]], rtol=1e-6)
+    np.testing.assert_allclose(unit_rows(rows, 2), [[0.6, 0.8], [0, 0], [0.6, -0.8], [0.6, 0.8]], rtol=1e-6)

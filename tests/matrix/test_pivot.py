@@ -91,7 +91,7 @@ def test_a_shape_whose_dense_form_could_never_fit():
 
 def test_ids_that_share_a_hash_stay_apart(monkeypatch):
     expected = cells(daskrec.pivot(log_of(shop())))
-    monkeypatch.setattr(vocabulary, "hash_text", lambda starts, _: np.arange(len(starts) - 1) * 0)
+    monkeypatch.setattr(vocabulary, "hash_texts", lambda starts, _: np.arange(len(starts) - 1) * 0)
     assert cells(daskrec.pivot(log_of(parted(shop(), 3)))) == expected
 
 

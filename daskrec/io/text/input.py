@@ -94,7 +94,8 @@ class TextInput(Input):
         return {**self.__dict__, "first_rows": []}
 
     def spans(self) -> list[tuple[Any, int]]:
-        stretch = max(self.row_bytes * inputs.PARTITION_ROWS, 2 * records.lookahead(self.dialect))
+        rows = inputs.PARTITION_ROWS if self.compression else inputs.partition_rows(self.size / self.row_bytes)
+        stretch = max(self.row_bytes * rows, 2 * records.lookahead(self.dialect))
         cuts = even_cuts(-(-self.size // 4), stretch / 4)  # in fours, so that no UTF-16 or UTF-32 unit is cut
         return [
             ((4 * start, 4 * stop if i < len(cuts) - 1 else None), int(4 * (stop - start) / self.row_bytes) + 1)

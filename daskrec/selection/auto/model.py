@@ -100,10 +100,7 @@ class Auto(Model):
         """The checkpoint keeps what validation settled. Each part's last fit has a checkpoint inside it."""
         blend, saved = self._blend(matrix), self.checkpoint_for(checkpoint, matrix, feature_data=feature_data)
         given = {name: value for name, value in self.get_params().items() if value is not None}
-        if self.liked_from is not None and matrix.facts.kind == "rating" and self.liked_from > matrix.facts.highest:
-            raise SettingError(
-                f"No rating reaches liked_from={self.liked_from:g}: the highest is {matrix.facts.highest:g}."
-            )
+        matrix.require_liked(self.liked_from)
         with serial_blas():
             if progress := saved and saved.load():
                 plan = progress.history[0]

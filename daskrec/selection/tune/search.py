@@ -6,7 +6,6 @@ import time
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -15,8 +14,7 @@ from daskrec import engine
 from daskrec.engine.progress import Stage, listening
 from daskrec.errors import TrainingError
 from daskrec.evaluation.result import ERRORS
-from daskrec.kernels.stripe import Folding, Stripe
-from daskrec.matrix import Interactions
+from daskrec.matrix.pivoting import reweighted
 from daskrec.models.base import Model
 from daskrec.selection.experiment import Experiment
 from daskrec.selection.models import model_of
@@ -121,14 +119,3 @@ def _quiet() -> Iterator[None]:
         yield
     finally:
         optuna.logging.set_verbosity(before)
-
-
-def reweighted(matrix: Interactions, weighting: dict[str, Any]) -> Interactions:
-    """What `pivot` would give with this weighting, from the rows that the matrix keeps."""
-    folding = replace(matrix.folding, **weighting)
-    return matrix if folding == matrix.folding else matrix.derive("reweigh", _refolded, folding, **weighting)
-
-
-def _refolded(stripe: Stripe, first_user: int, folding: Folding) -> Stripe:
-    assert stripe.ledger
-    return folding(stripe.ledger, True)

@@ -10,6 +10,7 @@ from daskrec.errors import SettingError
 from daskrec.evaluation.result import ERRORS, METRICS
 from daskrec.io import Log
 from daskrec.matrix import Interactions
+from daskrec.matrix.pivoting import reweighted
 from daskrec.models.settings import Limits
 from daskrec.selection.auto import Auto
 from daskrec.selection.experiment import RATINGS, Experiment, kind_of
@@ -44,7 +45,7 @@ def tune(
     refit: fit the best settings on all of `log`.
     options: as in `compare`.
     """
-    from daskrec.selection.tune.search import Search, reweighted  # both import Optuna, which nothing else needs
+    from daskrec.selection.tune.search import Search  # both import Optuna, which nothing else needs
     from daskrec.selection.tune.spaces import distributions, usual_space
 
     began, model, (kind, has_time) = time.monotonic(), model_of(model), kind_of(log)
