@@ -16,7 +16,7 @@ from daskrec.kernels.simd import aligned, lanes, padded
 
 FIRST_SUMS = 0.01, 0.1  # Adagrad's, for the factors and for the bias
 FIRST_LENGTH = 0.1  # of a starting vector
-CURVATURE = 0.1  # of the loss along a row, as a share of its squared gradient
+CURVATURE = 1.0  # of the loss along a row, as a share of its squared gradient
 
 
 @dataclass(frozen=True)

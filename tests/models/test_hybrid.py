@@ -9,6 +9,7 @@ import daskrec
 from daskrec import FactorizationMachine, Hybrid
 from daskrec.engine import stratified
 from daskrec.engine.progress import listening
+from daskrec.io.synthetic import purchases
 from tests.clusters import processes
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, shop
@@ -279,3 +280,13 @@ def test_movielens_reaches_the_figures_in_lightfms_documentation(shared_data):
     )
     found = daskrec.evaluate(Hybrid(factors=10, epochs=10).fit(train), test, exclude_seen=False)
     assert found.auc >= 0.90 and found.precision >= 0.105
+
+
+def test_features_that_many_items_share_are_not_overshot_when_blocks_merge(tmp_path):
+    purchases(400_000, 4000, 1000).write(tmp_path / "log")
+    matrix = daskrec.pivot(daskrec.read_log(tmp_path / "log", "customer_id", "product_id"))
+    train, test = daskrec.hold_out(matrix, "random")
+    items = pd.DataFrame({"floor": np.arange(1000) % 5, "brand": np.arange(1000) % 37}, matrix.items).astype(str)
+    models = (Hybrid(factors=12, epochs=3, max_sampled=10, blocks=n).fit(train, item_features=items) for n in (1, 4))
+    alone, merged = (daskrec.evaluate(model, test, metrics="recall").recall for model in models)
+    assert merged > 0.96 * alone
