@@ -16,7 +16,7 @@ from daskrec.engine.graphs import Inline, piece, task
 from daskrec.engine.held import Held
 from daskrec.engine.progress import stage
 from daskrec.engine.resources import active_client, resources
-from daskrec.engine.running import compute, keep, start
+from daskrec.engine.running import compute, keep, start, start_parts
 from daskrec.engine.striped import Striped, recut
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
@@ -29,7 +29,7 @@ State = list[list[Held[Factors]]]
 
 SIDE_NAMES = "users", "items"
 ROUND = 10  # iterations between copies of the factors to the client: the most that a lost worker can cost
-BRIEF = 150_000_000  # numbers that an iteration reads. Below this, several share the cost of submitting a graph.
+BRIEF = 200_000_000  # numbers that an iteration reads. Below this, a task for each stripe costs as much as it does.
 
 
 class Side(NamedTuple):
@@ -134,6 +134,8 @@ class _Loop:
         self.ahead = int(all(self.whole) and active_client() is not None)
         numbers = rule.width * sum(int(counts.sum()) + 8 * len(counts) for _, counts in sides)
         self.batch = ROUND // 2 if all(self.whole) and numbers < BRIEF else 1
+        few = max(map(len, self.bounds)) - 1 <= available.threads
+        self.together = self.batch > 1 and few and available.local and active_client() is not None
 
     def _sweep(self, side: int, stripes: Striped[Stripe], prepare: Callable[[Csr], Work]) -> Sweep:
         spans = (stripes.span(*bounds) for bounds in pairwise(self.bounds[side]))
@@ -175,7 +177,8 @@ class _Loop:
             planned.append(self._iteration(planned[-1]))
         if not all(self.whole):
             return planned[1:]
-        started = iter(start([block for sides in planned[1:] for blocks in sides for block in blocks]))
+        flat = [block for sides in planned[1:] for blocks in sides for block in blocks]
+        started: Iterator[Any] = iter(start_parts(flat) if self.together else start(flat))
         return [[[next(started) for _ in blocks] for blocks in state] for _ in range(count)]
 
     def _iteration(self, state: list[list[Any]]) -> list[list[Any]]:
@@ -188,7 +191,7 @@ class _Loop:
             blocks = [[Inline(Factors.times, [block, turns, side]) for block in state[side]] for side in (USERS, ITEMS)]
         for side in self.rule.order:
             name = f"solve-{SIDE_NAMES[side]}"
-            tasks = self.sweeps[side].tasks(name, self.rule.solve, blocks[side], blocks[1 - side])
+            tasks = self.sweeps[side].tasks(name, self.rule.solve, blocks[side], blocks[1 - side], self.together)
             blocks[side] = list(tasks) if all(self.whole) else keep(tasks)
         return blocks
 

@@ -11,12 +11,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
-from daskrec.engine.graphs import piece, task
+from daskrec.engine.graphs import Inline, piece, task, together
 from daskrec.engine.held import Held, hold
 from daskrec.engine.resources import resources
-from daskrec.engine.running import compute, keep, peek
+from daskrec.engine.running import keep, peek
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import Factors, Rule, Shared, Sums, Work
@@ -41,15 +40,18 @@ class Sweep:
         compact = keep(task("renumber", _compact, *pair, store=True) for pair in zip(self.work, routes, strict=True))
         return replace(self, work=compact, routes=routes)
 
-    def tasks(self, name: str, step: Step, own: Sequence[Any], fixed: list[Any]) -> Iterator[Delayed]:
-        """One task for each stripe. By name, `fixed` must be finished."""
+    def tasks(self, name: str, step: Step, own: Sequence[Any], fixed: list[Any], brief: bool = False) -> Iterator[Any]:
+        """One task for each stripe or, if they are `brief`, one for all. By name, `fixed` must be finished."""
         if self.routes is None:
             plan = self.rule, self.fixed_bounds, len(self.work)
             bench = hold(Workbench(*plan)) if resources().local else task("share-table", Workbench, *plan)
-            for work, mine in zip(self.work, own, strict=True):
-                yield task(name, _visit_whole, step, self.side, work, mine, fixed, bench, store=True)
+            visits = [[step, self.side, *pair, fixed, bench] for pair in zip(self.work, own, strict=True)]
+            if brief:
+                yield from together(name, [Inline(_visit_whole, arguments) for arguments in visits])
+            else:
+                yield from (task(name, _visit_whole, *arguments, store=True) for arguments in visits)
             return
-        shared = self.rule.share(Sums.total(compute(task("sum-up", sums_of, block) for block in fixed)))
+        shared = self.rule.share(total_sums(fixed))
         ranges = list(pairwise(self.fixed_bounds.tolist()))
         for work, route, mine in zip(self.work, self.routes, own, strict=True):
             pieces = [
@@ -59,7 +61,7 @@ class Sweep:
             yield task(name, _visit_named, step, self.side, work, mine, pieces, shared, store=True)
 
 
-def total_sums(blocks: Sequence[Held[Factors]]) -> Sums:
+def total_sums(blocks: Sequence[Held[Factors] | Inline]) -> Sums:
     return Sums.total(peek("sum-up", sums_of, blocks))
 
 

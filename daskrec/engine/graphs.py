@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from operator import getitem
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -12,7 +14,7 @@ from dask.task_spec import List, Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
 from daskrec._version import __version__
-from daskrec.engine.held import Held
+from daskrec.engine.held import Held, hold
 from daskrec.engine.lending import Claim, Loan
 from daskrec.engine.resources import resources, wrong_version
 from daskrec.engine.scratch import Stored
@@ -45,6 +47,16 @@ class Inline:
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
         self.function, self.args = function, args
+
+
+class Part(Inline):
+    """One of the results of a task that was made by `together`."""
+
+    def __init__(self, whole: Delayed | Held[Any], index: int) -> None:
+        super().__init__(getitem, [whole, index])
+
+    def bring(self) -> Held[Any]:
+        return hold(opened(self))
 
 
 class Opened(Sequence[Any]):
@@ -111,6 +123,20 @@ def piece(name: str, function: Callable[..., Any], *args: Any) -> Delayed | Inli
     Across processes it is a task of its own, so that only the part travels. In one process the reader cuts it itself.
     """
     return Inline(function, args) if resources().local else task(name, function, *args, store=True)
+
+
+def together(name: str, calls: Sequence[Inline]) -> list[Part]:
+    """One task that makes each call on a thread of its own, for calls that are briefer than scheduling them."""
+    whole = task(name, _on_threads, list(calls), store=True)
+    return [Part(whole, index) for index in range(len(calls))]
+
+
+_threads = ThreadPoolExecutor(thread_name_prefix="daskrec-together")
+
+
+def _on_threads(calls: Opened) -> list[Any]:
+    others = _threads.map(calls.__getitem__, range(1, len(calls)))
+    return [calls[0], *others]
 
 
 def frame(tasks: Sequence[Delayed], meta: "pd.DataFrame") -> "dd.DataFrame":

@@ -9,7 +9,7 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
-from daskrec.engine.graphs import task
+from daskrec.engine.graphs import Inline, Part, opened, task
 from daskrec.engine.held import Held, gather, lend
 from daskrec.engine.lending import Loan, watched
 from daskrec.engine.progress import Stage
@@ -32,6 +32,13 @@ def start(tasks: Sequence[Delayed], priority: int = 0) -> list[Held[Any]]:
     with watched(client):
         futures = client.get(graph, keys, sync=False, priority=priority)
     return [Held(future, getattr(node, "rests_on", None)) for future, node in zip(futures, tasks, strict=True)]
+
+
+def start_parts(parts: Sequence[Part]) -> list[Part]:
+    """`start` the tasks that these are parts of."""
+    wholes = {part.args[0].key: part.args[0] for part in parts}
+    started = dict(zip(wholes, start(list(wholes.values())), strict=True))
+    return [Part(started[part.args[0].key], part.args[1]) for part in parts]
 
 
 def _finished(tasks: Iterable[Delayed], progress: Stage | None) -> Iterator[Held[Any]]:
@@ -72,8 +79,8 @@ def stream(tasks: Iterable[Delayed], progress: Stage | None = None) -> Iterator[
     return (result.get() for result in _finished(tasks, progress))
 
 
-def peek(name: str, function: Callable[[Any], T], values: Sequence[Held[Any]]) -> list[T]:
-    """A small, quick fact about each value, without moving the values."""
-    if resources().local or all(isinstance(value.place, Loan) for value in values):
-        return [function(value.get()) for value in gather(values)]
+def peek(name: str, function: Callable[[Any], T], values: Sequence[Held[Any] | Inline]) -> list[T]:
+    """A small, quick fact about each finished or started value, without moving the values."""
+    if resources().local or all(isinstance(value, Held) and isinstance(value.place, Loan) for value in values):
+        return [function(opened(value)) for value in values]
     return [fact.get() for fact in gather(start([task(name, function, value) for value in values], priority=1))]

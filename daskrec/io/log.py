@@ -37,7 +37,7 @@ class Log:
     cleaner: Cleaner
     sources: tuple[str, ...]
     settings: dict[str, Any]
-    steps: tuple[tuple[Callable[..., Rows], tuple[Any, ...]], ...] = field(default=())
+    steps: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = field(default=())
     memory: tuple[int, filters.Deferred] | None = None  # the partitions after so many steps; see `remembered`
 
     @property
@@ -90,7 +90,7 @@ class Log:
             return self
         return replace(self, memory=(len(self.steps), filters.Deferred(_keep, self)))
 
-    def map(self, step: Callable[..., Rows], *args: Any) -> Self:
+    def map(self, step: Callable[..., Any], *args: Any) -> Self:
         """This log with `step(rows, *args) -> Rows` applied to each partition whenever it is read."""
         return replace(self, steps=(*self.steps, (step, args)))
 

@@ -83,6 +83,20 @@ def _columns(rows: Array, some: Any, matrix: Array, out: Array, column: int, wid
     store_group(out, some, column, group_products(rows, some, matrix, column, k, k, width))
 
 
+def scaled(rows: Array, factors: Array, out: Array) -> Array:
+    """out = rows (m, k) times a factor for each column, in float32 or as half floats."""
+    _scaled(plain(rows, np.float32), plain(factors, np.float32), out)
+    return out
+
+
+@kernel
+def _scaled(rows: Array, factors: Array, out: Array) -> None:
+    k = len(factors)
+    for row in range(len(rows)):
+        for j in range(0, k, LANES):
+            store(out, row * k + j, load(rows, row * k + j, (0,)) * load(factors, j, (0,)))
+
+
 def gram_of(rows: Array) -> Array:
     """rowsᵀ rows, in float64."""
     gram = np.zeros((rows.shape[1],) * 2)

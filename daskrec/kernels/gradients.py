@@ -48,15 +48,30 @@ def improve(
     width: Lanes,
     wide: Lanes,
 ) -> tuple[float, float]:
-    """Fill `rows` (m, k) by steps from old · turn, and `add_gram` of them. Returns their objective and its ridge."""
-    objective = penalty = 0.0
-    size = tile_rows(len(turn))
+    """Fill `rows` (m, k) by steps from old · turn, and `add_gram` of them. Returns their objective and its ridge.
+
+    With an empty `turn` they start from `old`, and only the diagonal of `gram` is added to.
+    """
+    k, squares = len(width) * LANES, np.empty(rows.shape[1], np.float32)
+    size, objective, penalty = tile_rows(k), 0.0, 0.0
     for first in range(0, len(rows), size):
         tile = rows[first : first + size]
-        multiply_rows(old[first : first + size], turn, tile, wide)
+        if len(turn):
+            multiply_rows(old[first : first + size], turn, tile, wide)
+        else:
+            for u in range(len(tile)):
+                store(tile, u * k, load(old, (first + u) * k, width))
         sums = _descend(indptr[first:], indices, values, ridge[first:], problem, steps, tile, width)
         objective, penalty = objective + sums[0], penalty + sums[1]
-        add_gram(tile, gram, wide)
+        if len(turn):
+            add_gram(tile, gram, wide)
+        else:
+            total = splat(ZERO, width)
+            for u in range(len(tile)):
+                total = total + load(tile, u * k, width) * load(tile, u * k, width)
+            store(squares, 0, total)
+            for j in range(k):
+                gram[j, j] += squares[j]
     return objective, penalty
 
 

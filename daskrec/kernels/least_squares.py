@@ -1,7 +1,7 @@
 """The rules of implicit and explicit ALS.
 
-Both tables are turned into the eigenbasis of the fixed side's Gram matrix. That matrix is then diagonal, so a
-conjugate gradient step needs no k × k product and has a good preconditioner for free.
+Where every cell counts, both tables are turned into the eigenbasis of the fixed side's Gram matrix. That matrix is
+then diagonal, so a conjugate gradient step needs no k × k product and has a good preconditioner for free.
 """
 
 from abc import abstractmethod
@@ -51,11 +51,13 @@ class LeastSquares(Rule):
         return (np.arange(self.width) < self.rank).astype(np.float32)
 
     def share(self, fixed: Sums) -> Shared:
-        if self.nonnegative or not np.isfinite(fixed.gram).all():
-            return super().share(fixed)
-        basis = np.eye(self.width)
-        basis[: self.rank, : self.rank] = np.linalg.eigh(fixed.gram[: self.rank, : self.rank]).eigenvectors
-        shared = Shared(basis, basis.T @ fixed.gram @ basis, fixed.rows)
+        shared = super().share(fixed)
+        if not np.isfinite(fixed.gram).all():
+            return shared
+        if self.terms.everywhere:
+            basis = np.eye(self.width)
+            basis[: self.rank, : self.rank] = np.linalg.eigh(fixed.gram[: self.rank, : self.rank]).eigenvectors
+            shared = Shared(basis, basis.T @ fixed.gram @ basis, fixed.rows)
         if self.steps is None or self.width == LANES or fixed.rows * self.width < LARGE_TABLE:
             return shared
         # No value exceeds its column's root mean square by more than √rows, so none overflows a half float.
@@ -83,7 +85,8 @@ class LeastSquares(Rule):
                 sums += self._solve_exactly(equations, problem, ridge[some], rows[some])
             gram = gram_of(rows)
         else:
-            start, upper = (plain(own.values, np.float32), own.turn(shared.basis)), np.zeros((self.width,) * 2)
+            turn = own.turn(shared.basis) if everywhere else np.empty((0, self.width), np.float32)
+            start, upper = (plain(own.values, np.float32), turn), np.zeros((self.width,) * 2)
             sums += improve(*work.short, ridge, problem, self.steps, *start, rows, upper, lanes(self.width), widest())
             gram = symmetric(upper)
         if len(places := work.long_rows):

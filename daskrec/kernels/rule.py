@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.dense import gram_of, multiply
+from daskrec.kernels.dense import gram_of, multiply, scaled
 from daskrec.kernels.jit import Array
 from daskrec.kernels.simd import HALF, aligned, padded
 
@@ -36,7 +36,10 @@ class Work:
 
 
 class Sums(NamedTuple):
-    """What a block of factors adds to the next half-step and to the loss."""
+    """What a block of factors adds to the next half-step and to the loss.
+
+    Of `gram`, a rule that uses only the diagonal may leave out the rest.
+    """
 
     gram: Array
     rows: int = 0
@@ -101,7 +104,11 @@ class Shared(NamedTuple):
         return aligned(rows, len(self.gram), np.float32 if self.unit is None else HALF)
 
     def hand_over(self, block: Factors, out: Array, rows: slice | Array = slice(None)) -> Array:
-        return block.rotate(self.basis if self.unit is None else self.basis / self.unit, out, rows)
+        if self.unit is None:
+            return block.rotate(self.basis, out, rows)
+        if self.basis is None and block.basis is None:
+            return scaled(block.values[rows], 1 / self.unit, out)
+        return multiply(block.values[rows], block.turn(self.basis) / self.unit, out)
 
     def units(self) -> Array:
         return np.ones(len(self.gram), np.float32) if self.unit is None else self.unit
