@@ -24,7 +24,7 @@ INTERNAL = """
     adopt answers as_fitted check_kind checkpoint_for contributions counter fitted fold_in item_gram judge learn
     matrix_of nearest predicts_ratings reading recommendable relearn restore rule scorer
     active by_item derive digest folding in_this_process item_totals last_sold of_stripes purchases require_liked
-    sides id_types map remembered stamps tasks of stream write_parts write_text
+    sides vocabularies counts id_types map remembered stamps tasks of stream write_parts write_text
 """
 
 INTRODUCTION = """\

@@ -47,7 +47,7 @@ def split(
     from daskrec.evaluation.saving import as_results, column_names, count_rows, id_changed_by_csv
     from daskrec.evaluation.splits import HELD_OUT, MOST_FOLDS
     from daskrec.io.outputs import Place, check_file
-    from daskrec.models.settings import Limits
+    from daskrec.limits import Limits
 
     Limits(str, choices=("parquet", "csv")).checked("--format", form)
     Limits(int, low=2, high=MOST_FOLDS, optional=True).checked("--folds", folds)

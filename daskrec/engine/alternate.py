@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,37 +17,19 @@ from daskrec.engine.held import Held
 from daskrec.engine.progress import stage
 from daskrec.engine.resources import active_client, resources
 from daskrec.engine.running import compute, keep, start, start_parts
-from daskrec.engine.striped import Striped, recut
+from daskrec.engine.striped import Side, Striped, recut
+from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, LONG_ROW, USERS, Factors, Rule, Work
 from daskrec.kernels.stripe import Stripe
 
-History = list[dict[str, Any]]
 State = list[list[Held[Factors]]]
 
 SIDE_NAMES = "users", "items"
 ROUND = 10  # iterations between copies of the factors to the client: the most that a lost worker can cost
 BRIEF = 200_000_000  # numbers that an iteration reads. Below this, a task for each stripe costs as much as it does.
-
-
-class Side(NamedTuple):
-    stripes: Striped[Stripe]
-    counts: Array
-
-
-class Progress(NamedTuple):
-    """Both tables, users first, and a row of history for each iteration that made them."""
-
-    tables: Sequence[Striped[Array]]
-    history: History
-
-
-class Checkpoint(Protocol):
-    def load(self) -> Progress | None: ...
-
-    def save(self, progress: Progress) -> None: ...
 
 
 class Verdict(NamedTuple):
@@ -62,21 +44,6 @@ class Validation:
     stripes: Striped[Stripe]
     prepare: Callable[[Csr], Work]
     errors: Step
-
-
-class Saver:
-    """Saves progress as often as it can while that takes under a tenth of the time."""
-
-    def __init__(self, checkpoint: Checkpoint | None) -> None:
-        self.checkpoint, self.not_before = checkpoint, 0.0
-
-    def load(self) -> Progress | None:
-        return self.checkpoint.load() if self.checkpoint else None
-
-    def offer(self, progress: Callable[[], Progress], force: bool = False) -> None:
-        if self.checkpoint and ((began := time.monotonic()) >= self.not_before or force):
-            self.checkpoint.save(progress())
-            self.not_before = began + 10 * (time.monotonic() - began)
 
 
 def alternate(

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskrec.engine.alternate import Checkpoint, History, Progress, Saver
 from daskrec.engine.graphs import Inline, piece, task
 from daskrec.engine.held import Held, gather, hold
 from daskrec.engine.progress import stage
 from daskrec.engine.resources import resources
 from daskrec.engine.running import keep, peek, start
 from daskrec.engine.striped import Striped
+from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr, balanced
 from daskrec.kernels.descent import Block, Cells, Descent, Seating, Visit, copied

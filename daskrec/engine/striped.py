@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from daskrec.engine.graphs import Inline, Opened, piece
 from daskrec.engine.held import Held, hold
 from daskrec.engine.resources import resources
 from daskrec.kernels.jit import Array
+from daskrec.kernels.stripe import Stripe
 
 T = TypeVar("T")
 
@@ -75,6 +76,13 @@ class Striped(Generic[T]):
             if low < stop and start < high
         ]
         return parts[0] if len(parts) == 1 else Inline(stack, [parts])
+
+
+class Side(NamedTuple):
+    """A matrix by user or by item, and the pairs in each row."""
+
+    stripes: Striped[Stripe]
+    counts: Array
 
 
 def _slice(block: Any, start: int, stop: int) -> Any:

@@ -15,8 +15,8 @@ from daskrec.kernels.draws import SPAN, lots
 from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NEVER
+from daskrec.limits import Limits
 from daskrec.matrix.vocabulary import factorize, keys
-from daskrec.models.settings import Limits
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
 FRACTION = 0.2

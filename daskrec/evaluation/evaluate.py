@@ -16,9 +16,9 @@ from daskrec.io import Log
 from daskrec.io.options import listed
 from daskrec.kernels.metrics import LIST_METRICS
 from daskrec.kernels.stripe import Purchases
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions, Vocabulary
 from daskrec.models.base import Model
-from daskrec.models.settings import Limits
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -44,7 +44,7 @@ def hold_out(
     if until is not None and plan.by != "time":
         raise SettingError(f'until ends the window of a split by time, so it does not go with by="{plan.by}".')
     end = LATEST if until is None else filters.extent(until, "until", unit)[1]
-    sides = (matrix.user_ids, matrix.item_ids) if plan.by != "time" else ()
+    sides = matrix.vocabularies if plan.by != "time" else ()
     reader = engine.hold(_Reader(matrix.shape[1], facts.has_time, [id_keys(side.canonical) for side in sides]))
 
     def tasks(name: str, function: Callable[..., Any], *args: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from daskrec.io.filters import Deferred
 from daskrec.io.log import require_log
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES
-from daskrec.models.settings import Limits
+from daskrec.limits import Limits
 
 HELD_OUT, IN_TRAINING = "held out", "in training"  # the reasons under which each side counts the other's rows
 MOST_FOLDS = 1000

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from daskrec.engine.alternate import Progress
+from daskrec.engine.training import Progress
 from daskrec.errors import StoreError
 from daskrec.io.outputs import PathLike, Place
 from daskrec.io.store import MANIFEST, Reader, check_destination, saving

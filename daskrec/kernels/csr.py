@@ -1,6 +1,7 @@
 """Compressed sparse rows, and the counting sort that builds them."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,12 @@ class Csr(NamedTuple):
     @classmethod
     def empty(cls, rows: int) -> "Csr":
         return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+    @classmethod
+    def one_each(cls, columns: Array) -> "Csr":
+        """A row for each of these columns, with a 1 in it."""
+        rows = len(columns)
+        return cls(np.arange(rows + 1, dtype=np.int64), columns.astype(np.int32), np.ones(rows, np.float32))
 
     @classmethod
     def from_entries(cls, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> "Csr":
@@ -108,9 +115,11 @@ def union(blocks: Sequence[Csr], n_columns: int) -> Csr:
     return Csr.from_entries(rows, columns, values, (blocks[0].n_rows, n_columns))
 
 
-def side_by_side(blocks: Sequence[Csr], counts: Array) -> Csr:
-    """Join blocks with the same rows and ascending ranges of columns. `counts` are the joined rows' lengths."""
-    indptr = offsets(counts)
+def side_by_side(blocks: Sequence[Csr]) -> Csr:
+    """Join blocks with the same rows and ascending ranges of columns."""
+    if len(blocks) == 1:
+        return blocks[0]
+    indptr = reduce(np.add, (block.indptr for block in blocks))
     joined = Csr(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
     cursor = indptr[:-1].copy()
     for block in blocks:

@@ -242,7 +242,7 @@ def _memory(matrix: Interactions, rows: int, has_time: bool, factors: int) -> di
 
     The matrix is held by user and by item, 8 bytes an entry, beside the dated rows. Factors are held old and new.
     """
-    ids = sum(side.ids.nbytes + 20 * len(side.ids) for side in (matrix.user_ids, matrix.item_ids))
+    ids = sum(side.ids.nbytes + 20 * len(side.ids) for side in matrix.vocabularies)
     parts = {
         "libraries": LIBRARIES,
         "reading": (24 + 8 * has_time) * rows + 100 * min(rows, PARTITION_ROWS * engine.resources().threads),

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.alternate import Side
 from daskrec.engine.progress import Stage
+from daskrec.engine.striped import Side
 from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike, Place
 from daskrec.io.store import Reader, saving
@@ -126,6 +126,15 @@ class Interactions:
     def shape(self) -> tuple[int, int]:
         return len(self.user_ids), len(self.item_ids)
 
+    @property
+    def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
+        return self.user_ids, self.item_ids
+
+    @property
+    def counts(self) -> tuple[Array, Array]:
+        """The pairs of each user, and of each item."""
+        return self.user_counts, self.item_counts
+
     @cached_property
     def nnz(self) -> int:
         return int(self.user_counts.sum())
@@ -208,8 +217,7 @@ class Interactions:
 
     def in_this_process(self) -> "Interactions":
         """The user side alone, held here so that it outlives the cluster."""
-        counts = self.user_counts, self.item_counts
-        return Interactions(self.user_ids, self.item_ids, self.by_user.bring(), counts, self.facts)
+        return Interactions(self.user_ids, self.item_ids, self.by_user.bring(), self.counts, self.facts)
 
     def derive(self, name: str, function: Callable[..., Stripe], *args: Any, **facts: Any) -> "Interactions":
         """A matrix with the same ids, and `function(stripe, first_user, *args)` in place of each stripe of users."""
@@ -228,7 +236,7 @@ class Interactions:
             for block, (start, _) in zip(self.by_user.blocks, self.by_user.ranges(), strict=True)
         )
         digest = hashlib.sha256(repr((self.facts.kind, sum(engine.compute(tasks)) % 2**64)).encode())
-        for side in self.user_ids, self.item_ids:
+        for side in self.vocabularies:
             digest.update(keys(side.canonical).data)
         return digest.hexdigest()[:32]
 

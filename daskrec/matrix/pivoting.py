@@ -15,6 +15,7 @@ from daskrec.io import Log, Rows
 from daskrec.io.log import require_log
 from daskrec.kernels.jit import Array
 from daskrec.kernels.stripe import Folding, Stripe
+from daskrec.limits import Limits
 from daskrec.matrix import merging, shuffle
 from daskrec.matrix.coded import Coded, encode
 from daskrec.matrix.interactions import Facts, Interactions
@@ -32,8 +33,7 @@ def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life
     half_life: days after which a purchase counts half, back from the log's last row.
     """
     require_log(log)
-    if blocks is not None and not (isinstance(blocks, int | np.integer) and 1 <= blocks <= MOST_BLOCKS):
-        raise SettingError(f"blocks must be a whole number from 1 to {MOST_BLOCKS}, not {blocks!r}.")
+    Limits(int, 1, MOST_BLOCKS, optional=True).checked("blocks", blocks)
     check_weighting(log.kind, log.has_time, signal, half_life)
     facts = Facts(log.kind, log.has_time, signal, half_life, log.settings, list(log.sources), log.stamps)
     matrix = assemble(read_tasks(log), facts, blocks)
@@ -94,7 +94,7 @@ def aligned(log: Log, matrix: Interactions) -> Interactions:
 
     Rows of other users and items are counted in `facts.dropped` as "unknown user" and "unknown item".
     """
-    ids = [engine.hold(Vocabulary(side.ids).prepared()) for side in (matrix.user_ids, matrix.item_ids)]
+    ids = [engine.hold(Vocabulary(side.ids).prepared()) for side in matrix.vocabularies]
     everyone = engine.task("encode", _all_ids, *ids, store=True)
     tasks = [*read_tasks(log.map(_known_rows, *ids)), everyone]
     return assemble(tasks, Facts(log.kind, log.has_time), bounds=matrix.by_user.bounds)

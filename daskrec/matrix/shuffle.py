@@ -119,9 +119,7 @@ def _transpose(stripe: Stripe, n_items: int, first_user: int) -> Csr:
 
 
 def _join(pieces: Sequence[Csr]) -> Stripe:
-    if len(pieces) == 1:
-        return Stripe(pieces[0])
-    return Stripe(side_by_side(pieces, sum(piece.counts() for piece in pieces)))  # type: ignore[arg-type]
+    return Stripe(side_by_side(pieces))
 
 
 def _require_count(arrived: int, sent: int) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.engine.alternate import History, Progress, Verdict, alternate
+from daskrec.engine.alternate import Verdict, alternate
+from daskrec.engine.training import History, Progress
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -59,9 +60,7 @@ class AlternatingModel(FactorModel):
         return Learnt({"vectors": users}, {"vectors": items}, facts={"rank": rank}, history=progress.history)
 
     def _fitted_rule(self, fitted: Fitted) -> Any:
-        if "rule" not in fitted.cache:
-            fitted.cache["rule"] = self.rule(fitted.matrix)
-        return fitted.cache["rule"]
+        return fitted.once("rule", lambda: self.rule(fitted.matrix))
 
     def _history(self, fitted: Fitted, stripe: Stripe) -> tuple[Csr, Array, Array, int]:
         """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""

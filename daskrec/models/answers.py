@@ -76,10 +76,7 @@ class Answers:
 
     def scorer(self, repeats: bool = False) -> Any:
         """The model's Scorer, as an argument for a task."""
-        key = "scorer", repeats
-        if key not in self.fitted.cache:
-            self.fitted.cache[key] = self.model.scorer(self.fitted, repeats)
-        return self.fitted.cache[key]
+        return self.fitted.once(("scorer", repeats), lambda: self.model.scorer(self.fitted, repeats))
 
     def ranker(self, rules: Rules) -> engine.Inline:
         """A Ranker, as an argument for a task."""
@@ -186,7 +183,7 @@ class Answers:
         return scores
 
     def similar(self, side: int, ids: Any, n: int) -> "pd.DataFrame":
-        name, vocabulary = ("user", "item")[side], (self.fitted.matrix.user_ids, self.fitted.matrix.item_ids)[side]
+        name, vocabulary = ("user", "item")[side], self.fitted.matrix.vocabularies[side]
         n = min(check_length(n), len(vocabulary))
         codes = _known(vocabulary, labels(ids).unique(), name)
         others, scores = self.model.nearest(self.fitted, side, codes, n)

@@ -1,12 +1,12 @@
 """ALS on ratings."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from daskrec.engine.alternate import History, Validation, Verdict
+from daskrec.engine.alternate import Validation, Verdict
+from daskrec.engine.training import History
 from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
@@ -146,15 +146,12 @@ class ExplicitALS(AlternatingModel):
 
     @property
     def user_biases(self) -> "pd.Series":
-        return self._biases(self.fitted.learnt.users["vectors"], USERS, self.fitted.matrix.users)
+        return self._biases(USERS, self._anchor)
 
     @property
     def item_biases(self) -> "pd.Series":
-        return self._biases(self.fitted.learnt.items["vectors"], ITEMS, self.fitted.matrix.items)
+        return self._biases(ITEMS, self._anchor)
 
-    def _biases(self, table: Iterable[Array], side: int, index: "pd.Index") -> "pd.Series":
-        import pandas as pd
-
-        model = self.as_fitted
-        values = np.concatenate([block[:, model.factors + side] for block in table]) if model.biases else 0.0
-        return pd.Series(values * model.rule(self.fitted.matrix).anchor, index, np.float32, "bias")
+    @property
+    def _anchor(self) -> float:
+        return self.as_fitted.biases * self.as_fitted.rule(self.fitted.matrix).anchor

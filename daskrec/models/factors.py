@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from daskrec import engine
 from daskrec.engine.striped import recut
 from daskrec.errors import SettingError
 from daskrec.io.results import Results
-from daskrec.kernels.dense import unit_rows
+from daskrec.kernels.dense import gram_of, unit_rows
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.top import Catalogue
@@ -40,31 +41,28 @@ class FactorModel(Model):
         return np.asarray(vectors.any(axis=1))
 
     def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        if "factor-scorer" not in fitted.cache:
-            table, rank, catalogues = item_table(fitted), fitted.learnt.facts["rank"], []
-            for block, (start, _) in zip(table, table.ranges(), strict=True):
-                used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
-                catalogue = Catalogue.of(block, int(used), start, self.recommendable(fitted, block, start))
-                catalogues.append(engine.hold(catalogue, spill=True))
-            arguments = [catalogues, table.blocks, table.bounds, self.reading(fitted)]
-            fitted.cache["factor-scorer"] = engine.Inline(FactorScorer, arguments)
-        return fitted.cache["factor-scorer"]
+        return fitted.once("factor-scorer", lambda: self._scorer(fitted))
+
+    def _scorer(self, fitted: Fitted) -> engine.Inline:
+        table, rank, catalogues = item_table(fitted), fitted.learnt.facts["rank"], []
+        for block, (start, _) in zip(table, table.ranges(), strict=True):
+            used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
+            catalogue = Catalogue.of(block, int(used), start, self.recommendable(fitted, block, start))
+            catalogues.append(engine.hold(catalogue, spill=True))
+        return engine.Inline(FactorScorer, [catalogues, table.blocks, table.bounds, self.reading(fitted)])
 
     def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
-        table, rank, key = _table(fitted, side), fitted.learnt.facts["rank"], ("directions", side)
-        if key not in fitted.cache:
-            fitted.cache[key] = [engine.hold(catalogue, spill=True) for catalogue in directions(table, rank)]
+        table, rank = _table(fitted, side), fitted.learnt.facts["rank"]
+        held = fitted.once(("directions", side), lambda: [engine.hold(c, spill=True) for c in directions(table, rank)])
         if len(codes) * len(table) < 20_000_000:
-            return nearest(engine.opened(fitted.cache[key]), table.rows(codes)[:, :rank], codes, n)
+            return nearest(engine.opened(held), table.rows(codes)[:, :rank], codes, n)
         parts = np.array_split(codes, min(max(engine.resources().threads, len(codes) * n // 200_000), len(codes)))
         arguments = ((engine.hold(table.rows(some)[:, :rank]), engine.hold(some)) for some in parts)
-        found = engine.compute(engine.task("similar", nearest, fitted.cache[key], *pair, n) for pair in arguments)
+        found = engine.compute(engine.task("similar", nearest, held, *pair, n) for pair in arguments)
         return np.concatenate([others for others, _ in found]), np.concatenate([scores for _, scores in found])
 
     def item_gram(self, fitted: Fitted) -> Array:
-        if "gram" not in fitted.cache:
-            fitted.cache["gram"] = sum((block.T @ block).astype(np.float64) for block in _table(fitted, ITEMS))
-        return fitted.cache["gram"]
+        return fitted.once("gram", lambda: reduce(np.add, map(gram_of, _table(fitted, ITEMS))))
 
     @property
     def user_factors(self) -> "pd.DataFrame":
@@ -81,6 +79,14 @@ class FactorModel(Model):
         rank = self.fitted.learnt.facts["rank"]
         values = np.concatenate([block[:, :rank] for block in _table(self.fitted, side)])
         return pd.DataFrame(values, index, _columns(rank), copy=False)
+
+    def _biases(self, side: int, unit: float = 1.0) -> "pd.Series":
+        """For a family that keeps them after the factors, in some `unit`. That is 0 if this fit has none."""
+        import pandas as pd
+
+        matrix, column = self.fitted.matrix, self.fitted.learnt.facts["rank"] + side
+        values = np.concatenate([block[:, column] for block in _table(self.fitted, side)]) if unit else 0.0
+        return pd.Series(values * unit, matrix.users if side == USERS else matrix.items, np.float32, "bias")
 
     def embeddings(self, side: str, normalize: bool = True) -> "dd.DataFrame":
         """The vectors of the "users" or the "items" as a lazy Dask DataFrame: the id, then a column for each factor.
@@ -107,11 +113,13 @@ class FactorModel(Model):
 
 def item_table(fitted: Fitted) -> engine.Striped[Array]:
     """The items' vectors, in one block if there is room: that prunes best, and is quickest to take rows from."""
-    if "items" not in fitted.cache:
+
+    def joined() -> engine.Striped[Array]:
         table = _table(fitted, ITEMS)
         small = len(table) * (fitted.learnt.facts["rank"] + 16) * 16 < engine.resources().task_bytes
-        fitted.cache["items"] = engine.Striped.of(table.whole()) if small else table
-    return fitted.cache["items"]
+        return engine.Striped.of(table.whole()) if small else table
+
+    return fitted.once("items", joined)
 
 
 def _table(fitted: Fitted, side: int) -> engine.Striped[Array]:

@@ -1,21 +1,23 @@
 """What a model has learnt, in a form that can be saved, and cut into blocks of users, whatever the model."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.alternate import History
 from daskrec.engine.striped import recut
+from daskrec.engine.training import History
 from daskrec.io.store import Reader, Writer
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions, storage
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Users
 
+T = TypeVar("T")
 SPAN_BYTES = 48_000_000  # more in one task would only make progress coarse
 
 
@@ -36,13 +38,19 @@ class Learnt:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """Never changed once made, so that any number of threads can read it. `cache` is for what follows from it."""
+    """Never changed once made, so that any number of threads can read it."""
 
     matrix: Interactions
     learnt: Learnt
     settings: dict[str, Any]
     inputs: tuple[str, ...] = ()  # paths that results must not replace
     cache: dict[Any, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that follows from this fit, made when it is first asked for."""
+        if key not in self.cache:
+            self.cache[key] = make()
+        return self.cache[key]
 
     @cached_property
     def popularity(self) -> engine.Held[Popularity]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.alternate import Side
+from daskrec.engine.striped import Side
 from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
@@ -96,10 +96,12 @@ class NeighbourModel(Model):
 
     def _index(self, fitted: Fitted, side: int) -> tuple[Index, Measure]:
         """For questions that the kept neighbours cannot answer. It is built when first asked for."""
-        if ("index", side) not in fitted.cache:
+
+        def built() -> tuple[engine.Inline, Measure]:
             search = self._search(fitted.matrix, fitted.learnt, side)
-            fitted.cache["index", side] = search.index_here(), search.measure
-        index, measure = fitted.cache["index", side]
+            return search.index_here(), search.measure
+
+        index, measure = fitted.once(("index", side), built)
         return engine.opened(index), measure
 
     def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
@@ -120,9 +122,7 @@ class NeighbourModel(Model):
         return engine.Inline(ProductScorer, [engine.hold(left), right, form, matrix.shape[1], engine.hold(baseline)])
 
     def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        if "knn-scorer" not in fitted.cache:
-            fitted.cache["knn-scorer"] = self._scorer(fitted, *self._factors(fitted))
-        return fitted.cache["knn-scorer"]
+        return fitted.once("knn-scorer", lambda: self._scorer(fitted, *self._factors(fitted)))
 
     @abstractmethod
     def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Any, int]:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.alternate import Side
-from daskrec.engine.striped import recut
+from daskrec.engine.striped import Side, recut
 from daskrec.kernels.csr import Csr, balanced, side_by_side
 from daskrec.kernels.jit import Array
 from daskrec.kernels.products import Form, offer_products
@@ -52,7 +51,7 @@ class Index:
     def nearest(self, vectors: Csr, own: Array, form: Form, n: int) -> tuple[Array, Array]:
         """The n nearest rows of each vector but its `own`, −1 where there are fewer, and their similarities."""
         heaps = new_heaps(vectors.n_rows, n)
-        itself = Csr(np.arange(len(own) + 1, dtype=np.int64), own.astype(np.int32), np.ones(len(own), np.float32))
+        itself = Csr.one_each(own)
         for panel, (start, stop) in zip(self.panels, pairwise(self.bounds.tolist()), strict=True):
             offer_products(heaps, vectors, panel, form, np.ones(stop - start, bool), itself, start)
         others, similarities = read_heaps(heaps)
@@ -78,7 +77,7 @@ class Search:
                 engine.task("knn-turn", _turn, weighed[i], ranges[i][0], ranges[first][0], counts, most, store=True)
                 for i in range(first, last)
             ]
-            panels.append(turned[0] if len(turned) == 1 else engine.task("knn-join", _join, turned, store=True))
+            panels.append(turned[0] if len(turned) == 1 else engine.task("knn-join", side_by_side, turned, store=True))
         self.panels, self.bounds = engine.keep(panels), side.stripes.bounds[groups]
 
     def index_here(self) -> engine.Inline:
@@ -109,10 +108,6 @@ def _span(vectors: engine.Striped[Csr], start: int, stop: int) -> Any:
 
 def _turn(vectors: Csr, first_row: int, panel_start: int, counts: Array, most: int) -> Csr:
     return thinned(vectors, first_row, counts, most).transposed(len(counts), first_row - panel_start)
-
-
-def _join(pieces: Sequence[Csr]) -> Csr:
-    return side_by_side(pieces, sum(piece.counts() for piece in pieces))  # type: ignore[arg-type]
 
 
 def _nearest(index: Index, vectors: Csr, first_row: int, form: Form, n: int) -> tuple[Array, Array]:

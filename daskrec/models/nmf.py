@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskrec.engine.alternate import History, Verdict
+from daskrec.engine.alternate import Verdict
+from daskrec.engine.training import History
 from daskrec.kernels.nmf import NonNegative
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel

@@ -14,15 +14,14 @@ from daskrec.kernels.csr import Csr, union
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import AMOUNT, DAY, RATING
 from daskrec.kernels.stripe import Stripe
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions, Vocabulary
 
-LONGEST_LIST = 10_000
+_LENGTHS = Limits(int, 1, 10_000)
 
 
 def check_length(n: Any) -> int:
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= LONGEST_LIST:
-        raise SettingError(f"n must be a whole number from 1 to {LONGEST_LIST:,}, not {n!r}.")
-    return int(n)
+    return _LENGTHS.checked("n", n)
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,7 @@ class Rules:
             raise SettingError("categories and max_per_category go together.")
         codes = None
         if categories is not None:
-            if not isinstance(max_per_category, int | np.integer) or max_per_category < 1:
-                raise SettingError(f"max_per_category must be a whole number from 1, not {max_per_category!r}.")
+            Limits(int, 1).checked("max_per_category", max_per_category)
             codes = by_item(items, categories, "categories").dictionary_encode().indices.fill_null(-1).to_numpy()
         return cls(
             min(n, len(items)),

@@ -21,7 +21,7 @@ def directions(table: Striped[Array], rank: int) -> Iterable[Catalogue]:
 def nearest(catalogues: Sequence[Catalogue], vectors: Array, codes: Array, n: int) -> tuple[Array, Array]:
     """For each vector, the n most similar rows other than its own. A zero vector has none."""
     unit, heaps = unit_rows(vectors, vectors.shape[1]), new_heaps(len(vectors), n)
-    itself = Csr(np.arange(len(codes) + 1, dtype=np.int64), codes.astype(np.int32), np.ones(len(codes), np.float32))
+    itself = Csr.one_each(codes)
     for catalogue in catalogues:
         catalogue.offer(heaps, unit, None, itself)
     others, cosines = read_heaps(heaps)

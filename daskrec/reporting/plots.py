@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from daskrec.errors import SettingError
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.nmf import NMF
-from daskrec.models.settings import Limits
 from daskrec.ranking.rules import by_item
+from daskrec.reporting.figures import charts_of, compact
 from daskrec.reporting.markup import BLUE, COLOURS, shortened
-from daskrec.reporting.tracking import charts_of, compact
 
 try:
     from matplotlib import pyplot

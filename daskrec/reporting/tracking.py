@@ -1,14 +1,14 @@
 """Follow stages as they run, for the terminal, the notebook and the dashboard alike."""
 
-import math
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
 from daskrec.engine.progress import Stage
+from daskrec.reporting.figures import compact, curves, duration, figure, label
 
 WINDOW = 20  # the latest steps, which set the pace
 REPLAYED = 0.001  # seconds; an iteration that takes less comes from a checkpoint
@@ -88,46 +88,3 @@ class Tracker:
         track = self.running.pop(stage) if stage.finished else self.running[stage]
         track.update()
         self.show(track)
-
-
-def curves(figures: Mapping[str, Any]) -> dict[str, float]:
-    """Those figures of an iteration that say how well a model fits."""
-    wanted = (name for name in figures if name not in ("iteration", "epoch", "seconds", "change"))
-    numbers = {name: float(figures[name]) for name in wanted if hasattr(figures[name], "__float__")}
-    return {name: value for name, value in numbers.items() if math.isfinite(value)}
-
-
-def chart_of(name: str) -> str:
-    """Training and validation curves of one measure share a chart."""
-    return label(name.removeprefix("train_").removeprefix("validation_"))
-
-
-def charts_of(history: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, list[tuple[int, float]]]]:
-    """The points of a model's history, by chart and by curve."""
-    charts: dict[str, dict[str, list[tuple[int, float]]]] = {}
-    for step, row in enumerate(history, 1):
-        for name, value in curves(row).items():
-            charts.setdefault(chart_of(name), {}).setdefault(label(name), []).append((step, value))
-    return charts
-
-
-def label(name: str) -> str:
-    return " ".join(w.upper() if w.split("@")[0] in ("rmse", "mae", "ndcg", "auc") else w for w in name.split("_"))
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.5g}"
-
-
-def compact(count: float) -> str:
-    for size, unit in (1e9, "G"), (1e6, "M"), (1e3, "k"):
-        if count >= size:
-            return f"{count / size:.1f}{unit}"
-    return f"{count:.0f}"
-
-
-def duration(seconds: float, decimals: int = 1) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60:02} min"
-    return f"{minutes} min {rest:02} s" if minutes else f"{seconds:.{decimals}f} s"

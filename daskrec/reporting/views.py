@@ -11,8 +11,8 @@ from daskrec.io import Log
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
+from daskrec.reporting.figures import charts_of, figure
 from daskrec.reporting.markup import BLUE, COLOURS, Html, faint, grid, panel, shortened, tag
-from daskrec.reporting.tracking import charts_of, figure
 
 MOST_STRIPES = 32  # in a block map; more are drawn in groups
 MOST_POINTS = 200

@@ -13,7 +13,8 @@ from daskrec.engine.resources import active_client
 from daskrec.errors import SettingError
 from daskrec.reporting import compiling
 from daskrec.reporting.board import NAME, Board
-from daskrec.reporting.tracking import Track, Tracker, chart_of, curves, label
+from daskrec.reporting.figures import chart_of, curves, label
+from daskrec.reporting.tracking import Track, Tracker
 
 logger = logging.getLogger("daskrec")
 

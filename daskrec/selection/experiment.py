@@ -13,11 +13,11 @@ from daskrec.evaluation import Evaluation, evaluate, hold_out
 from daskrec.evaluation.cuts import Plan
 from daskrec.evaluation.result import ERRORS, METRICS
 from daskrec.io import Log, labels
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.pivoting import aligned
 from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
-from daskrec.models.settings import Limits
 from daskrec.ranking.rules import check_length
 
 RATINGS, NEW, REPEATS = "ratings", "new", "repeats"  # the tasks that a model can be judged on

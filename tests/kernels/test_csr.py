@@ -34,7 +34,7 @@ def test_blocks_behave_as_their_dense_twins(seed):
     assert same(block.rows(picked), dense[picked])
     assert same(block.where(block.values > 2), dense * (dense > 2))
     assert same(Csr.stack([block.span(0, cut), block.span(cut, m)]), dense)
-    assert same(side_by_side([csr_of(dense * left), csr_of(dense * ~left)], block.counts()), dense)
+    assert same(side_by_side([csr_of(dense * left), csr_of(dense * ~left)]), dense)
     assert (dense_of(union([block, csr_of(dense[::-1])], n), n) == dense + dense[::-1]).all()
     found = block.find(*np.indices(dense.shape).reshape(2, -1))
     assert (np.append(block.values, 0)[found] == dense.ravel()).all()

@@ -17,7 +17,7 @@ from daskrec.engine import progress
 from daskrec.registry import MODELS
 from daskrec.reporting import board as board_module
 from daskrec.reporting.board import Board
-from daskrec.reporting.tracking import charts_of
+from daskrec.reporting.figures import charts_of
 from tests.reporting.helpers import board, fetch, settled, until
 from tests.samples import log_of, shop
 

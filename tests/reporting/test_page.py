@@ -7,8 +7,8 @@ import pytest
 import daskrec
 from daskrec import engine
 from daskrec.engine.progress import listening
+from daskrec.reporting.figures import figure
 from daskrec.reporting.performance import performance_report, report_place
-from daskrec.reporting.tracking import figure
 from tests.samples import log_of, shop
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -13,8 +13,9 @@ import daskrec
 from daskrec import engine
 from daskrec.engine import progress
 from daskrec.reporting import compiling
+from daskrec.reporting.figures import charts_of, compact, duration
 from daskrec.reporting.performance import report_place
-from daskrec.reporting.tracking import Tracker, charts_of, compact, duration
+from daskrec.reporting.tracking import Tracker
 from tests.samples import log_of, shop
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from daskrec._version import __version__
 from daskrec.evaluation.result import ERRORS
+from daskrec.reporting.figures import charts_of
 from daskrec.reporting.markup import Html, panel, tag
 from daskrec.reporting.report import charts
 from daskrec.reporting.report.tables import table
-from daskrec.reporting.tracking import charts_of
 from daskrec.selection.compare.examples import Example
 from daskrec.selection.compare.result import Comparison, Standing, Task
 from daskrec.selection.experiment import RATINGS

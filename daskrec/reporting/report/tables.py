@@ -2,7 +2,7 @@
 
 import textwrap
 
-from daskrec.reporting.tracking import duration
+from daskrec.reporting.figures import duration
 from daskrec.selection.compare.result import Comparison, Task
 
 BRIEF = "rmse", "mae", "ndcg", "recall", "coverage"

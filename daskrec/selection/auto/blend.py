@@ -74,7 +74,7 @@ class Shoppers:
     votes: list[Csr]
 
     def all_votes(self) -> Csr:
-        return side_by_side(self.votes, sum(votes.counts() for votes in self.votes))  # type: ignore[arg-type]
+        return side_by_side(self.votes)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import dask
 
-from daskrec.engine.alternate import Progress
 from daskrec.engine.graphs import serial_blas
 from daskrec.engine.progress import accounted_as
+from daskrec.engine.training import Progress
 from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
@@ -18,11 +18,11 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
-from daskrec.models import hybrid
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.hybrid.features import Features, feature_tables, with_described
+from daskrec.models.hybrid.training import LOSSES
 from daskrec.models.knn import MOST_NEIGHBOURS
-from daskrec.models.parameters import Features
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.selection.auto import purchases, ratings
 from daskrec.selection.auto.summary import summary
@@ -53,7 +53,7 @@ class Auto(Model):
     biases: bool | None = flag(None)
     nonnegative: bool | None = flag(None)
     neighbours: int | None = whole(None, high=MOST_NEIGHBOURS)
-    loss: str | None = choice(None, tuple(hybrid.LOSSES))
+    loss: str | None = choice(None, tuple(LOSSES))
     epochs: int | None = whole(None, high=MOST_ITERATIONS)
     liked_from: float | None = number(None, low=-math.inf)
     seed: int = whole(0, low=0)
@@ -67,11 +67,11 @@ class Auto(Model):
         checkpoint: PathLike | None = None,
     ) -> Self:
         """Features are DataFrames indexed by id. Their users and items need not be in the log."""
-        tables = hybrid.feature_tables(data, user_features, item_features)
+        tables = feature_tables(data, user_features, item_features)
         described = any(table is not None for table in tables)
         if self.loss and not described:
             raise SettingError("loss is for the part of Auto that reads features. Give features, or use Hybrid.")
-        matrix = hybrid.with_described(self.matrix_of(data, checkpoint), tables)
+        matrix = with_described(self.matrix_of(data, checkpoint), tables)
         # Tables that do not suit the log are refused here, before any training.
         Features.of(tables[USERS], matrix.user_ids, matrix.user_counts, USERS)
         Features.of(tables[ITEMS], matrix.item_ids, matrix.item_counts, ITEMS)

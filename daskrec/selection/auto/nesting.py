@@ -34,12 +34,14 @@ def users_of(name: str, users: Users) -> Users:
 
 def part_of(fitted: Fitted, name: str, kind: type[Model], matrix: Interactions | None = None) -> Any:
     """One part as a fitted model of its own. `matrix`: what it takes itself to have been trained on."""
-    if ("part", name) not in fitted.cache:
+
+    def restored() -> Model:
         learnt, saved = fitted.learnt, fitted.learnt.facts["parts"][name]
         own = Learnt(under(name, learnt.users), under(name, learnt.items), under(name, learnt.arrays), saved["facts"])
         part = Fitted(matrix or fitted.matrix, own, saved["settings"])
-        fitted.cache["part", name] = kind(**saved["settings"]).restore(part)
-    return fitted.cache["part", name]
+        return kind(**saved["settings"]).restore(part)
+
+    return fitted.once(("part", name), restored)
 
 
 def folded_in(parts: Mapping[str, Model], stripe: Stripe) -> dict[str, Array]:

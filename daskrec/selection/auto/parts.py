@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.alternate import Side
+from daskrec.engine.striped import Side
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.habits import RECENT, Clock, Habits, add_item_sums, baskets, item_traits

@@ -101,9 +101,7 @@ def _sample(matrix: Interactions, seed: int) -> Stripe:
 
 
 def scorer(fitted: Fitted) -> Any:
-    if "blend" not in fitted.cache:
-        fitted.cache["blend"] = blend_scorer(fitted, Weights.of(fitted.learnt))
-    return fitted.cache["blend"]
+    return fitted.once("blend", lambda: blend_scorer(fitted, Weights.of(fitted.learnt)))
 
 
 def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:

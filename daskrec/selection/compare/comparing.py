@@ -13,10 +13,10 @@ from daskrec.evaluation.result import ERRORS, METRICS
 from daskrec.io import Log
 from daskrec.kernels.jit import Array
 from daskrec.kernels.metrics import Moments
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.explicit_als import ExplicitALS
-from daskrec.models.settings import Limits
 from daskrec.selection.compare import lineup
 from daskrec.selection.compare.costs import measured, model_bytes
 from daskrec.selection.compare.examples import Examples

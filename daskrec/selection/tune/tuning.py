@@ -9,9 +9,9 @@ from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation.result import ERRORS, METRICS
 from daskrec.io import Log
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import reweighted
-from daskrec.models.settings import Limits
 from daskrec.selection.auto import Auto
 from daskrec.selection.experiment import RATINGS, Experiment, kind_of
 from daskrec.selection.models import model_of

@@ -1,49 +1,41 @@
-"""Models whose users and items are sums of their features, trained by stochastic gradient descent."""
+"""`Hybrid` and `FactorizationMachine`: their settings, and what they answer."""
 
-import hashlib
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
-import pyarrow as pa
 
 from daskrec import engine
 from daskrec.engine import stratified
-from daskrec.engine.alternate import Checkpoint
 from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
 from daskrec.kernels import sgd
-from daskrec.kernels.csr import Csr, offsets
-from daskrec.kernels.descent import Descent
-from daskrec.kernels.examples import Examples, typical
+from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.features import FeatureTable
-from daskrec.matrix.pivoting import with_ids
 from daskrec.models.answers import ListOptions
 from daskrec.models.factors import FactorModel
 from daskrec.models.fitted import Fitted, Learnt
-from daskrec.models.parameters import SIDES, Features, Layout, Parameters
+from daskrec.models.hybrid.features import SIDES, Features, Given, digest_of, feature_tables, with_described
+from daskrec.models.hybrid.parameters import Parameters
+from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.ranking.scorer import Reading
 
 if TYPE_CHECKING:
     import pandas as pd
 
-LOSSES = {"warp": sgd.WARP, "bpr": sgd.BPR, "logistic": sgd.SAMPLED_LOGISTIC, "squared": sgd.SQUARED}
-FIRST_STEPS = {"warp": 0.4, "bpr": 0.8, "logistic": 0.8, "squared": 0.25}  # the learning rate times √factors
 RIVALS = 2048  # items that a new user's history is ranked against
 FEWEST_PASSES = 20  # over that history
-Given = list[FeatureTable | None]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -108,107 +100,21 @@ class Hybrid(FactorModel):
             )
 
     def learn(self, matrix: Interactions, checkpoint: PathLike | None = None, tables: Given | None = None) -> Learnt:
-        sides = zip(tables or [None, None], _ids(matrix), _counts(matrix), (USERS, ITEMS), strict=True)
+        sides = zip(tables or [None, None], matrix.vocabularies, matrix.counts, (USERS, ITEMS), strict=True)
         features = [Features.of(*side) for side in sides]
-        saved = self.checkpoint_for(checkpoint, matrix, feature_data=checkpoint and _digest(features))
-        return self._train(matrix, self._facts(matrix), features, self.epochs, checkpoint=saved)
+        training = Training(self, matrix)
+        saved = self.checkpoint_for(checkpoint, matrix, feature_data=checkpoint and digest_of(features))
+        return training.train(training.facts(), features, self.epochs, checkpoint=saved)
 
     def relearn(self, fitted: Fitted, matrix: Interactions) -> Learnt:
         """A few epochs from the known parameters: more, the more the matrix has grown."""
-        layout = self._layout(matrix, fitted.learnt.facts)
+        layout = Training(self, matrix).layout(fitted.learnt.facts)
         known = [Parameters.read(fitted.learnt, side) for side in (USERS, ITEMS)]
-        sides = zip(known, _ids(fitted.matrix), _ids(matrix), strict=True)
+        sides = zip(known, fitted.matrix.vocabularies, matrix.vocabularies, strict=True)
         features, own = zip(*(side.carried_over(layout, old, new) for side, old, new in sides), strict=True)
         warm = [*own, *(engine.Striped.of(side.shared) for side in known)]
         needed = math.ceil(4 * self.epochs * abs(matrix.nnz - fitted.matrix.nnz) / max(matrix.nnz, 1))
-        return self._train(matrix, fitted.learnt.facts, features, min(max(needed, 3), self.epochs), warm)
-
-    def _facts(self, matrix: Interactions) -> dict[str, Any]:
-        """What the first fit settles for good: the loss's form, and the centre and the unit of the values."""
-        facts, loss = matrix.facts, LOSSES[self.loss]
-        if loss == sgd.SQUARED:
-            return {"rank": self.factors, "loss": loss, "centre": facts.mean, "unit": facts.deviation or 1.0}
-        purchases, unit = matrix.purchases(self.scale, self.liked_from), 1.0
-        if purchases.liked_from is not None:
-            matrix.require_liked(self.liked_from)
-            loss = sgd.LOGISTIC if self.loss == "logistic" and facts.lowest < purchases.liked_from else loss
-        elif self.scale != "binary":
-            sample, stripes = Examples(loss, purchases).sample, matrix.by_user
-            blocks = zip(stripes.blocks, offsets(matrix.user_counts)[stripes.bounds[:-1]].tolist(), strict=True)
-            unit = typical(engine.compute(engine.task("sample-weights", sample, *at, matrix.nnz) for at in blocks))
-        return {"rank": self.factors, "loss": loss, "centre": 0.0, "unit": unit}
-
-    def _examples(self, matrix: Interactions, facts: dict[str, Any]) -> Examples:
-        return Examples(facts["loss"], matrix.purchases(self.scale, self.liked_from), facts["centre"], facts["unit"])
-
-    def _pace(self, matrix: Interactions, side: int, sharing: float) -> sgd.Pace:
-        """sharing: how many rows have a feature, on average; 0 without features.
-
-        The more rows share a feature, the more evidence there is for it: it learns faster, and is penalised less.
-        """
-        rate, penalty = self.learning_rate, (self.user_regularization, self.item_regularization)[side]
-        if rate is None:
-            rate = min(FIRST_STEPS[self.loss] / self.factors**0.5, 0.25)
-        if penalty is None:
-            penalty = self.regularization
-        if penalty is None:
-            penalty = self._usual_penalty(matrix)
-            penalty *= 1.5 if sharing and side == ITEMS and self.loss != "squared" else 1  # leave more to the features
-        identity, dropout = [(self.user_identity, self.user_dropout), (self.item_identity, self.item_dropout)][side]
-        shared = rate * np.clip(sharing**0.25, 1, 3), penalty * np.clip(5 / max(sharing, 5), 0.1, 1)
-        return sgd.Pace(*map(np.float32, (rate, penalty, *shared, dropout * (sharing > 0) if identity else 1)))
-
-    def _usual_penalty(self, matrix: Interactions) -> float:
-        if self.loss == "squared":
-            per_row = matrix.nnz / sum(np.count_nonzero(counts) for counts in _counts(matrix))
-            return float(np.clip(0.47 / per_row**0.5, 0.03, 0.11))
-        return (0.05 if self.loss == "warp" else 0.015) * float(np.clip((100_000 / matrix.nnz) ** 0.4, 0.15, 2.5))
-
-    def _layout(self, matrix: Interactions, facts: dict[str, Any], sharing: Sequence[float] = (0, 0)) -> Layout:
-        rule = Descent(
-            rank=self.factors,
-            seed=self.seed,
-            loss=facts["loss"],
-            machine=self.machine,
-            paces=(self._pace(matrix, USERS, sharing[USERS]), self._pace(matrix, ITEMS, sharing[ITEMS])),
-            draws=self.max_sampled,
-            n_items=int(np.count_nonzero(matrix.item_counts)),
-        )
-        return Layout(rule, facts["unit"] if self.loss == "squared" else 1.0)
-
-    def _train(
-        self,
-        matrix: Interactions,
-        facts: dict[str, Any],
-        features: Sequence[Features],
-        epochs: int,
-        warm: list[engine.Striped[Array]] | None = None,
-        checkpoint: Checkpoint | None = None,
-    ) -> Learnt:
-        sides = [
-            stratified.Side(side.weights, len(side.encoding), counts > 0)
-            for side, counts in zip(features, _counts(matrix), strict=True)
-        ]
-        sharing = [side.features.counts()[side.active].sum() / max(side.n_features, 1) for side in sides]
-        layout = self._layout(matrix, facts, sharing)
-        bounds = stratified.plan(matrix.user_counts, sides[ITEMS].active, layout.rule.width, self.blocks)
-        stratified.require_memory(layout.rule, bounds, matrix.user_counts, sides)
-        examples, spans = self._examples(matrix, facts), (matrix.by_user.span(*span) for span in pairwise(bounds))
-        pairs = engine.Striped(bounds, engine.keep(engine.task("weigh-users", examples, s, store=True) for s in spans))
-        tables, history = stratified.stratified(
-            layout.rule,
-            pairs,
-            sides,
-            name=self.name,
-            epochs=epochs,
-            n_pairs=matrix.nnz,
-            warm=warm,
-            checkpoint=checkpoint,
-        )
-        learnt = Learnt(facts=dict(facts), history=history)
-        for side in USERS, ITEMS:
-            Parameters.of(layout, side, tables[side], tables[2 + side].whole(), features[side]).write(learnt)
-        return learnt
+        return Training(self, matrix).train(fitted.learnt.facts, features, min(max(needed, 3), self.epochs), warm)
 
     # Newcomers
 
@@ -225,8 +131,8 @@ class Hybrid(FactorModel):
         tables: Given = [None, None]
         tables[side] = table = self._newcomers(side, frame)
         matrix, old = with_described(fitted.matrix, tables), fitted.learnt
-        layout, known = model._layout(matrix, old.facts), Parameters.read(old, side)
-        features, own = known.carried_over(layout, _ids(fitted.matrix)[side], _ids(matrix)[side], table)
+        layout, known = Training(model, matrix).layout(old.facts), Parameters.read(old, side)
+        features, own = known.carried_over(layout, fitted.matrix.vocabularies[side], matrix.vocabularies[side], table)
         learnt = Learnt(dict(old.users), dict(old.items), dict(old.arrays), dict(old.facts), old.history)
         del learnt.arrays["popularity"]
         Parameters.of(layout, side, own, known.shared, features).write(learnt)
@@ -266,18 +172,20 @@ class Hybrid(FactorModel):
 
     def fold_in(self, fitted: Fitted, stripe: Stripe, features: Csr | None = None) -> dict[str, Array]:
         """Train one more user, from the row that their features give, with the items as they are."""
-        layout, table = self._layout(fitted.matrix, fitted.learnt.facts), fitted.learnt.items["vectors"]
-        rule, pairs = layout.rule, self._examples(fitted.matrix, fitted.learnt.facts)(stripe)
+        layout, table = Training(self, fitted.matrix).layout(fitted.learnt.facts), fitted.learnt.items["vectors"]
+        rule, pairs = layout.rule, Training(self, fitted.matrix).examples(fitted.learnt.facts)(stripe)
         user = np.zeros((1, rule.width), np.float32)
         if features is not None:
             user = rule.composed(user, features, fitted.learnt.arrays["user-shared"])
         elif not pairs.nnz:
             return {"vectors": 0 * layout.vectors(USERS, user)}
-        if "rivals" not in fitted.cache:
+
+        def drawn() -> tuple[Array, Array]:
             sold = np.flatnonzero(fitted.matrix.item_counts).astype(np.int32)
             sgd.shuffle(sold, rule.seed_for(0))
-            fitted.cache["rivals"] = sold[:RIVALS], layout.whole(ITEMS, table.rows(sold[:RIVALS]))
-        codes, rows = fitted.cache["rivals"]
+            return sold[:RIVALS], layout.whole(ITEMS, table.rows(sold[:RIVALS]))
+
+        codes, rows = fitted.once("rivals", drawn)
         rivals, history = rows[~np.isin(codes, pairs.indices)], layout.whole(ITEMS, table.rows(pairs.indices))
         rule.fold_in(user, pairs.values, history, rivals, max(self.epochs, FEWEST_PASSES))
         return {"vectors": layout.vectors(USERS, user)}
@@ -288,7 +196,7 @@ class Hybrid(FactorModel):
         return self.loss == "squared"
 
     def reading(self, fitted: Fitted) -> Reading:
-        layout, facts = self._layout(fitted.matrix, fitted.learnt.facts), fitted.matrix.facts
+        layout, facts = Training(self, fitted.matrix).layout(fitted.learnt.facts), fitted.matrix.facts
         users, items = (layout.vectors(side, np.zeros((1, layout.rule.width)))[0] for side in (USERS, ITEMS))
         scale = (facts.lowest, facts.highest) if self.loss == "squared" else None
         return Reading(offset=fitted.learnt.facts["centre"], scale=scale, blanks=(users, items))
@@ -298,7 +206,7 @@ class Hybrid(FactorModel):
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
         """A term for each of the item's features, one for the item itself, and the baseline that all items share."""
-        layout, known = self._layout(fitted.matrix, fitted.learnt.facts), Parameters.read(fitted.learnt, ITEMS)
+        layout, known = Training(self, fitted.matrix).layout(fitted.learnt.facts), Parameters.read(fitted.learnt, ITEMS)
         vector = fitted.learnt.users["vectors"].rows(np.array([user]))[0]
         weights = known.features.weights.span(item, item + 1)
         rows = [known.own_rows(layout, np.array([item])), known.shared[weights.indices] * weights.values[:, None]]
@@ -315,22 +223,14 @@ class Hybrid(FactorModel):
     @property
     def user_biases(self) -> "pd.Series":
         """The rest of each user's score, beside the product of the factors. With ratings, so is their mean."""
-        return self._biases(USERS, self.fitted.matrix.users)
+        return self._biases(USERS)
 
     @property
     def item_biases(self) -> "pd.Series":
-        return self._biases(ITEMS, self.fitted.matrix.items)
-
-    def _biases(self, side: int, index: "pd.Index") -> "pd.Series":
-        import pandas as pd
-
-        table = Parameters.read(self.fitted.learnt, side).vectors
-        return pd.Series(
-            np.concatenate([block[:, self.as_fitted.factors + side] for block in table]), index, name="bias"
-        )
+        return self._biases(ITEMS)
 
     def summary(self) -> str:
-        learnt, counts = self.fitted.learnt, _counts(self.fitted.matrix)
+        learnt, counts = self.fitted.learnt, self.fitted.matrix.counts
         lines = (Parameters.read(learnt, side).features.summary(side, counts[side]) for side in (USERS, ITEMS))
         return "\n".join(filter(None, lines))
 
@@ -341,31 +241,3 @@ class FactorizationMachine(Hybrid):
 
     name = "fm"
     machine = True
-
-
-def _ids(matrix: Interactions) -> tuple[Any, Any]:
-    return matrix.user_ids, matrix.item_ids
-
-
-def _counts(matrix: Interactions) -> tuple[Array, Array]:
-    return matrix.user_counts, matrix.item_counts
-
-
-def feature_tables(data: Interactions | Log, user_features: Any, item_features: Any) -> Given:
-    read_as = data.facts.settings if isinstance(data, Interactions) else getattr(data, "settings", {})
-    return [
-        None if frame is None else FeatureTable.of(frame, f"{name}_features", read_as.get(name))
-        for name, frame in zip(SIDES, (user_features, item_features), strict=True)
-    ]
-
-
-def with_described(matrix: Interactions, tables: Given) -> Interactions:
-    return with_ids(matrix, *(pa.array([], pa.int64()) if table is None else table.ids for table in tables))
-
-
-def _digest(features: list[Features]) -> str:
-    digest = hashlib.sha256()
-    for side in features:
-        for array in side.weights:
-            digest.update(array.data)
-    return digest.hexdigest()[:32]

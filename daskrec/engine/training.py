@@ -1,0 +1,38 @@
+"""What both training loops share: their progress so far, and saving it."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from daskrec.engine.striped import Striped
+from daskrec.kernels.jit import Array
+
+History = list[dict[str, Any]]
+
+
+class Progress(NamedTuple):
+    """Both tables, users first, and a row of history for each iteration that made them."""
+
+    tables: Sequence[Striped[Array]]
+    history: History
+
+
+class Checkpoint(Protocol):
+    def load(self) -> Progress | None: ...
+
+    def save(self, progress: Progress) -> None: ...
+
+
+class Saver:
+    """Saves progress as often as it can while that takes under a tenth of the time."""
+
+    def __init__(self, checkpoint: Checkpoint | None) -> None:
+        self.checkpoint, self.not_before = checkpoint, 0.0
+
+    def load(self) -> Progress | None:
+        return self.checkpoint.load() if self.checkpoint else None
+
+    def offer(self, progress: Callable[[], Progress], force: bool = False) -> None:
+        if self.checkpoint and ((began := time.monotonic()) >= self.not_before or force):
+            self.checkpoint.save(progress())
+            self.not_before = began + 10 * (time.monotonic() - began)

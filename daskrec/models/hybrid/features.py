@@ -1,0 +1,116 @@
+"""Tables of features, from what the user gives to each row's weights."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskrec.errors import SettingError
+from daskrec.io import Log
+from daskrec.kernels.csr import Csr
+from daskrec.kernels.jit import Array
+from daskrec.matrix import Interactions, Vocabulary
+from daskrec.matrix.features import Encoding, FeatureTable
+from daskrec.matrix.pivoting import with_ids
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SIDES = "user", "item"
+Given = list[FeatureTable | None]  # for users, and for items
+
+
+@dataclass(frozen=True)
+class Features:
+    """One side's encoding, each row's weights, and by column the values of the last table that had no feature."""
+
+    encoding: Encoding
+    weights: Csr
+    unseen: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: FeatureTable | None, ids: Vocabulary, counts: Array, side: int) -> "Features":
+        if table is None:
+            return cls(Encoding(), Csr.empty(len(ids)))
+        codes, name = ids.codes(table.ids), SIDES[side]
+        if not (warm := counts[codes] > 0).any():
+            theirs, ours = table.ids[:3].to_pylist(), ids.ids.take(np.flatnonzero(counts)[:3]).to_pylist()
+            raise SettingError(
+                f"No id of {name}_features is in the log: the table has ids such as {theirs}, and the log {ours}. "
+                f"Index the table by the {name}'s id (--{name}-features-id)."
+            )
+        if not len(encoding := Encoding.of(table, warm)):
+            raise SettingError(
+                f"{name}_features has nothing to learn from: its columns ({', '.join(table.columns) or 'none'}) are "
+                f"empty for the log's {name}s, or differ in every row."
+            )
+        return cls(encoding, *encoding.encode(table, codes, len(ids)))
+
+    def carried_over(self, sources: Array, new: Vocabulary, table: FeatureTable | None) -> "Features":
+        """For the `new` ids, which had the codes `sources`. Those in `table` get its values instead."""
+        given, unseen, fresh = Csr.empty(len(new)), self.unseen, sources < 0
+        if table is not None:
+            codes = new.codes(table.ids)
+            given, unseen = self.encoding.encode(table, codes, len(new))
+            fresh[codes] = True
+        rows = np.where(fresh, self.weights.n_rows + np.arange(len(new)), sources)
+        return replace(self, weights=Csr.stack([self.weights, given]).rows(rows), unseen=unseen)
+
+    def require_columns(self, table: FeatureTable, side: int) -> None:
+        name, used = SIDES[side], [column.name for column in self.encoding.columns if len(column)]
+        if not used:
+            raise SettingError(f"This model was trained without {name} features, so it has no use for them.")
+        if missing := [column for column in used if column not in table.columns]:
+            raise SettingError(
+                f"The new {name}s lack the column {missing[0]!r}. The model was trained with {', '.join(used)}; "
+                "leave cells empty where a value is not known."
+            )
+
+    def one_row(self, values: Any) -> "pd.DataFrame":
+        """A table of one row, from a mapping of some of the columns to their values."""
+        import pandas as pd
+
+        names = [column.name for column in self.encoding.columns]
+        if not hasattr(values, "items") or hasattr(values, "columns"):
+            raise SettingError(f"features must map each column to its value, not be a {type(values).__name__}.")
+        cells = {str(name): [value] for name, value in values.items()}
+        for unknown in cells.keys() - set(names) if names else ():
+            raise SettingError(f"The model has no feature {unknown!r}; it has {', '.join(names)}.")
+        return pd.DataFrame({name: [None] for name in names} | cells)
+
+    def ignored(self, side: int) -> str:
+        counts = ", ".join(f"{column}: {count:,}" for column, count in self.unseen.items())
+        return counts and f"Ignored {SIDES[side]} feature values that training never met ({counts})."
+
+    def summary(self, side: int, counts: Array) -> str:
+        """How each column was read, and who is known by features alone or has none."""
+        if not (columns := self.encoding.columns):
+            return ""
+        name, described = SIDES[side], self.weights.counts() > 0
+        read = ", ".join(f"{column.name} ({column.summary()})" for column in columns)
+        cold, bare = np.count_nonzero(described & (counts == 0)), np.count_nonzero(~described)
+        coverage = f"{name.title()}s known by features alone: {cold:,}. Without features: {bare:,}."
+        return "\n".join(filter(None, [f"{name.title()} features: {read}.", coverage, self.ignored(side)]))
+
+
+def feature_tables(data: Interactions | Log, user_features: Any, item_features: Any) -> Given:
+    read_as = data.facts.settings if isinstance(data, Interactions) else getattr(data, "settings", {})
+    return [
+        None if frame is None else FeatureTable.of(frame, f"{name}_features", read_as.get(name))
+        for name, frame in zip(SIDES, (user_features, item_features), strict=True)
+    ]
+
+
+def with_described(matrix: Interactions, tables: Given) -> Interactions:
+    return with_ids(matrix, *(pa.array([], pa.int64()) if table is None else table.ids for table in tables))
+
+
+def digest_of(features: Sequence[Features]) -> str:
+    digest = hashlib.sha256()
+    for side in features:
+        for array in side.weights:
+            digest.update(array.data)
+    return digest.hexdigest()[:32]

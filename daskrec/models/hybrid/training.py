@@ -1,0 +1,123 @@
+"""From a hybrid model's settings and a matrix to the rule of descent, and to what it learns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.engine import stratified
+from daskrec.engine.training import Checkpoint
+from daskrec.kernels import sgd
+from daskrec.kernels.csr import offsets
+from daskrec.kernels.descent import Descent
+from daskrec.kernels.examples import Examples, typical
+from daskrec.kernels.jit import Array
+from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.matrix import Interactions
+from daskrec.models.fitted import Learnt
+from daskrec.models.hybrid.features import Features
+from daskrec.models.hybrid.parameters import Layout, Parameters
+
+if TYPE_CHECKING:
+    from daskrec.models.hybrid.model import Hybrid
+
+LOSSES = {"warp": sgd.WARP, "bpr": sgd.BPR, "logistic": sgd.SAMPLED_LOGISTIC, "squared": sgd.SQUARED}
+FIRST_STEPS = {"warp": 0.4, "bpr": 0.8, "logistic": 0.8, "squared": 0.25}  # the learning rate times √factors
+
+
+@dataclass(frozen=True)
+class Training:
+    model: "Hybrid"
+    matrix: Interactions
+
+    def facts(self) -> dict[str, Any]:
+        """What the first fit settles for good: the loss's form, and the centre and the unit of the values."""
+        model, matrix = self.model, self.matrix
+        facts, loss = matrix.facts, LOSSES[model.loss]
+        if loss == sgd.SQUARED:
+            return {"rank": model.factors, "loss": loss, "centre": facts.mean, "unit": facts.deviation or 1.0}
+        purchases, unit = matrix.purchases(model.scale, model.liked_from), 1.0
+        if purchases.liked_from is not None:
+            matrix.require_liked(model.liked_from)
+            loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
+        elif model.scale != "binary":
+            sample, stripes = Examples(loss, purchases).sample, matrix.by_user
+            blocks = zip(stripes.blocks, offsets(matrix.user_counts)[stripes.bounds[:-1]].tolist(), strict=True)
+            unit = typical(engine.compute(engine.task("sample-weights", sample, *at, matrix.nnz) for at in blocks))
+        return {"rank": model.factors, "loss": loss, "centre": 0.0, "unit": unit}
+
+    def examples(self, facts: dict[str, Any]) -> Examples:
+        purchases = self.matrix.purchases(self.model.scale, self.model.liked_from)
+        return Examples(facts["loss"], purchases, facts["centre"], facts["unit"])
+
+    def _pace(self, side: int, sharing: float) -> sgd.Pace:
+        """sharing: how many rows have a feature, on average; 0 without features.
+
+        The more rows share a feature, the more evidence there is for it: it learns faster, and is penalised less.
+        """
+        model = self.model
+        rate, penalty = model.learning_rate, (model.user_regularization, model.item_regularization)[side]
+        if rate is None:
+            rate = min(FIRST_STEPS[model.loss] / model.factors**0.5, 0.25)
+        if penalty is None:
+            penalty = model.regularization
+        if penalty is None:
+            penalty = self._usual_penalty()
+            penalty *= 1.5 if sharing and side == ITEMS and model.loss != "squared" else 1  # leave more to the features
+        identity, dropout = [(model.user_identity, model.user_dropout), (model.item_identity, model.item_dropout)][side]
+        shared = rate * np.clip(sharing**0.25, 1, 3), penalty * np.clip(5 / max(sharing, 5), 0.1, 1)
+        return sgd.Pace(*map(np.float32, (rate, penalty, *shared, dropout * (sharing > 0) if identity else 1)))
+
+    def _usual_penalty(self) -> float:
+        loss, pairs = self.model.loss, self.matrix.nnz
+        if loss == "squared":
+            return float(np.clip(0.47 / (pairs / sum(self.matrix.active)) ** 0.5, 0.03, 0.11))
+        return (0.05 if loss == "warp" else 0.015) * float(np.clip((100_000 / pairs) ** 0.4, 0.15, 2.5))
+
+    def layout(self, facts: dict[str, Any], sharing: Sequence[float] = (0, 0)) -> Layout:
+        rule = Descent(
+            rank=self.model.factors,
+            seed=self.model.seed,
+            loss=facts["loss"],
+            machine=self.model.machine,
+            paces=(self._pace(USERS, sharing[USERS]), self._pace(ITEMS, sharing[ITEMS])),
+            draws=self.model.max_sampled,
+            n_items=self.matrix.active[ITEMS],
+        )
+        return Layout(rule, facts["unit"] if self.model.loss == "squared" else 1.0)
+
+    def train(
+        self,
+        facts: dict[str, Any],
+        features: Sequence[Features],
+        epochs: int,
+        warm: list[engine.Striped[Array]] | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> Learnt:
+        sides = [
+            stratified.Side(side.weights, len(side.encoding), counts > 0)
+            for side, counts in zip(features, self.matrix.counts, strict=True)
+        ]
+        sharing = [side.features.counts()[side.active].sum() / max(side.n_features, 1) for side in sides]
+        layout = self.layout(facts, sharing)
+        bounds = stratified.plan(self.matrix.user_counts, sides[ITEMS].active, layout.rule.width, self.model.blocks)
+        stratified.require_memory(layout.rule, bounds, self.matrix.user_counts, sides)
+        examples, spans = self.examples(facts), (self.matrix.by_user.span(*span) for span in pairwise(bounds))
+        pairs = engine.Striped(bounds, engine.keep(engine.task("weigh-users", examples, s, store=True) for s in spans))
+        tables, history = stratified.stratified(
+            layout.rule,
+            pairs,
+            sides,
+            name=self.model.name,
+            epochs=epochs,
+            n_pairs=self.matrix.nnz,
+            warm=warm,
+            checkpoint=checkpoint,
+        )
+        learnt = Learnt(facts=dict(facts), history=history)
+        for side in USERS, ITEMS:
+            Parameters.of(layout, side, tables[side], tables[2 + side].whole(), features[side]).write(learnt)
+        return learnt
