@@ -26,8 +26,8 @@ from workflows.bench.harness import BENCHMARKS, Row, Run  # noqa: E402
 from workflows.bench.shapes import GENERATED, REAL  # noqa: E402
 
 TARGETS = ["whole-job", "pivot", "als", "explicit-als", "nmf", "top-n", "item-knn", "warp"]
-EVERYTHING = ["pivot", "split", "als", "explicit-als", "nmf", "item-knn", "warp", "queries", "keeping", "update"]
-EVERYTHING += ["evaluate", "commands"]
+EVERYTHING = ["pivot", "split", "baselines", "als", "explicit-als", "nmf", "item-knn", "user-knn", "warp", "bpr"]
+EVERYTHING += ["queries", "evaluate", "update", "keeping", "commands"]
 PACKAGES = (
     "daskrec",
     "dask",
@@ -61,7 +61,7 @@ def main() -> None:
         if not module.name.startswith("_"):
             import_module(f"workflows.bench.{module.name}")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; or everything")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; or api, or everything")
     shapes = f"{', '.join([*GENERATED, *REAL])}, or Parquet with customer_id, product_id, quantity, rating, timestamp"
     parser.add_argument("--log", nargs="+", default=["10m"], help=shapes)
     parser.add_argument("--large", help="the same, for the benchmarks of scale, in place of each one's own")
@@ -73,7 +73,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=CPU_COUNT)
     parser.add_argument("--json", type=Path, help="also append the rows to this file, one to a line")
     args = parser.parse_args()
-    names = EVERYTHING if args.names == ["everything"] else args.names or TARGETS
+    groups = {"everything": EVERYTHING, "api": EVERYTHING[:-1]}
+    names = [one for name in args.names or TARGETS for one in groups.get(name, [name])]
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
 

@@ -5,16 +5,23 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 import daskrec
 from daskrec.evaluation.saving import count_rows
 from workflows.bench.factorisation import our_als
 from workflows.bench.harness import Row, Run, benchmark
+from workflows.bench.operations import MOST_FOR_THE_PEER
+from workflows.bench.pipeline import as_peer
 
 
 @benchmark
 def evaluate(run: Run) -> Iterator[Row]:
-    """Every user's last basket is held out, so that nearly all are evaluated. The peer is our own `recommend_all`."""
+    """Every user's last basket is held out, so that nearly all are evaluated.
+
+    The peers are our own `recommend_all`, and implicit's NDCG, whose time is scaled up from 20,000 users.
+    """
     log = run.read(value="quantity", time="timestamp")
     with run.cluster():
         train, truth = daskrec.hold_out(daskrec.pivot(log), "leave-one-out")
@@ -31,6 +38,14 @@ def evaluate(run: Run) -> Iterator[Row]:
             ours, found = run.time(partial(daskrec.evaluate, model, data))
             quality = f"{found.counts['users']:,} of {train.shape[0]:,} users, {len(found)} metrics"
             yield Row(f"Evaluate on {form}", quality, True, ours, "recommend_all", theirs, 0.67)
+        ours, found = run.time(partial(daskrec.evaluate, model, truth, metrics="ndcg", per_user=True))
+    peer, relevant = as_peer(run, model), scipy.sparse.csr_matrix(truth.to_scipy())
+    some = min(MOST_FOR_THE_PEER, train.shape[0])
+    with threadpool_limits(1, "blas"):
+        theirs, other = run.time(partial(peer.ndcg, relevant, slice(some)))
+    mine = found.per_user["ndcg"].reindex(train.users[:some]).mean()
+    quality = f"NDCG@10 {mine:.4f} against {other:.4f}", abs(mine - other) < 0.02 * other
+    yield Row("Evaluate NDCG", *quality, ours, "implicit", [seconds * train.shape[0] / some for seconds in theirs], 1)
 
 
 def pandas_split(run: Run, by: str) -> list[int]:

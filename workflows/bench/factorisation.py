@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 import daskrec
 from workflows.bench.harness import Row, Run, benchmark
+from workflows.bench.peer_commands import ALPHA, LAMBDA
 
-ALPHA, LAMBDA, ITERATIONS = 10.0, 10.0, 8
+ITERATIONS = 8
 
 
 def products(matrix: Any, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -39,17 +41,6 @@ def our_als(rank: int, iterations: int = ITERATIONS) -> daskrec.ImplicitALS:
     return daskrec.ImplicitALS(factors=rank, iterations=iterations, alpha=ALPHA, regularization=LAMBDA, scale="linear")
 
 
-def their_als(run: Run, matrix: Any, rank: int, iterations: int = ITERATIONS) -> Any:
-    from implicit.cpu.als import AlternatingLeastSquares
-
-    confidence = matrix.copy()
-    confidence.data = 1 + ALPHA * confidence.data
-    with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(rank, LAMBDA, iterations=iterations, num_threads=run.threads, random_state=0)
-        model.fit(confidence, show_progress=False)
-    return model
-
-
 def factors(model: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.array(model.user_factors, order="C"), np.array(model.item_factors, order="C")
 
@@ -70,6 +61,7 @@ def _irspack(run: Run, rank: int) -> tuple[np.ndarray, np.ndarray]:
 @benchmark
 def als(run: Run) -> Iterator[Row]:
     """Seconds an iteration, set-up included. irspack is the fastest peer at every rank."""
+    import_module("irspack")
     for rank in run.ranks or (16, 64, 128):
         with run.cluster():
             ours, model = run.time(partial(our_als(rank).fit, run.amounts), partial(our_als(rank, 1).fit, run.amounts))

@@ -1,8 +1,11 @@
 """Hybrid beside LightFM: the speed of WARP, the figures in LightFM's documentation, and cold start."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.resources import files
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -85,34 +88,72 @@ def made_up_attributes(matrix: daskrec.Interactions) -> pd.DataFrame:
 
     vectors = daskrec.ImplicitALS(iterations=5).fit(matrix).embeddings("items").compute().iloc[:, 1:].to_numpy()
     rng = np.random.default_rng(0)
-    category = kmeans2(vectors, 200, iter=3, minit="points", rng=rng)[1]
+    with warnings.catch_warnings(action="ignore"):  # of an empty cluster
+        category = kmeans2(vectors, 200, iter=3, minit="points", rng=rng)[1]
     columns = {"category": category, "department": category % 20, "brand": rng.integers(0, 500, len(category))}
     return pd.DataFrame(columns, matrix.items).astype(str)
 
 
+def to_recall(run: Run, fit: Callable[[int], Any], judge: Callable[[Vectors], float], goal: float) -> tuple[Any, ...]:
+    """The quality, and the seconds, of the fewest epochs that come within 2% of a recall."""
+    with run.cluster():
+        for epochs in 1, 2, 3, 4, 5, 6, 8, 10, 14, 20:
+            if (reached := judge(our_vectors(fit(epochs)))) >= 0.98 * goal:
+                break
+        seconds, _ = run.time(partial(fit, epochs))
+    return f"recall@10 {reached:.4f} in {epochs} epochs against {goal:.4f}", reached >= 0.98 * goal, seconds
+
+
 @benchmark
 def warp(run: Run) -> Iterator[Row]:
-    """Seconds an epoch on 90% of the pairs, set-up included, with 10 draws at most; recall@10 on the rest."""
+    """On 90% of the pairs, set-up included, with 10 draws at most; recall@10 on the rest.
+
+    The two learn at different paces, so beside an epoch it times reaching what LightFM does in three.
+    """
+    import_module("lightfm")
     matrix, held_out = daskrec.hold_out(run.amounts, by="random", fraction=0.1)
     train, test = positives(matrix), positives(held_out)
+    judge = partial(recall, train=train, test=test)
+    for rank, features in product(run.ranks or (64,), (None, made_up_attributes(matrix))):
+
+        def fit(epochs: int, rank: int = rank, features: Any = features) -> daskrec.Hybrid:
+            model = daskrec.Hybrid(factors=rank, epochs=epochs, max_sampled=10, scale="binary")
+            return model.fit(matrix, item_features=features)
+
+        tags = None if features is None else with_identity(one_hot(features))
+        with run.cluster():
+            ours, fitted = run.time(partial(fit, EPOCHS), partial(fit, 1))
+        theirs, peer = run.time(partial(their_fit, run, train.tocoo(), rank, EPOCHS, tags))
+        mine, other = judge(our_vectors(fitted)), judge(their_vectors(peer, tags))
+        job = f"WARP{' with features' * (features is not None)}, k {rank}"
+        times = each(ours, EPOCHS), "LightFM", each(theirs, EPOCHS)
+        yield Row(f"{job}, an epoch", f"recall@10 {mine:.4f} against {other:.4f}", mine >= 0.98 * other, *times, 4)
+        yield Row(f"{job}, to equal recall", *to_recall(run, fit, judge, other), "LightFM", theirs, 4)
+
+
+@benchmark
+def bpr(run: Run) -> Iterator[Row]:
+    """The time to the recall@10 of 20 epochs of implicit's BPR, on the split of `warp`. A factorization machine too."""
+    from implicit.cpu.bpr import BayesianPersonalizedRanking
+
+    matrix, held_out = daskrec.hold_out(run.amounts, by="random", fraction=0.1)
+    train, test = positives(matrix), positives(held_out)
+    judge = partial(recall, train=train, test=test)
     for rank in run.ranks or (64,):
-        model = partial(daskrec.Hybrid, factors=rank, epochs=EPOCHS, max_sampled=10, scale="binary")
-        for features in None, made_up_attributes(matrix):
-            tags = None if features is None else with_identity(one_hot(features))
-            with run.cluster():
-                warm_up = partial(model(epochs=1).fit, matrix)
-                ours, fitted = run.time(partial(model().fit, matrix, item_features=features), warm_up)
-            theirs, peer = run.time(partial(their_fit, run, train.tocoo(), rank, EPOCHS, tags))
-            mine, other = recall(our_vectors(fitted), train, test), recall(their_vectors(peer, tags), train, test)
-            job = f"WARP, k {rank}, an epoch" + ", 3 item features" * (features is not None)
-            times = each(ours, EPOCHS), "LightFM", each(theirs, EPOCHS)
-            yield Row(job, f"recall@10 {mine:.4f} against {other:.4f}", mine >= 0.98 * other, *times, target=4)
-            if features is None:  # blocks slow the first epochs' learning, so compare the time to a quality too
-                with run.cluster():
-                    ours, fitted = run.time(partial(model(epochs=2 * EPOCHS).fit, matrix))
-                mine, job = recall(our_vectors(fitted), train, test), f"WARP, k {rank}, {2 * EPOCHS} epochs to {EPOCHS}"
-                quality = f"recall@10 {mine:.4f} against {other:.4f}"
-                yield Row(job, quality, mine >= 0.98 * other, ours, "LightFM", theirs, target=4)
+
+        def their_bpr(rank: int = rank) -> Vectors:
+            peer = BayesianPersonalizedRanking(rank, 0.05, iterations=20, num_threads=run.threads, random_state=0)
+            peer.fit(train, show_progress=False)
+            return peer.user_factors, peer.item_factors
+
+        theirs, vectors = run.time(their_bpr)
+        for kind in daskrec.Hybrid, daskrec.FactorizationMachine:
+
+            def fit(epochs: int, kind: Any = kind, rank: int = rank) -> daskrec.Hybrid:
+                return kind(factors=rank, epochs=epochs, loss="bpr", scale="binary").fit(matrix)
+
+            job = f"{kind.__name__}, BPR, k {rank}, to equal recall"
+            yield Row(job, *to_recall(run, fit, judge, judge(vectors)), "implicit", theirs, 1)
 
 
 @benchmark

@@ -1,4 +1,4 @@
-"""The item neighbourhood model beside implicit's."""
+"""The neighbourhood models beside implicit's."""
 
 import warnings
 from collections.abc import Iterator
@@ -39,9 +39,26 @@ def item_knn(run: Run) -> Iterator[Row]:
     lists[users.get_indexer(found["user"]), found["rank"] - 1] = train.items.get_indexer(found["item"])
 
     matrix, truth = (scipy.sparse.csr_matrix(side.to_scipy(), dtype=np.float64) for side in (train, test))
-    their_fits, peer = run.time(partial(_their_fit, run, matrix))
+    their_fits, peer = run.time(partial(_their_fit, run, matrix), partial(_their_fit, run, matrix[:9]))
     their_asks, (their_lists, _) = run.time(partial(peer.recommend, codes, matrix[codes]))
     mine, other = (ndcg_of_lists(some, truth[codes]) for some in (lists, their_lists))
     quality = f"NDCG@10 {mine:.4f} against {other:.4f}", mine >= 0.99 * other
     yield Row(f"ItemKNN, {NEIGHBOURS} neighbours, fit", *quality, fits, "implicit", their_fits, 2)
-    yield Row(f"ItemKNN, top 10 for {len(codes):,} users", *quality, asks, "implicit", their_asks, 2)
+    yield Row(f"ItemKNN, top 10 for {USERS:,} users", *quality, asks, "implicit", their_asks, 2)
+
+
+@benchmark
+def user_knn(run: Run) -> Iterator[Row]:
+    """implicit finds the nearest users when it is given the matrix turned over. Quality is their mean similarity."""
+    model = daskrec.UserKNN(neighbours=NEIGHBOURS, similarity="cosine", shrinkage=0, scale="linear")
+    with run.cluster():
+        ours, _ = run.time(
+            partial(model.fit, run.amounts), partial(model.fit, daskrec.Interactions.from_sparse(run.csr[:99]))
+        )
+    turned = run.csr.T.tocsr().astype(np.float64)
+    theirs, peer = run.time(partial(_their_fit, run, turned), partial(_their_fit, run, run.csr[:9].astype(float)))
+    users = run.amounts.shape[0]
+    mine = model.similar_users(run.amounts.users, NEIGHBOURS)["score"].astype(float).sum() / users / NEIGHBOURS
+    other = (peer.similarity.sum() - peer.similarity.diagonal().sum()) / users / NEIGHBOURS
+    quality = f"mean similarity {mine:.4f} against {other:.4f}", mine >= 0.98 * other
+    yield Row(f"UserKNN, {NEIGHBOURS} neighbours, fit", *quality, ours, "implicit", theirs, 1)

@@ -1,5 +1,6 @@
 """Read and pivot, top-N, and the whole job."""
 
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,14 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 import daskrec
 from daskrec.engine import Striped
-from workflows.bench.factorisation import ALPHA, LAMBDA, factors, implicit_loss, our_als
+from workflows.bench.factorisation import factors, implicit_loss, our_als
 from workflows.bench.harness import Row, Run, benchmark
-from workflows.bench.pandas_job import read_and_pivot
-from workflows.bench.processes import DASKREC, measured
+from workflows.bench.peer_commands import ALPHA, LAMBDA, Peer, read_and_pivot
+from workflows.bench.processes import DASKREC, Measured, measured
+
+ALS_OPTIONS = ["--model", "implicit-als", "--factors", 64, "--iterations", 15, "--scale", "linear"]
+ALS_OPTIONS += ["--alpha", ALPHA, "--regularization", LAMBDA]
 
 
 @benchmark
@@ -37,14 +42,17 @@ def pivot(run: Run) -> Iterator[Row]:
         yield Row(f"Read {name} and pivot", quality, same, ours, "pandas + SciPy", theirs, target)
 
 
-def as_implicit(run: Run, model: daskrec.ImplicitALS) -> Any:
+def as_peer(run: Run, model: daskrec.ImplicitALS) -> Peer:
     """Our factors in a model of the peer."""
     from implicit.cpu.als import AlternatingLeastSquares
 
     with threadpool_limits(1, "blas"):
         peer = AlternatingLeastSquares(model.factors, LAMBDA, num_threads=run.threads)
     peer.user_factors, peer.item_factors = factors(model)
-    return peer
+    matrix = model.fitted.matrix
+    confidence = scipy.sparse.csr_matrix(matrix.to_scipy())
+    confidence.data = 1 + ALPHA * confidence.data
+    return Peer(peer, confidence, matrix.users, matrix.items)
 
 
 def with_equal_norms(model: daskrec.ImplicitALS) -> daskrec.ImplicitALS:
@@ -64,40 +72,37 @@ def top_n(run: Run) -> Iterator[Row]:
             job = partial(model.recommend, run.amounts.users[rows], n=10)
             with run.cluster():
                 ours, lists = run.time(job, job)
-            peer = as_implicit(run, model)
+            peer = as_peer(run, model).model
             with threadpool_limits(1, "blas"):
                 theirs, (items, scores) = run.time(partial(peer.recommend, rows, run.csr[rows], N=10))
             same = np.mean(lists["item"].to_numpy() == run.amounts.items[items.ravel()])
             equal = np.allclose(lists["score"], scores.ravel(), rtol=1e-4, atol=1e-6)
             quality = f"{'the same' if equal else 'other'} scores; {same:.2%} the same items"
-            yield Row(
-                f"Top 10 for {len(rows):,} users, k {rank}{case}", quality, equal, ours, "implicit", theirs, target
-            )
+            yield Row(f"Top 10 for 20,000 users, k {rank}{case}", quality, equal, ours, "implicit", theirs, target)
 
 
-def whole_job_commands(log: Path, work: Path, *options: str, iterations: int = 15) -> list[list[Any]]:
-    columns = ["--user", "customer_id", "--item", "product_id", "--value", "quantity"]
-    model = ["--model", "implicit-als", "--factors", 64, "--iterations", iterations, "--scale", "linear"]
-    weights = ["--alpha", ALPHA, "--regularization", LAMBDA]
-    return [
-        [*DASKREC, "train", log, *columns, *model, *weights, "--out", work / "model", *options],
-        [*DASKREC, "recommend", work / "model", "--out", work / "recs.parquet", *options],
-    ]
+def peer_command(run: Run, name: str, *arguments: Any) -> Measured:
+    """One of `peer_commands`, with the one BLAS thread that implicit wants."""
+    (run.work / "peer").mkdir(exist_ok=True)
+    command = sys.executable, "-m", "workflows.bench.peer_commands", name, run.work / "peer", run.threads, *arguments
+    return measured(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
 
 
 @benchmark
 def whole_job(run: Run) -> Iterator[Row]:
     """In new processes: Parquet, ALS k 64 × 15, top 10 for everyone, Parquet. The peer runs once: it takes minutes."""
-    commands = whole_job_commands(run.log, run.work, "--threads", str(run.threads))
+    log, threads = (run.log, "--user", "customer_id", "--item", "product_id", "--value", "quantity"), run.threads
+    commands = [
+        [*DASKREC, "train", *log, *ALS_OPTIONS, "--out", run.work / "model", "--threads", threads],
+        [*DASKREC, "recommend", run.work / "model", "--out", run.work / "recs.parquet", "--threads", threads],
+    ]
     ours = [[measured(command) for command in commands] for _ in range(run.repeats + 1)][1:]
-    theirs = measured(
-        [sys.executable, "-m", "workflows.bench.pandas_job", run.log, run.work, run.threads, ALPHA, LAMBDA]
-    )
+    theirs = peer_command(run, "whole-job", run.log)
     peak = max(step.peak for steps in ours for step in steps)
-    with np.load(run.work / "factors.npz") as saved:
+    with np.load(run.work / "peer/factors.npz") as saved:
         goal = implicit_loss(run.csr, saved["users"], saved["items"])
     gap = implicit_loss(run.csr, *factors(daskrec.load(run.work / "model"))) / goal - 1
-    complete = len(pd.read_parquet(run.work / "recs.parquet")) == len(pd.read_parquet(run.work / "peer.parquet"))
+    complete = len(pd.read_parquet(run.work / "recs.parquet")) == len(pd.read_parquet(run.work / "peer/lists.parquet"))
     quality = f"loss {gap:+.3%}; peak {peak / 1e9:.2f} GB against {theirs.peak / 1e9:.2f} GB"
     seconds = [sum(step.seconds for step in steps) for steps in ours]
     equal = complete and gap <= 0.0005 and peak <= 1.5e9

@@ -47,6 +47,8 @@ def log_of(shape: str, data: Path, work: Path) -> Path:
     if shape not in GENERATED and shape not in REAL:
         return Path(shape)
     folder = work / shape
+    if folder.exists():
+        return folder
     if shape in GENERATED:
         subprocess.run([sys.executable, "-m", "workflows.generate_log", folder, *GENERATED[shape].split()], check=True)
     else:

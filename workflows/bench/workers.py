@@ -18,8 +18,9 @@ from distributed import Client, LocalCluster, get_task_stream
 
 import daskrec
 from daskrec.engine.progress import Stage, listening
-from workflows.bench.factorisation import ALPHA, factors, our_als
+from workflows.bench.factorisation import factors, our_als
 from workflows.bench.harness import Row, Run, benchmark
+from workflows.bench.peer_commands import ALPHA
 
 
 @contextmanager
