@@ -134,7 +134,9 @@ def long_run(run: Run) -> Iterator[Row]:
         yield Row("Dask's share of an iteration, k 64", f"{share:.1%}, of 15%", share < 0.15, [wall / 30])
         with listening(sample):
             seconds = our_als(64, 500).fit(run.amounts).history["seconds"].tolist()
-    early, late = max(memory[20:120]), max(memory[400:500])
+    # A sample catches the next iteration with more or fewer of its blocks made, so single ones differ by a tenth.
+    early, late = (statistics.median(some) for some in (memory[20:120], memory[400:500]))
     times = [[statistics.mean(some)] for some in (seconds[400:], seconds[20:120])]
-    quality = f"peak {late / 1e9:.2f} GB against {early / 1e9:.2f} GB"
+    quality = f"{late / 1e9:.2f} GB against {early / 1e9:.2f} GB; "
+    quality += f"at most {max(memory[400:]) / 1e9:.2f} against {max(memory[:120]) / 1e9:.2f}"
     yield Row("Iterations 401–500", quality, late < 1.05 * early, times[0], "iterations 21–120", times[1], 0.95)
