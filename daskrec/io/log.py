@@ -21,7 +21,7 @@ from daskrec.io.to_pandas import to_pandas
 if TYPE_CHECKING:
     import dask.dataframe as dd
 
-FEW_ROWS = 5_000_000
+ROW_ROOM = 120  # bytes of the share for resident blocks, for each row, that make a log small: four times its size
 Calls = tuple[tuple[Callable[..., Any], int], ...]  # each step, and how many of the task's arguments are its own
 
 
@@ -70,7 +70,7 @@ class Log:
 
     def tasks(self, then: Callable[..., Any] | None = None, *args: Any, name: str = "read") -> list[Delayed]:
         """One task per partition, in file order, that returns its Rows or `then(rows, *args)`."""
-        done, kept = self.memory if self.memory and engine.resources().local else (0, None)
+        done, kept = self.memory if self.memory and self._is_small_and_near() else (0, None)
         steps = [*self.steps[done:], *([(then, args)] if then else [])]
         calls = tuple((step, len(arguments)) for step, arguments in steps)
         arguments = [a.get() if isinstance(a, filters.Deferred) else a for _, some in steps for a in some]
@@ -86,9 +86,11 @@ class Log:
 
     def remembered(self) -> Self:
         """This log, for work that takes several passes. If it is small, and the worker is here, it is read once."""
-        if sum(piece.rows for pieces in self.partitions for piece in pieces) > FEW_ROWS:
-            return self
         return replace(self, memory=(len(self.steps), filters.Deferred(_keep, self)))
+
+    def _is_small_and_near(self) -> bool:
+        available, rows = engine.resources(), sum(piece.rows for pieces in self.partitions for piece in pieces)
+        return available.local and rows * ROW_ROOM <= available.resident_bytes
 
     def map(self, step: Callable[..., Any], *args: Any) -> Self:
         """This log with `step(rows, *args) -> Rows` applied to each partition whenever it is read."""

@@ -10,7 +10,7 @@ import pytest
 
 import daskrec
 from daskrec.engine import Resources, exchange, scratch
-from daskrec.kernels import rule
+from daskrec.kernels import least_squares, rule
 from daskrec.registry import MODELS
 from tests.samples import log_of, quick, shop
 
@@ -73,6 +73,19 @@ def test_a_table_that_is_too_large_is_never_assembled(name):
         named = quick(name).fit(train, **more)
     pd.testing.assert_frame_equal(named.user_factors, whole.user_factors, atol=1e-3)
     pd.testing.assert_frame_equal(*(m.history.drop(columns="seconds") for m in (named, whole)), rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["implicit-als", "explicit-als"])
+def test_half_floats_give_the_same_model_whole_and_by_name(name, monkeypatch):
+    train, test = daskrec.split(log_of(SKEWED, "rating"), by="random")
+    more = {"validation": test} if name == "explicit-als" else {}
+    usual = quick(name, factors=20).fit(train, **more)
+    monkeypatch.setattr(least_squares, "LARGE_TABLE", 0)
+    for table_bytes in 10**9, 4000:
+        with cramped(table_bytes):
+            halved = quick(name, factors=20).fit(train, **more)
+        assert 0 < np.abs(answers(halved) - answers(usual)).max() < 5e-3
+        pd.testing.assert_frame_equal(*(m.history.drop(columns="seconds") for m in (halved, usual)), rtol=1e-3)
 
 
 def test_ids_are_merged_in_buckets_when_one_task_cannot_hold_them():

@@ -205,11 +205,11 @@ def test_a_split_by_time_needs_times():
         daskrec.split(log_of(shop(50), time=False), "time")
 
 
-@pytest.mark.parametrize(("few_rows", "reads"), [(1000, 1), (0, 5)])
-def test_a_small_log_is_read_once_for_all_passes_and_both_sides(monkeypatch, few_rows, reads):
+@pytest.mark.parametrize(("row_room", "reads"), [(120, 1), (10**12, 5)])
+def test_a_small_log_is_read_once_for_all_passes_and_both_sides(monkeypatch, row_room, reads):
     calls, read = [], Cleaner.read
     monkeypatch.setattr(Cleaner, "read", lambda *args: calls.append(1) or read(*args))
-    monkeypatch.setattr("daskrec.io.log.FEW_ROWS", few_rows)
+    monkeypatch.setattr("daskrec.io.log.ROW_ROOM", row_room)
     train, test = daskrec.split(log_of(shop(800), "value", True).filter(exclude_items=["none"]), "time")
     assert [len(rows(side)) for side in (train, test, train)] == pytest.approx([640, 160, 640], abs=20)
     assert len(calls) == reads * train.npartitions
