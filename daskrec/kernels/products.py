@@ -6,13 +6,13 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr, search
 from daskrec.kernels.jit import Array, inline, kernel, plain
-from daskrec.kernels.simd import prefetch
+from daskrec.kernels.simd import ZERO, prefetch
 from daskrec.kernels.top import key_score, make_key, push
 
 SUM, SHRUNK, MEAN_BY_LEFT, MEAN_BY_RIGHT = range(4)
 SMALLEST = np.float32(1e-15)  # the product of two such values is still above zero in float32
 AHEAD = 6  # entries between asking for a row and reading it
-ZERO, ONE = np.float32(0), np.float32(1)
+ONE = np.float32(1)
 NO_PRIOR = np.empty(0, np.float32)
 
 

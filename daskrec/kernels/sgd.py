@@ -11,13 +11,13 @@ import numpy as np
 
 from daskrec.kernels.hashing import mix
 from daskrec.kernels.jit import Array, inline, kernel, uncounted
-from daskrec.kernels.simd import LANES, Lanes, dot, load, prefetch, store
+from daskrec.kernels.simd import LANES, ZERO, Lanes, dot, load, prefetch, store
 
 WARP, BPR, SAMPLED_LOGISTIC, LOGISTIC, SQUARED = range(5)
 BIAS, FACTOR_SUM, BIAS_SUM, EXTRA = range(4)  # columns after the factors
 WINDOW = 256  # negatives come from this many items of a shuffled pool, which stay in the cache as the window slides on
 AHEAD = 6
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+ONE = np.float32(1)
 LOW = 0xFFFFFFFF
 
 

@@ -27,8 +27,10 @@ def keys(ids: pa.Array) -> Array:
 
 def in_order(ids: pa.Array) -> Array:
     """The ascending order of distinct ids. Arrow, which is slower, sorts only the texts that start alike."""
-    if ids.type != TEXT or not len(ids):
-        return ascending(ids.to_numpy()) if len(ids) else np.empty(0, np.intp)
+    if not len(ids):
+        return np.empty(0, np.intp)
+    if ids.type != TEXT:
+        return ascending(ids.to_numpy())
     starts = first_bytes(*text_bytes(ids))
     order = np.argsort(starts)
     alike = starts[order[1:]] == starts[order[:-1]]
