@@ -10,6 +10,8 @@ from numba import njit
 from numba.core import config
 from numpy.typing import NDArray
 
+from daskrec.kernels.cache import enable_cache
+
 Array = NDArray[Any]
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -24,10 +26,9 @@ def cpu_features() -> str:
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """A function that Python calls."""
-    try:
-        return njit(cache=True, **_OPTIONS, **options)(function)
-    except RuntimeError:  # neither the package's folder nor the user's cache folder can be written
-        return njit(**_OPTIONS, **options)(function)
+    dispatcher = njit(**_OPTIONS, **options)(function)
+    enable_cache(dispatcher)
+    return dispatcher
 
 
 def uncounted(function: Callable[..., Any]) -> Any:
