@@ -1,23 +1,21 @@
 """Build delayed graphs. Nothing here computes."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from dask.delayed import Delayed
 from dask.task_spec import List, Task, TaskRef
-from threadpoolctl import ThreadpoolController
 
 from daskrec._version import __version__
 from daskrec.engine.held import Held, hold
 from daskrec.engine.lending import Claim, Loan
 from daskrec.engine.resources import resources, wrong_version
 from daskrec.engine.scratch import Stored
+from daskrec.kernels.blas import serial_blas
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -179,26 +177,3 @@ def _run(version: str, allowance: int | None, function: Callable[..., Any], *arg
     with serial_blas():
         result = function(*map(opened, args))
     return result if allowance is None else Stored(result, allowance)
-
-
-_blas_lock = threading.Lock()
-_blas_users: list[Any] = []
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Dask owns the cores: BLAS has one thread while any task runs, and gets its own setting back afterwards."""
-    with _blas_lock:
-        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            limit = _blas_users.pop()
-            if not _blas_users:
-                limit.restore_original_limits()
