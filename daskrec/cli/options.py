@@ -25,6 +25,9 @@ TableOptions = Annotated[
         "--table-option", metavar="NAME=VALUE", help="How to read side tables and id lists, such as encoding=cp932."
     ),
 ]
+ExactIds = Annotated[
+    bool, Option("--exact-ids", help="Ids that differ only by zeros or rounding, like 0101 and 101, are different.")
+]
 Length = Annotated[int, Option("-n", metavar="N", help="Items in each list.")]
 
 
@@ -97,6 +100,24 @@ def id_list(text: str | None, **options: Any) -> Any:
         return None
     looks_like_file = "://" in text or Path(text).suffix.lower() in (".csv", ".txt", ".tsv", ".parquet", ".xlsx", ".gz")
     return read_ids(text, **options) if looks_like_file or Path(text[:255]).exists() else split_ids(text)
+
+
+@contextmanager
+def showing_matches() -> Iterator[None]:
+    """Print on stderr how many ids of each list, table or batch the log has."""
+    import logging
+
+    logger = logging.getLogger("daskrec.matching")
+    handlers, level, propagate = logger.handlers, logger.level, logger.propagate
+    logger.handlers = [logging.StreamHandler()]
+    logger.propagate = False
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
+        logger.propagate = propagate
+        logger.setLevel(level)
 
 
 def split_ids(text: str) -> list[str]:
@@ -189,4 +210,5 @@ class Cluster:
                 if self.dashboard:
                     note(f"Dashboard: {client.dashboard_link}")
                 stack.enter_context(showing_progress())
+                stack.enter_context(showing_matches())
             yield

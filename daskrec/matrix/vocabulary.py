@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.io.ids import TEXT, as_text, labels, nullify, text_bytes
+from daskrec.io.sorted_ids import SortedIds
 from daskrec.io.to_pandas import text_type
 from daskrec.kernels.csr import ascending
 from daskrec.kernels.hashing import KeyTable
@@ -51,14 +52,8 @@ def factorize(ids: pa.Array) -> tuple[Array, pa.Array]:
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
-class Vocabulary:
-    """The ids of one side in ascending order. An id's code is its position."""
-
-    def __init__(self, ids: pa.Array) -> None:
-        self.ids = ids
-
-    def __len__(self) -> int:
-        return len(self.ids)
+class Vocabulary(SortedIds):
+    """The ids of one side in ascending order, with a hash table to look them up. An id's code is its position."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, (self.ids,)
@@ -70,11 +65,6 @@ class Vocabulary:
         if self.ids.type == TEXT:
             return pd.Index(pd.array(self.ids, dtype=text_type()))
         return pd.Index(self.ids.to_numpy())
-
-    @cached_property
-    def canonical(self) -> pa.Array:
-        """The ids as logs carry them, which for unsigned ones is text."""
-        return as_text(self.ids) if self.ids.type == pa.uint64() else self.ids
 
     @cached_property
     def _table(self) -> KeyTable:
