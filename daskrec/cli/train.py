@@ -145,12 +145,15 @@ def report(model: "Model", out: str, as_json: bool) -> None:
     read, dropped = matrix.facts.read, matrix.facts.dropped
     if as_json:
         rows = {"rows_read": read, "rows_used": read - sum(dropped.values()), "dropped": dropped}
+        rows |= {"stray_times": matrix.facts.stray_times, "stray_ratings": matrix.facts.stray_ratings}
         sizes = {"users": users, "items": items, "pairs": matrix.nnz}
         learnt = {"settings": model.get_params(), "history": history, "summary": model.summary()}
         return print_json({"model": model.name, "path": out} | rows | sizes | learnt)
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
     say(f"Read {read:,} rows" + (f" and dropped {sum(dropped.values()):,} ({reasons})." if dropped else "."))
     say(f"{users:,} users, {items:,} items, {matrix.nnz:,} pairs.")
+    for note in matrix.facts.stray_notes():
+        say(note)
     if summary := model.summary():
         say(summary)
     say(f"Saved {model.name} to {out}")

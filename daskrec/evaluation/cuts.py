@@ -39,7 +39,7 @@ class Keyed(NamedTuple):
     users: Callable[[], Array]
     items: Callable[[], Array]
     values: Array | None
-    times: Array
+    times: Array  # as they count: a row with a stray time is from the log's first
 
 
 class Scan(Protocol):

@@ -14,7 +14,7 @@ from daskrec.evaluation.truth import COLD
 from daskrec.io import filters
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NEVER, Ledger
-from daskrec.kernels.stripe import Folding, Stripe
+from daskrec.kernels.stripe import Folding, Strays, Stripe
 from daskrec.matrix import Interactions
 
 LATEST = -int(NEVER) - 1
@@ -45,7 +45,8 @@ def hold_out(
         raise SettingError(f'until ends the window of a split by time, so it does not go with by="{plan.by}".')
     end = LATEST if until is None else filters.extent(until, "until", unit)[1]
     sides = matrix.vocabularies if plan.by != "time" else ()
-    reader = engine.hold(_Reader(matrix.shape[1], facts.has_time, [id_keys(side.canonical) for side in sides]))
+    keys = [id_keys(side.canonical) for side in sides]
+    reader = engine.hold(_Reader(matrix.shape[1], facts.has_time, keys, facts.strays))
 
     def tasks(name: str, function: Callable[..., Any], *args: Any) -> list[Any]:
         blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
@@ -60,7 +61,7 @@ def hold_out(
         raise SettingError(f"This split leaves no row {'to test on' if kept.any() else 'to train on'}. Choose another.")
     first, last = (int(times[0].min()), int(times[1].max())) if facts.has_time else (0, 0)
     dropped = facts.dropped | {HELD_OUT: facts.dropped.get(HELD_OUT, 0) + int(held.sum())}
-    arguments = reader, cut, replace(matrix.folding, now=last)
+    arguments = reader, cut, replace(facts, first_time=first, last_time=last).folding
     train = matrix.derive("hold-out", _training, *arguments, first_time=first, last_time=last, dropped=dropped)
     if not train.nnz:
         raise SettingError("This split leaves no purchase to train on. Choose another.")
@@ -71,7 +72,8 @@ def hold_out(
         counts = np.sum(engine.compute(tasks("count-cold", _count_cold, cut, end, warm)), axis=0).tolist()
         cold = {reason: n for reason, n in zip(COLD, counts, strict=True) if n}
     plain = {"signal": "amount", "half_life": None, "read": int(asked.sum()), "dropped": cold}
-    return train, matrix.derive("hold-out", _truth, reader, cut, Folding(plan.ratings), end, warm, **plain)
+    unweighted = Folding(plan.ratings, strays=facts.strays)
+    return train, matrix.derive("hold-out", _truth, reader, cut, unweighted, end, warm, **plain)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class _Reader:
     n_items: int
     timed: bool
     keys: list[Array]  # of users and of items, unless the cut is by time
+    strays: Strays
 
     def __call__(self, stripe: Stripe, first_user: int) -> tuple[Ledger, Keyed]:
         ledger = stripe.rows_as_read(self.n_items)
@@ -87,7 +90,7 @@ class _Reader:
             lambda: np.repeat(self.keys[0][first_user : first_user + len(stripe)], entries.counts()),
             lambda: self.keys[1][entries.indices],
             entries.values,
-            ledger.times,
+            self.strays.redated(ledger.times),
         )
 
 

@@ -44,6 +44,12 @@ class Ledger(NamedTuple):
     def where(self, keep: Array) -> "Ledger":
         return Ledger(self.entries.where(keep), self.times[keep] if len(self.times) else NO_TIMES)
 
+    def with_times(self, times: Array) -> "Ledger":
+        """The same rows with new times, sorted by those within each pair. `times` is sorted in place."""
+        order = np.arange(len(times))
+        _order_by_time(self.entries, times, order)
+        return Ledger(self.entries.with_values(self.entries.values[order]), times)
+
     def fold(self, signal: int, half_life: float | None = None, now: int = 0) -> tuple[Csr, Array]:
         """One entry per pair, and the time of its last purchase or rating (empty without times).
 
@@ -145,3 +151,13 @@ def count_common(
                     common += 1
                     break
     return common
+
+
+@kernel
+def count_days(times: Array, first_day: int, counts: Array, earliest: Array, latest: Array) -> None:
+    """Add each time to the count and the extremes of its day. Days beyond either end of the arrays go to that end."""
+    for time in times:
+        day = min(max(time // DAY - first_day, 0), len(counts) - 1)
+        counts[day] += 1
+        earliest[day] = min(earliest[day], time)
+        latest[day] = max(latest[day], time)

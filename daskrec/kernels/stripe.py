@@ -14,8 +14,9 @@ from daskrec.kernels.ledger import AMOUNT, NO_TIMES, OCCASIONS, RATING, Ledger
 class Stripe:
     """`pairs` is the matrix. A stripe of users also keeps what later rows and business rules need.
 
-    returned: pairs whose amounts add up to 0 or less, with that sum; None if there are none.
-    ledger: the rows themselves, where the log has times.
+    returned: pairs whose amounts add up to 0 or less, with that sum, or whose only ratings are strays, with the latest
+        of those; None if there are none.
+    ledger: the rows as they were read, strays included, where the log has times. See `Strays`.
     """
 
     pairs: Csr
@@ -47,6 +48,35 @@ class Stripe:
 
 
 @dataclass(frozen=True)
+class Strays:
+    """What a row with a stray value counts as. Each range holds the ordinary values, and is None if all are ordinary.
+
+    A row with a stray time counts as being from the first ordinary time. A stray rating counts as no rating.
+    """
+
+    times: tuple[int, int] | None = None
+    ratings: tuple[float, float] | None = None
+
+    def redated(self, times: Array) -> Array:
+        if self.times is None:
+            return times
+        first, last = self.times
+        return np.where((times < first) | (times > last), first, times)
+
+    def on_scale(self, values: Array) -> Array:
+        lowest, highest = self.ratings or (-np.inf, np.inf)
+        return (values >= np.float32(lowest)) & (values <= np.float32(highest))
+
+    def mended(self, ledger: Ledger) -> Ledger:
+        """The rows as they count. Whatever weighs a ledger's times or ratings reads it through this."""
+        if self.ratings is not None:
+            ledger = ledger.where(self.on_scale(ledger.entries.values))
+        if self.times is not None and len(ledger.times):
+            ledger = ledger.with_times(self.redated(ledger.times))
+        return ledger
+
+
+@dataclass(frozen=True)
 class Folding:
     """How rows become pairs. `now` is the time from which `half_life` counts back."""
 
@@ -54,14 +84,25 @@ class Folding:
     signal: str = "amount"
     half_life: float | None = None
     now: int = 0
+    strays: Strays = Strays()
 
     def __call__(self, ledger: Ledger, timed: bool) -> Stripe:
         signal = RATING if self.ratings else OCCASIONS if self.signal == "occasions" else AMOUNT
-        pairs, _ = ledger.fold(signal, self.half_life, self.now)
+        pairs, _ = self.strays.mended(ledger).fold(signal, self.half_life, self.now)
         kept = ledger if timed else None
-        if self.ratings or (bought := pairs.values > 0).all():
+        if self.ratings:
+            return Stripe(pairs, self._unrated(ledger, pairs), kept)
+        if (bought := pairs.values > 0).all():
             return Stripe(pairs, None, kept)
         return Stripe(pairs.where(bought), pairs.where(~bought), kept)
+
+    def _unrated(self, ledger: Ledger, rated: Csr) -> Csr | None:
+        """The pairs that have only stray ratings."""
+        if self.strays.ratings is None:
+            return None
+        strays, _ = ledger.where(~self.strays.on_scale(ledger.entries.values)).fold(RATING)
+        unrated = strays.where(rated.find(strays.entry_rows(), strays.indices) < 0)
+        return unrated if unrated.nnz else None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from daskrec import engine
 from daskrec.errors import LogError, SettingError
 from daskrec.io.ids import labels
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.ledger import NO_TIMES
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.coded import Coded
 from daskrec.matrix.interactions import Facts, Interactions
@@ -63,13 +64,14 @@ def from_sparse(matrix: Any, users: Any, items: Any, ratings: bool, blocks: int 
     shared = engine.hold(ids)
     for start, stop in pairwise([*range(0, len(values), PART), len(values)]):
         part = engine.hold((rows[start:stop], columns[start:stop], values[start:stop]))
-        tasks.append(engine.task("encode", _encode, shared, part, store=True))
+        tasks.append(engine.task("encode", _encode, shared, part, ratings, store=True))
     return assemble(tasks, Facts("rating" if ratings else "amount", read=len(values)), blocks)
 
 
-def _encode(ids: tuple[pa.Array, ...], part: tuple[Any, ...]) -> Coded:
+def _encode(ids: tuple[pa.Array, ...], part: tuple[Any, ...], ratings: bool) -> Coded:
     codes, used = zip(*(factorize(pa.array(some.astype(np.int64))) for some in part[:2]), strict=True)
-    return Coded.of(tuple(side.take(places) for side, places in zip(ids, used, strict=True)), codes, part[2])
+    used_ids = tuple(side.take(places) for side, places in zip(ids, used, strict=True))
+    return Coded.of(used_ids, codes, part[2], NO_TIMES, ratings)
 
 
 def _ids(given: Any, size: int, name: str) -> pa.Array:

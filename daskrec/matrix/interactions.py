@@ -17,8 +17,10 @@ from daskrec.io.store import Reader, saving
 from daskrec.kernels.hashing import digest_entries
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import AMOUNT, NEVER, RATING
-from daskrec.kernels.stripe import Folding, Purchases, Stripe
+from daskrec.kernels.stripe import Folding, Purchases, Strays, Stripe
 from daskrec.matrix import shuffle
+from daskrec.matrix.histogram import Histogram
+from daskrec.matrix.strays import day_text, ordinary_ratings, ordinary_times
 from daskrec.matrix.vocabulary import Vocabulary, keys
 
 if TYPE_CHECKING:
@@ -30,7 +32,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Facts:
-    """How a matrix was made, and what is known of its values. Times are microseconds since 1970."""
+    """How a matrix was made, and what is known of its values. Times are microseconds since 1970.
+
+    `last_time` is "now". It, `first_time` and the figures of the values leave out the rows with stray values.
+    """
 
     kind: str = "amount"
     has_time: bool = False
@@ -48,9 +53,57 @@ class Facts:
     mean: float = 0.0
     deviation: float = 0.0
     mean_log: float = 0.0  # of log(1 + |value|), which no single large order moves
-    returned: int = 0  # pairs whose amounts add up to 0 or less
+    returned: int = 0  # pairs whose amounts add up to 0 or less, or whose only ratings are strays
     ledger_rows: int = 0
     batches: list[str] = field(default_factory=list)  # digests of what `update` has taken in
+    stray_times: int = 0  # rows
+    stray_ratings: int = 0
+    stray_examples: dict[str, list[str]] = field(default_factory=dict)  # the commonest "times" and "ratings"
+    rating_range: list[float] = field(default_factory=list)  # of the ordinary rows, if some ratings are strays
+
+    def judged(self, times: Histogram, ratings: Histogram) -> "Facts":
+        """These facts with the time span, the rating scale and the strays of a log that has these histograms."""
+        span, scale = ordinary_times(times), ordinary_ratings(ratings)
+        examples = {"times": span.examples, "ratings": scale.examples}
+        return replace(
+            self,
+            first_time=int(span.low),
+            last_time=int(span.high),
+            stray_times=span.strays,
+            stray_ratings=scale.strays,
+            stray_examples={name: values for name, values in examples.items() if values},
+            rating_range=[scale.low, scale.high] if scale.strays else [],
+        )
+
+    @property
+    def strays(self) -> Strays:
+        times = (self.first_time, self.last_time) if self.stray_times else None
+        return Strays(times, (self.rating_range[0], self.rating_range[1]) if self.stray_ratings else None)
+
+    @property
+    def folding(self) -> Folding:
+        return Folding(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays)
+
+    def stray_notes(self) -> list[str]:
+        """A sentence for the user on stray times, and one on stray ratings, where there are any."""
+
+        def rows(count: int, name: str) -> str:
+            return f"{count:,} {'row' if count == 1 else 'rows'} ({', '.join(self.stray_examples[name])})"
+
+        notes = []
+        if self.stray_times:
+            first, last = day_text(self.first_time), day_text(self.last_time)
+            notes.append(
+                f"Stray dates in {rows(self.stray_times, 'times')}: the rest of the log runs from {first} to {last}. "
+                f"Such rows count as being from {first}."
+            )
+        if self.stray_ratings:
+            lowest, highest = self.rating_range
+            notes.append(
+                f"Stray ratings in {rows(self.stray_ratings, 'ratings')}: the rest run from {lowest:g} to {highest:g}. "
+                "Such rows count as seen, but not rated."
+            )
+        return notes
 
 
 class Interactions:
@@ -188,7 +241,7 @@ class Interactions:
 
     @property
     def folding(self) -> Folding:
-        return Folding(self.facts.kind == "rating", self.facts.signal, self.facts.half_life, self.facts.last_time)
+        return self.facts.folding
 
     def purchases(self, scale: str = "binary", liked_from: float | None = None) -> Purchases:
         """How a model for amounts reads this matrix. By default, ratings above the middle of the scale are liked."""
@@ -211,8 +264,8 @@ class Interactions:
     @cached_property
     def last_sold(self) -> Array:
         """The time of each item's last purchase or rating."""
-        ratings = self.facts.kind == "rating"
-        tasks = (engine.task("last-sold", _last_sold, block, self.shape[1], ratings) for block in self.by_user.blocks)
+        folding = self.folding
+        tasks = (engine.task("last-sold", _last_sold, block, self.shape[1], folding) for block in self.by_user.blocks)
         return reduce(np.maximum, engine.stream(tasks))
 
     def in_this_process(self) -> "Interactions":
@@ -255,9 +308,10 @@ def _column_sums(pairs: Callable[..., Any], n_items: int, stripe: Stripe, *args:
     return np.bincount(block.indices, block.values, n_items)
 
 
-def _last_sold(stripe: Stripe, n_items: int, ratings: bool) -> Array:
+def _last_sold(stripe: Stripe, n_items: int, folding: Folding) -> Array:
     assert stripe.ledger
-    pairs, times = stripe.ledger.fold(RATING if ratings else AMOUNT)
+    ratings = folding.ratings
+    pairs, times = folding.strays.mended(stripe.ledger).fold(RATING if ratings else AMOUNT)
     last = np.full(n_items, NEVER)
     np.maximum.at(last, pairs.indices, times if ratings else np.where(pairs.values > 0, times, NEVER))
     return last

@@ -18,6 +18,7 @@ from daskrec.kernels.stripe import Folding, Stripe
 from daskrec.limits import Limits
 from daskrec.matrix import merging, shuffle
 from daskrec.matrix.coded import Coded, encode
+from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.interactions import Facts, Interactions
 from daskrec.matrix.vocabulary import Vocabulary
 
@@ -30,7 +31,7 @@ def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life
 
     blocks: stripes on each side; by default as many as suit the threads and the memory at hand.
     signal: a pair's weight is its "amount", or its "occasions", the distinct days with a purchase.
-    half_life: days after which a purchase counts half, back from the log's last row.
+    half_life: days after which a purchase counts half, back from the log's last row that is no stray.
     """
     require_log(log)
     Limits(int, 1, MOST_BLOCKS, optional=True).checked("blocks", blocks)
@@ -66,14 +67,17 @@ def _refolded(stripe: Stripe, first_user: int, folding: Folding) -> Stripe:
 
 
 def read_tasks(log: Log) -> list[Any]:
-    return log.tasks(encode, engine.resources().passing_bytes, name="read-and-encode")
+    return log.tasks(encode, engine.resources().passing_bytes, log.kind == "rating", name="read-and-encode")
 
 
 def stripe_tasks(matrix: Interactions) -> list[Any]:
     """The rows behind a matrix, as parts for another pivot."""
     users, items = matrix.user_ids.canonical, engine.hold(matrix.item_ids.canonical)
+    rated = matrix.facts.kind == "rating"
     return [
-        engine.task("unpivot", Coded.of_stripe, block, engine.hold(pa.concat_arrays([users[a:b]])), items, store=True)
+        engine.task(
+            "unpivot", Coded.of_stripe, block, engine.hold(pa.concat_arrays([users[a:b]])), items, rated, store=True
+        )
         for block, (a, b) in zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
     ]
 
@@ -121,8 +125,10 @@ def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None, bounds: 
     if bounds is None and not any(outline.rows for outline in outlines):
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         raise LogError("The log has no usable rows." + (f" All were dropped ({reasons})." if reasons else ""))
-    if spans := [outline.times for outline in outlines if outline.times]:
-        facts = replace(facts, first_time=min(span[0] for span in spans), last_time=max(span[1] for span in spans))
+    facts = facts.judged(
+        Histogram.merge(outline.days for outline in outlines),
+        Histogram.merge(outline.ratings for outline in outlines),
+    )
 
     with engine.stage("encode ids"):
         (users, user_rows), (items, item_rows) = merging.merge(
@@ -143,7 +149,7 @@ def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None, bounds: 
 
     bounds = shuffle.stripe_bounds(user_rows, blocks) if bounds is None else bounds
     item_bounds = shuffle.stripe_bounds(np.minimum(item_rows, len(users)), blocks)
-    folding = Folding(facts.kind == "rating", facts.signal, facts.half_life, facts.last_time)
+    folding = facts.folding
     with engine.stage("pivot", len(bounds) + len(item_bounds) - 2) as progress:
         rows = [outline.rows for outline in outlines]
         stripes = shuffle.by_user(parts, rows, (users, items), user_rows, bounds, folding, facts.has_time, progress)

@@ -12,7 +12,7 @@ from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.ledger import AMOUNT, DAY, NEVER, OCCASIONS, RATING
-from daskrec.kernels.stripe import Purchases, Stripe
+from daskrec.kernels.stripe import Purchases, Strays, Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
@@ -40,11 +40,11 @@ class Popular(Model):
         purchases, users = matrix.purchases("binary", self.liked_from), matrix.shape[0]
         ever = matrix.item_counts
         if purchases.liked_from is not None:
-            ever = matrix.item_totals("count-buyers", _buyers, purchases, None)
+            ever = matrix.item_totals("count-buyers", _buyers, purchases, None, matrix.facts.strays)
         buyers = order = ever
         if self.days is not None:
             since = max(matrix.facts.last_time - int(self.days * DAY), int(NEVER))
-            buyers = matrix.item_totals("count-buyers", _buyers, purchases, since)
+            buyers = matrix.item_totals("count-buyers", _buyers, purchases, since, matrix.facts.strays)
             order = buyers + ever / (2 * users)
         shares = {"shares": buyers / users, "popularity": np.minimum(order / users, 1)}
         return Learnt(arrays={name: values.astype(np.float32) for name, values in shares.items()})
@@ -72,7 +72,8 @@ class BuyAgain(Popular):
     def counter(self, matrix: Interactions) -> Any:
         """A function from a stripe of users to their own items, with their scores."""
         half_life = self.half_life or matrix.facts.half_life
-        return partial(_occasions, matrix.purchases("linear", self.liked_from), half_life, matrix.facts.last_time)
+        purchases = matrix.purchases("linear", self.liked_from)
+        return partial(_occasions, purchases, half_life, matrix.facts.last_time, matrix.facts.strays)
 
     def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
         return engine.Inline(OwnScorer, [self.counter(fitted.matrix), fitted.popularity])
@@ -82,20 +83,20 @@ class BuyAgain(Popular):
         return [("own purchases", item, float(value)) for value in own.values[own.indices == item]]
 
 
-def _buyers(stripe: Stripe, purchases: Purchases, since: int | None) -> Csr:
+def _buyers(stripe: Stripe, purchases: Purchases, since: int | None, strays: Strays) -> Csr:
     if since is None or stripe.ledger is None:
         return purchases(stripe.pairs)
     ratings = purchases.liked_from is not None
-    pairs, last = stripe.ledger.fold(RATING if ratings else AMOUNT)
+    pairs, last = strays.mended(stripe.ledger).fold(RATING if ratings else AMOUNT)
     return purchases(pairs.where((last > since) & (ratings | (pairs.values > 0))))
 
 
-def _occasions(purchases: Purchases, half_life: float | None, now: int, stripe: Stripe) -> Csr:
+def _occasions(purchases: Purchases, half_life: float | None, now: int, strays: Strays, stripe: Stripe) -> Csr:
     if stripe.ledger is None:
         return purchases(stripe.pairs)
     if purchases.liked_from is None:
-        pairs, _ = stripe.ledger.fold(OCCASIONS, half_life, now)
+        pairs, _ = strays.mended(stripe.ledger).fold(OCCASIONS, half_life, now)
         return pairs.where(pairs.values > 0)
-    pairs, last = stripe.ledger.fold(RATING)
+    pairs, last = strays.mended(stripe.ledger).fold(RATING)
     weights = 0.5 ** ((now - last) / (DAY * (half_life or math.inf)))
     return pairs.with_values(weights).where(pairs.values >= np.float32(purchases.liked_from))
