@@ -13,7 +13,7 @@ from daskrec.io.files import File
 from daskrec.io.headers import find_start, named_row
 from daskrec.io.ids import TEXT, canonical
 from daskrec.io.inputs import Arrays, Input, Piece, loose
-from daskrec.io.numbers import unmistakable
+from daskrec.io.numbers import typed_number
 from daskrec.io.options import Options
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -70,16 +70,17 @@ class ExcelInput(Input):
 
 def _sheets(file: File, sheet: str | int | None) -> dict[str, Sheet]:
     try:
-        from python_calamine import CalamineWorkbook
+        from python_calamine import CalamineWorkbook, SheetVisibleEnum
     except ImportError:
         raise LogError(f"{file.name}: reading workbooks takes an extra: pip install 'daskrec[excel]'") from None
     if file.size > MAX_BYTES:
         raise LogError(f"{file.name}: workbooks are limited to {MAX_BYTES // 10**6} MB. Save the sheet as CSV.")
     with file.open() as handle:
         book = CalamineWorkbook.from_filelike(io.BytesIO(handle.read()))
-        names = book.sheet_names
+        # Add-ins keep their own data in "very hidden" sheets, which Excel does not show in any list.
+        names = [found.name for found in book.sheets_metadata if found.visible != SheetVisibleEnum.VeryHidden]
         if sheet is not None:
-            chosen = [name for name in names if loose(name) == loose(str(sheet)) and isinstance(sheet, str)]
+            chosen = [name for name in book.sheet_names if loose(name) == loose(str(sheet)) and isinstance(sheet, str)]
             chosen = chosen or (names[int(sheet) : int(sheet) + 1] if str(sheet).isdecimal() else [])
             if not chosen:
                 raise LogError(f"{file.name}: there is no sheet {sheet!r}. Its sheets are {names}.")
@@ -103,4 +104,10 @@ def _column(cells: list[Any], missing: Sequence[str]) -> pa.Array:
         return pa.array([cell and float(cell) for cell in cells], pa.float64()).cast(
             pa.int64() if whole else pa.float64()
         )
-    return pa.array([None if cell is None else _text(cell) for cell in unmistakable(cells)], TEXT)
+    return pa.array([_among_text(cell) for cell in cells], TEXT)
+
+
+def _among_text(cell: Any) -> str | None:
+    if isinstance(cell, float) and not cell.is_integer():
+        return typed_number(cell)
+    return None if cell is None else _text(cell)

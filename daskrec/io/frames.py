@@ -11,7 +11,7 @@ import pyarrow as pa
 from daskrec import engine
 from daskrec.io import inputs
 from daskrec.io.inputs import Arrays, Input, Piece, even_cuts
-from daskrec.io.numbers import unmistakable
+from daskrec.io.numbers import typed_number
 
 
 def is_frame(source: Any) -> bool:
@@ -85,22 +85,29 @@ def without_intervals(column: Any) -> Any:
     """The bands that `pd.cut` makes as categories with names such as 18.0 to 30.0, which Arrow can hold."""
     if not str(getattr(column.dtype, "categories", column).dtype).startswith("interval"):
         return column
-    return column.astype("category").cat.rename_categories(lambda band: f"{band.left} to {band.right}")
+    return column.astype("category").cat.rename_categories(lambda band: band_name(band.left, band.right))
+
+
+def band_name(left: Any, right: Any) -> str:
+    return f"{left} to {right}"
 
 
 def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
     column = without_intervals(column)
-    if str(column.dtype).startswith("period"):
-        column = column.dt.start_time
+    values = getattr(column.dtype, "categories", column).dtype
+    if str(values).startswith("period"):
+        column = column.astype(values).dt.start_time
     elif str(column.dtype).startswith("Sparse"):
         column = column.sparse.to_dense()
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         # Python objects of mixed types: as text, they are read like the cells of a file.
-        return pa.array(map(_cell, unmistakable(list(column))), pa.large_string())
+        return pa.array(map(_cell, column), pa.large_string())
 
 
 def _cell(value: Any) -> str | None:
     missing = value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
-    return None if missing else str(value)
+    if missing:
+        return None
+    return typed_number(value) if isinstance(value, float) else str(value)

@@ -82,8 +82,11 @@ class Input(ABC):
         return canonical(array)
 
     def words(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
-        """One of its other columns, with any text decoded."""
+        """One of its other columns. Text that did not decode is an error."""
         return flat(array)
+
+    def require_readable_header(self, wanted: Column) -> None:  # noqa: B027
+        """Fail if a header that did not decode is, or may hide, the name `wanted`. Only text files have such."""
 
     def scan(self, fields: Sequence[int]) -> Iterator[Arrays]:
         """All its rows, batch by batch, in this process."""

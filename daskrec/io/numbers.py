@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +23,8 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
+# Follows a cell that was stored as a number in a column of text. It is white space, so it is no part of an id.
+TYPED = "\x1f"
 Readings = dict[str, float]
 
 
@@ -60,6 +61,8 @@ def to_numbers(array: pa.Array, decimal: str | None, usual: str | None = None, d
 @lru_cache(2**16)
 def readings(text: str) -> Readings:
     """The number under each decimal mark with which `text` is one. Empty if it is no number at all."""
+    if text.endswith(TYPED) and (found := readings(text[:-1])).keys() >= {"."}:
+        return dict.fromkeys(".,", found["."])
     text = unicodedata.normalize("NFKC", text[:400]).strip().lower().replace("−", "-").replace("’", "'")
     if text in MISSING or text in _WORDS:
         return dict.fromkeys(".,", _WORDS.get(text, np.nan))
@@ -91,15 +94,9 @@ def clues(texts: Iterable[str]) -> tuple[dict[str, str], str | None]:
     return proofs, doubtful
 
 
-def unmistakable(cells: list[Any]) -> list[Any]:
-    """The cells of a mixed column. Among amounts such as "2,5", the float 1.234 gets a digit more, or it would be 1234.
-
-    Where the text is not all numbers, or only digits and points, the cells may be ids and stay as they are.
-    """
-    texts = {cell for cell in cells if isinstance(cell, str)}
-    if not all(map(readings, texts)) or all(re.fullmatch(r"[0-9.]*", text) for text in texts):
-        return cells
-    return [f"{c}0" if isinstance(c, float) and re.fullmatch(r"-?\d+\.\d{3}", str(c)) else c for c in cells]
+def typed_number(number: float) -> str:
+    """The text of a stored number in a column that also holds text. It keeps its value under either decimal mark."""
+    return f"{number}{TYPED}"
 
 
 def with_marks(array: pa.Array) -> list[str]:

@@ -109,7 +109,7 @@ def _each(function: Callable[[File], Input | None], files: list[File]) -> list[I
 
 
 def _open(file: File, options: Options, wanted: list[str], spaces: bool) -> Input | None:
-    path = file.path.lower()
+    path = file.name.partition("::")[0].lower()
     if path.endswith((".parquet", ".parq", ".pq")):
         return ParquetInput.open(file)
     with file.open() as handle:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from daskrec.errors import LogError, SettingError
 from daskrec.io import numbers
 from daskrec.io.cleaning import blame
-from daskrec.io.ids import TEXT, alike, flat, is_text, narrow, nullify, to_text
+from daskrec.io.ids import TEXT, alike, flat, has_byte, is_text, narrow, nullify, to_text
 from daskrec.io.inputs import Column, Input, loose
 from daskrec.io.options import Options, listed
 from daskrec.io.sources import Source, open_source
@@ -56,7 +56,10 @@ def pair_columns(path: Any, settings: Mapping[str, Any], too_wide: str | None = 
     too_wide: the error, with {} for their number, if there are not two columns and their names do not settle it.
     """
     in_log = {side: name for side in ("user", "item") if isinstance(name := settings.get(side), str)}
-    columns = open_source(path, Options.check(**options), list(in_log.values())).first.columns
+    first = open_source(path, Options.check(**options), list(in_log.values())).first
+    for name in in_log.values():
+        first.require_readable_header(name)
+    columns = first.columns
     places = {loose(name): place for place, name in reversed(list(enumerate(columns)))}
     found = [places.get(loose(in_log.get(side, side)), places.get(side)) for side in ("user", "item")]
     if None in found and too_wide and len(columns) != 2:
@@ -113,6 +116,7 @@ def _by_name(first: Input, positions: Sequence[int]) -> dict[str, int]:
     named: dict[str, int] = {}
     for i in dict.fromkeys(positions):
         name = first.columns[i]
+        first.require_readable_header(name)
         named[f"{name} ({i})" if name in named else name] = i
     return named
 
@@ -149,7 +153,11 @@ def read_columns(
     for name, found in counted.items():
         shown = marks[name] or everywhere
         parts[name] = _as_numbers(found, decimal or (next(iter(shown)) if len(shown) == 1 else None))
-    return pa.table({name: _joined(found, name in ids) for name, found in parts.items()})
+    return pa.table({name: _unmarked(_joined(found, name in ids)) for name, found in parts.items()})
+
+
+def _unmarked(array: pa.Array) -> pa.Array:
+    return pc.utf8_rtrim(array, numbers.TYPED) if array.type == TEXT and has_byte(array, numbers.TYPED) else array
 
 
 def _cells(array: pa.Array) -> pa.Array:
@@ -157,7 +165,10 @@ def _cells(array: pa.Array) -> pa.Array:
         return array.cast(pa.float64())
     if not is_text(array.type) or "binary" in str(array.type):
         return array
-    text = pc.utf8_trim_whitespace(array.cast(TEXT))
+    raw = array.cast(TEXT)
+    text = pc.utf8_trim_whitespace(raw)
+    if has_byte(raw, numbers.TYPED):  # the mark is needed until the column is known to be text
+        text = pc.if_else(pc.ends_with(raw, numbers.TYPED), pa.concat_arrays([raw]), text)
     return nullify(text, pc.is_in(text, pa.array(_SHEET_ERRORS, TEXT)))
 
 

@@ -1,13 +1,17 @@
+import datetime as dt
 import os
+import subprocess
+import sys
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from daskrec import engine
 from daskrec.errors import LogError
-from daskrec.io import preview, read_log
+from daskrec.io import preview, read_features, read_log
 
 
 @pytest.fixture
@@ -116,11 +120,43 @@ def test_a_file_that_changes_or_goes_is_noticed(part, write, whole):
             whole(log)
 
 
-def test_a_delta_table_is_refused(part, write, tmp_path):
-    part("a.parquet", u=[1], i=[1])
-    write("{}", "_delta_log/0.json")
-    with pytest.raises(LogError, match="Delta"):
-        read_log(tmp_path, "u", "i")
+@pytest.mark.parametrize("row_group_size", [7, 1000])
+def test_a_named_range_index_is_a_column(row_group_size, tmp_path, listed, tiny_partitions):
+    ids = pd.RangeIndex(2000, 0, -2, name="id")
+    path = tmp_path / "a.parquet"
+    pd.DataFrame({"half": ids // 2}, ids).to_parquet(path, row_group_size=row_group_size)
+    assert pq.read_schema(path).names == ["half"]
+    assert read_features(path, "id")["half"].to_dict() == {i: i // 2 for i in ids}
+    assert read_features(path, "id", []).index.tolist() == list(ids)
+    assert listed(read_log(path, "id", "half")) == [(i, i // 2) for i in ids]
+
+    pq.write_table(pq.read_table(path)[5:], path)
+    with pytest.raises(LogError, match="no column 'id'"):
+        read_features(path, "id")
+
+
+@pytest.mark.parametrize("frequency", ["D", "W", "M", "Q", "h"])
+def test_periods_are_their_starts(frequency, tmp_path, listed):
+    frame = pd.DataFrame({"u": [1, 2], "i": [1, 2], "t": pd.PeriodIndex(["2024-01-01", None], freq=frequency)})
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in (tmp_path, frame, frame.astype({"t": "category"})):
+        assert listed(read_log(source, "u", "i", time="t")) == [(1, 1, "2024-01-01T00:00:00")]
+
+
+def test_the_types_of_pandas_are_known_in_a_process_that_has_not_met_them(tmp_path):
+    columns = {"month": pd.PeriodIndex(["2024-03"], freq="M"), "age": pd.IntervalIndex.from_breaks([18, 30])}
+    pd.DataFrame(columns).to_parquet(tmp_path / "a.parquet")
+    script = f"from daskrec.io import read_table; print(*read_table({str(tmp_path)!r}).to_pylist()[0].values())"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert printed == "2024-03-01 00:00:00 18 to 30\n"
+
+
+@pytest.mark.parametrize("store_schema", [True, False])
+def test_int96_times_keep_their_year(store_schema, tmp_path, listed):
+    times = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1), dt.datetime(2024, 1, 31, 18, 30)]
+    table = pa.table({"u": [1, 2, 3], "i": [1, 2, 3], "t": times})
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=store_schema)
+    assert [row[2] for row in listed(read_log(tmp_path, "u", "i", time="t"))] == [time.isoformat() for time in times]
 
 
 def test_a_preview_shows_dates_of_any_year(tmp_path):

@@ -51,11 +51,12 @@ def test_online_retail(shared_data, whole):
     ],
 )
 def test_features(path, count, shared_data):
-    assert len(read_features(shared_data / path, id=0)) == count
+    encoding = "latin-1" if path in ("ml-100k/u.item", "ml-1m/movies.dat") else None
+    assert len(read_features(shared_data / path, id=0, encoding=encoding)) == count
 
 
 def test_other_tables(shared_data):
     assert len(read_table(shared_data / "ml-latest-small" / "tags.csv")) == 3683
     assert read_table(shared_data / "superstore")["Postal Code"].null_count == 11
-    titles = read_features(shared_data / "ml-100k" / "u.item", id=0)["1"]
+    titles = read_features(shared_data / "ml-100k" / "u.item", id=0, encoding="latin-1")["1"]
     assert titles.str.contains("é").any()

@@ -14,12 +14,11 @@ PRODUCTS = "sku,name,price,stock,zip\n7.0,Café crème,1.5,3,02134\n8,NA,,4,1000
     "content",
     [
         PRODUCTS,
-        PRODUCTS.encode("cp1252"),
         PRODUCTS.encode("utf-16"),
         "Products\n" + PRODUCTS.replace(",", ";").replace("1.5", "1,5").replace(";;", ";n/a;").replace("\n", ";\r\n"),
         PRODUCTS.replace(",,", ",#DIV/0!,") + "8,NA,,4,10001\nTotal,,2.5,8,\n",
     ],
-    ids=["clean", "cp1252", "utf-16", "spreadsheet", "repeat and total"],
+    ids=["clean", "utf-16", "spreadsheet", "repeat and total"],
 )
 def test_features(content, write):
     features = read_features(write(content), id="SKU")
@@ -31,11 +30,6 @@ def test_features(content, write):
     }
     np.testing.assert_array_equal(features["price"], [1.5, np.nan])
     assert list(features) == ["name", "price", "stock", "zip"]
-
-
-def test_japanese_text(write):
-    path = write("id,name\n1,りんごジュース\n2,緑茶\n".encode("cp932"))
-    assert read_features(path, "id")["name"].tolist() == ["りんごジュース", "緑茶"]
 
 
 def test_typed_features_keep_their_types(tmp_path):
@@ -135,13 +129,25 @@ def test_a_typed_number_among_text_keeps_its_decimal_point(workbook, whole):
         rows = whole(read_log(source, "u", "i", "kg"))
         assert rows.items.to_pylist() == ["1.234", "1.10"]
         assert rows.values.tolist() == pytest.approx([1.234, 2.5])
-    with pytest.raises(LogError, match="decimal mark"):
-        read_log(workbook(a=[*cells[:2], [1, 2, "n/a"]]), "u", "i", "kg", decimal=",")
 
 
-def test_text_in_other_code_pages(write):
-    assert read_features(write("id,name\n1,Bär\n".encode("cp1252")), "id")["name"].tolist() == ["Bär"]
-    path = write("id,name\n1,Чайник белый\n2,Кружка\n".encode("cp1251"))
-    with pytest.raises(LogError, match=r"column 'name'.*encoding="):
-        read_features(path, "id")
-    assert read_features(path, "id", encoding="cp1251")["name"][2] == "Кружка"
+@pytest.mark.parametrize(("text", "number"), [("7", 7), ("2,5", 2.5), ("1.000", 1000)])
+def test_a_typed_number_is_not_read_by_the_decimal_mark_of_text(text, number, workbook, whole):
+    cells = [["u", "i", "kg", "size"], [1, 1.234, 1.234, 1.5], [2, "7", text, "XL"]]
+    path = workbook(a=cells)
+    for source in path, pd.DataFrame(cells[1:], columns=cells[0]):
+        rows = whole(read_log(source, "u", "i", "kg", decimal=","))
+        assert rows.items.to_pylist() == ["1.234", "7"]
+        assert rows.values.tolist() == pytest.approx([1.234, number])
+    features = read_features(path, "u", ["kg", "size"], decimal=",")
+    assert features.to_dict("list") == {"kg": [1.234, number], "size": ["1.5", "XL"]}
+
+
+def test_a_sheet_that_excel_never_shows_is_not_a_candidate(workbook, listed):
+    path = workbook(cache=[["u", "i"], [1, 2]], sales=[["u", "i"], [3, 4]])
+    book = pytest.importorskip("openpyxl").load_workbook(path)
+    book["cache"].sheet_state = "veryHidden"
+    book.save(path)
+    assert listed(read_log(path, "u", "i")) == [(3, 4)]
+    assert listed(read_log(path, "u", "i", sheet=1)) == [(3, 4)]
+    assert listed(read_log(path, "u", "i", sheet="cache")) == [(1, 2)]

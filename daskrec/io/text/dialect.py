@@ -10,7 +10,7 @@ from itertools import islice
 from daskrec.errors import LogError
 from daskrec.io.headers import Cells, find_start, named_row, usual_width
 from daskrec.io.options import Options
-from daskrec.io.text.decoding import decoded_header, encoding_of
+from daskrec.io.text.decoding import decode, encoding_of
 
 UNIT = "\x1f"  # stands in for a separator of several characters, and separates nothing in a file of one column
 _SEPARATORS = ("\t", "::", ";", "|", "\x01", ",")
@@ -22,12 +22,12 @@ MAX_COLUMNS = 2**16
 
 @dataclass(frozen=True)
 class Dialect:
-    """encoding: None for UTF-8 that nobody has vouched for. skip: the lines before the first data row.
+    """skip: the lines before the first data row.
 
     padded: spaces follow each separator. escaped: a quote inside quotes is written \\", as Spark does.
     """
 
-    encoding: str | None
+    encoding: str
     separator: str
     quoted: bool
     padded: bool
@@ -42,7 +42,7 @@ class Dialect:
     @property
     def code_unit(self) -> int:
         """The bytes in a line break."""
-        return len("\n".encode(self.encoding)) if self.encoding and self.encoding[:6] in ("utf-16", "utf-32") else 1
+        return len("\n".encode(self.encoding)) if self.encoding[:6] in ("utf-16", "utf-32") else 1
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Sniffed:
 
 def sniff(sample: bytes, whole: bool, options: Options, wanted: Sequence[str], spaces: bool) -> Sniffed | None:
     """None for a file with nothing in it. `whole`: the sample is all of the file. `spaces` may separate columns."""
-    encoding = encoding_of(sample, options.encoding, wanted)
-    text = sample.decode(encoding or "utf-8", "surrogateescape" if encoding is None else "replace").lstrip("\ufeff")
+    encoding = encoding_of(sample, options.encoding)
+    text = decode(sample, encoding).lstrip("\ufeff")
     if not whole:
         text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
     _require_table(text)
@@ -93,7 +93,7 @@ def sniff(sample: bytes, whole: bool, options: Options, wanted: Sequence[str], s
     padded = separator != " " and f'{separator} "' in text and not re.search(rf'{re.escape(separator)}"[^"]', text)
     skip = numbered[ends[first - 1] - 1][0] + 1 if first else numbered[0][0]
     dialect = Dialect(encoding, separator, quoted, padded, escaped, width, skip)
-    header = decoded_header(rows[start.row], sample) if start.header else None
+    header = [cell.strip() for cell in rows[start.row]] if start.header else None
     return Sniffed(dialect, header, start.header is not None, data)
 
 
@@ -101,7 +101,10 @@ def _require_table(text: str) -> None:
     if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', text[:200], re.IGNORECASE):
         raise LogError("this is JSON, XML or HTML. Save the table as CSV or Parquet")
     if len(re.findall(r"[\x00\x02-\x08\x0e-\x19]", text[:400])) > max(len(text[:400]) // 20, 2):
-        raise LogError("this is neither Parquet nor text, and may be corrupt. If it is text, set encoding=")
+        raise LogError(
+            "this is neither Parquet nor text in UTF-8, and may be corrupt. If it is text, name its encoding with "
+            "encoding= (--encoding), such as utf-16-le"
+        )
 
 
 def _choose(

@@ -13,12 +13,12 @@ from daskrec.errors import LogError
 from daskrec.io import inputs
 from daskrec.io.files import File
 from daskrec.io.ids import TEXT, canonical, flat, has_byte, is_text
-from daskrec.io.inputs import Arrays, Input, even_cuts
+from daskrec.io.inputs import Arrays, Column, Input, even_cuts
 from daskrec.io.options import Options
 from daskrec.io.text import records
-from daskrec.io.text.decoding import decoded, text_if_utf8, undecodable_ids
+from daskrec.io.text.decoding import is_decoded, printable, require_text, text_if_utf8, to_utf8, undecodable
 from daskrec.io.text.dialect import UNIT, Dialect, sniff
-from daskrec.io.text.parsing import parse, prepared
+from daskrec.io.text.parsing import parse, prepared, without_formula_guard
 from daskrec.io.text.records import Malformed
 from daskrec.io.text.streams import full_size, reading
 
@@ -27,7 +27,10 @@ SAMPLE_BYTES = 2**16
 
 @dataclass(eq=False)
 class TextInput(Input):
-    """size: in bytes, decompressed; an estimate for a compressed file that is read in one piece."""
+    """size: in bytes, decompressed; an estimate for a compressed file that is read in one piece.
+
+    undecoded_names: those of its names that hold bytes which did not decode, and show them as in Gr\\xf6\\xdfe.
+    """
 
     file: File
     compression: str | None
@@ -36,6 +39,7 @@ class TextInput(Input):
     size: int
     row_bytes: float
     first_rows: list[list[str]] = field(repr=False)
+    undecoded_names: tuple[str, ...] = ()
 
     @classmethod
     def open(
@@ -76,7 +80,7 @@ class TextInput(Input):
         names = [*(found.header or [])[:width], *[""] * width][:width]
         return cls(
             file.name,
-            [name or str(i) for i, name in enumerate(names)],
+            [printable(name) or str(i) for i, name in enumerate(names)],
             file,
             compression,
             found.dialect,
@@ -84,6 +88,7 @@ class TextInput(Input):
             size,
             row_bytes,
             found.rows,
+            tuple(printable(name) for name in names if not is_decoded(name)),
             headed=found.header is not None if found.certain else None,
             constants={key: value for key, value in file.hive.items() if key not in names},
             # Where the comma is the decimal mark, spreadsheets separate with something else.
@@ -118,18 +123,35 @@ class TextInput(Input):
         rows = [row for row in self.first_rows if len(row) == self.dialect.width]
         rows = [row for row in rows if not (self.headed and row[1:] and row[1].strip() == self.names[1])]  # a header
         cells = ([None if row[i] in self.missing else row[i] for row in rows] for i in fields)
-        raw = ([cell and cell.encode("utf-8", "surrogateescape") for cell in column] for column in cells)
-        return [text_if_utf8(pa.array(column, pa.large_binary())) for column in raw]
+        raw = ([cell and to_utf8(cell) for cell in column] for column in cells)
+        arrays = [text_if_utf8(pa.array(column, pa.large_binary())) for column in raw]
+        guarded = any(row[i].startswith("'") for row in rows for i in fields)
+        return [without_formula_guard(array) for array in arrays] if guarded else arrays
 
     def ids(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
-        array = flat(array)
-        if pa.types.is_large_binary(array.type):
-            raise undecodable_ids(array)
+        array = self.words(array)
         return canonical(_plain_ids(array.cast(TEXT), self.dialect) if is_text(array.type) else array)
 
     def words(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
-        array = flat(array)
-        return decoded(array) if pa.types.is_large_binary(array.type) else array
+        return require_text(flat(array), self.dialect.encoding)
+
+    def find(self, column: Column, option: str, by_name: bool = False) -> int:
+        try:
+            return super().find(column, option, by_name)
+        except LogError:
+            self.require_readable_header(column)
+            raise
+
+    def require_readable_header(self, wanted: Column) -> None:
+        if wanted in self.undecoded_names:
+            unreadable = [str(wanted)]
+        elif str(wanted).isascii() or wanted in self.columns:
+            return
+        else:
+            top = [] if self.headed else [cell for row in self.first_rows[:4] for cell in row]
+            unreadable = [*self.undecoded_names, *(printable(cell) for cell in top if not is_decoded(cell))]
+        if unreadable:
+            raise LogError(f"{self.name}: in its header, {undecodable(unreadable[0], self.dialect.encoding)}.")
 
     def _without_headers(self, arrays: Arrays, fields: list[int]) -> Arrays:
         """Files that were joined end to end repeat their header. One of numbers, like 0,1,2, may be a row as well."""
@@ -168,8 +190,6 @@ class TextInput(Input):
 
 def _plain_ids(ids: pa.Array, dialect: Dialect) -> pa.Array:
     """Ids without what spreadsheets and exports add to them."""
-    if dialect.encoding and has_byte(ids, "\xef") and pc.any(pc.match_substring(ids, "\ufffd")).as_py():
-        raise LogError(f"some ids are not valid {dialect.encoding}. Set encoding= (--encoding)")
     if dialect.separator != "," and has_byte(ids, ","):  # 17850,0 was a float
         ids = pc.replace_substring_regex(ids, r"^ *(-?\d+),(00?) *$", r"\1.\2")
     if any(has_byte(ids, first) for first in "\0\xe2\xef"):  # padding, and marks that nobody can see

@@ -10,7 +10,7 @@ from pyarrow import csv
 from daskrec.io.ids import TEXT, flat
 from daskrec.io.inputs import Arrays
 from daskrec.io.text import records
-from daskrec.io.text.decoding import text_if_utf8
+from daskrec.io.text.decoding import decode, text_if_utf8, to_utf8
 from daskrec.io.text.dialect import UNIT, Dialect
 from daskrec.io.text.records import Malformed
 
@@ -19,9 +19,9 @@ _FILLER = rb"(?:\A|(?<=[\r\n]))(?:[ \t\x1a%b]++|\(\d+ rows?(?: affected)?\)|```)
 
 
 def prepared(block: bytes, dialect: Dialect, first: bool) -> bytes:
-    """A block as Arrow can parse it: UTF-8 where the encoding is known, and one byte between fields."""
-    if dialect.encoding not in (None, "utf-8"):
-        block = block.decode(dialect.encoding, "replace").encode()
+    """A block as Arrow can parse it: UTF-8, with one byte between fields."""
+    if dialect.encoding != "utf-8":
+        block = to_utf8(decode(block, dialect.encoding))
     records.require_short_lines(block)
     if first:
         top = re.match(rb"(?:\xef\xbb\xbf)*(?:[^\r\n]*+(?:\r\n|\r|\n|\Z)){%d}" % dialect.skip, block)
@@ -73,7 +73,16 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
     arrays = [text_if_utf8(flat(column)) for column in table.columns]
     if quotes and len(dialect.separator) > 1:
         arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
+    if b"'" in block:
+        arrays = [without_formula_guard(array) for array in arrays]
     return arrays
+
+
+def without_formula_guard(cells: pa.Array) -> pa.Array:
+    """Take off the one apostrophe that our CSV files, like many others, put before text that looks like a formula."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
 
 
 def _single_spaces(block: bytes, quoted: bool) -> bytes:

@@ -58,7 +58,7 @@ def _cut(window: bytes, dialect: Dialect) -> int:
         return len(window)
     unit = dialect.code_unit
     if unit > 1:
-        order = ">" if str(dialect.encoding).endswith("be") else "<"
+        order = ">" if dialect.encoding.endswith("be") else "<"
         window = np.minimum(np.frombuffer(window, f"{order}u{unit}"), 255).astype(np.uint8).tobytes()
     if dialect.escaped:
         window = window.replace(b'\\"', b'""')

@@ -38,7 +38,7 @@ def reading(file: File, compression: str | None, offset: int = 0) -> Iterator[tu
             handle.seek(offset)
             stream, at = handle, offset
         elif compression == "gzip":
-            stream = _Gzip(handle, _bookmarks(file.name, file.size, file.version), offset)
+            stream = _Gzip(handle, _bookmarks(file.fs, file.path, file.size, file.version), offset)
             at = stream.at
         else:
             stream, at = _decompressed(file, handle, compression), 0

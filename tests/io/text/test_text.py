@@ -54,10 +54,7 @@ FORMS = {
     "tabs without quoting": CLEAN.replace(",", "\t").replace("red", '"Big').replace("green", '"Small" one'),
     "protected zeros": CLEAN.replace("007", '="007"'),
     "junk in another column": CLEAN.encode().replace(b"red", b"\xff\x81\x00"),
-    **{
-        name: CLEAN.replace("red", "赤").encode(name)
-        for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp932")
-    },
+    **{name: CLEAN.replace("red", "赤").encode(name) for name in ("utf-16", "utf-32", "cp932")},
     "cp1252": CLEAN.replace("note", "Größe").replace("red", "café").encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in two members": gzip.compress(CLEAN[:25].encode()) + gzip.compress(CLEAN[25:].encode()),
@@ -143,11 +140,6 @@ def test_ids_in_a_code_page_are_not_guessed(name, encoding, write, listed):
     with pytest.raises(LogError, match=r"b\.csv, column 'u'.*encoding="):
         listed(read_log(folder, "u", "i"))
     assert listed(read_log(folder, "u", "i", encoding=encoding)) == [(name, 1), (name, 2)]
-
-
-def test_a_japanese_header_proves_its_encoding(write, listed):
-    path = write("顧客番号|商品名|数量\n1|ポット|2\n2|りんご|1\n".encode("cp932"))
-    assert listed(read_log(path, "顧客番号", "商品名", "数量")) == [(1, "ポット", 2), (2, "りんご", 1)]
 
 
 def test_words_for_no_id_can_be_named(write, whole):
