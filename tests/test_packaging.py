@@ -99,10 +99,13 @@ def test_help_and_version_import_nothing_heavy():
 
 @pytest.mark.parametrize("kind", MODELS.values(), ids=list(MODELS))
 def test_settings_follow_the_conventions_of_scikit_learn(kind):
-    """Its `clone` passes `get_params(deep=False)` to the class, and wants the very same objects back."""
-    model = kind().set_params(liked_from=3.5) if "liked_from" in kind.setting_names() else kind()
-    settings = model.get_params(deep=False)
-    assert all(value is settings[name] for name, value in kind(**settings).get_params().items())
-    assert model.set_params(**settings) is model
+    from sklearn.base import clone
+
+    given = {"liked_from": 3.5} if "liked_from" in kind.setting_names() else {}
+    model = kind()
+    assert model.set_params(**given) is model
+    copy = clone(model)
+    assert type(copy) is kind and copy is not model
+    assert copy.get_params() == kind().get_params() | given
     with pytest.raises(ValueError, match="no setting 'colour'"):
         model.set_params(colour=1)

@@ -18,6 +18,7 @@ from daskrec.matrix import Interactions
 from daskrec.matrix.growing import carried_over
 from daskrec.models.factors import FactorModel, item_table
 from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.terms import Term, unconverged
 
 SMALL = 1_000_000  # pairs
 
@@ -71,9 +72,20 @@ class AlternatingModel(FactorModel):
     def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
         return {"vectors": self._fitted_rule(fitted).fold_in(*self._history(fitted, stripe))}
 
-    def _least_squares_terms(self, fitted: Fitted, user: int, item: int) -> tuple[Array, Array, float]:
-        """The user's items, what each adds to the score of the exact solution, and the product that is stored."""
+    def _least_squares_terms(self, fitted: Fitted, user: int, item: int, part: str) -> tuple[list[Term], float]:
+        """The terms of a pair's product of vectors, and that product.
+
+        Each entry of the user's history has a term, called `part`, in the exact solution for the stored item vectors.
+        Training stops short of that solution, and what the stored user vector differs by is one more term.
+        """
+        rule = self._fitted_rule(fitted)
         users = fitted.users(np.array([user]))
-        history, target = self._history(fitted, users.stripe), item_table(fitted).rows(np.array([item]))[0]
-        terms = self._fitted_rule(fitted).contributions(*history, target)
-        return history[0].indices, terms, float(users.tables["vectors"][0] @ target)
+        history = self._history(fitted, users.stripe)
+        target = item_table(fitted).rows(np.array([item]))[0]
+        past_items = history[0].indices.tolist()
+        amounts = rule.contributions(*history, target).tolist()
+        terms = [Term(part, past, amount) for past, amount in zip(past_items, amounts, strict=True)]
+
+        stored = users.tables["vectors"][0]
+        exact = rule.fold_in(*history)[0]
+        return terms + unconverged(float((stored - exact) @ target), terms), float(stored @ target)

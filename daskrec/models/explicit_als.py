@@ -16,8 +16,10 @@ from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import aligned
 from daskrec.models.alternating import AlternatingModel
+from daskrec.models.factors import item_table
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, choice, flag, number, whole
+from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Reading
 
 if TYPE_CHECKING:
@@ -134,15 +136,19 @@ class ExplicitALS(AlternatingModel):
         return fitted.matrix.item_counts[start : start + len(vectors)] > 0
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-        """The baseline is the rest of the prediction: the mean, the item's bias, and any cut to the rating scale."""
+        """The baseline is the mean plus the item's bias. The user's bias is part of their ratings' terms."""
         if self.nonnegative:
             raise SettingError(
                 "A non-negative solution is no sum over past ratings, so it cannot be explained by them."
             )
-        items, terms, product = self._least_squares_terms(fitted, user, item)
-        rule = self.rule(fitted.matrix)
-        baseline = float(np.clip(product + rule.mean, *rule.scale) - terms.sum())
-        return [("baseline", -1, baseline), *(("rating", int(i), float(t)) for i, t in zip(items, terms, strict=True))]
+        rule = self._fitted_rule(fitted)
+        terms, product = self._least_squares_terms(fitted, user, item, "rating")
+        if self.biases:
+            item_bias = float(item_table(fitted).rows(np.array([item]))[0] @ rule.blank(USERS))
+            terms.insert(0, Term("baseline", NO_ITEM, rule.mean + item_bias))
+        elif product == 0:  # the user or the item has no rating, so `predict` answers with the mean
+            return [Term("baseline", NO_ITEM, fitted.matrix.facts.mean)]
+        return [*terms, *cut_to_scale(product + rule.mean, rule.scale)]
 
     @property
     def user_biases(self) -> "pd.Series":

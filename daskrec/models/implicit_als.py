@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from daskrec.kernels.least_squares import Implicit
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
@@ -74,7 +72,6 @@ class ImplicitALS(AlternatingModel):
         return Reading()
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-        """The stored vector is a few steps short of the exact one. The terms share the small difference."""
-        items, terms, score = self._least_squares_terms(fitted, user, item)
-        terms += (score - terms.sum()) * np.abs(terms) / (np.abs(terms).sum() or 1)
-        return [("purchase", int(past), float(term)) for past, term in zip(items, terms, strict=True)]
+        """A term for each purchase, as Hu, Koren and Volinsky derive it, and one for what has not converged."""
+        terms, _ = self._least_squares_terms(fitted, user, item, "purchase")
+        return [*terms]

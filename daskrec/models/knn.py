@@ -24,6 +24,7 @@ from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.neighbour_search import Index, Measure, Search
 from daskrec.models.settings import SCALES, choice, number, whole
+from daskrec.models.terms import NO_ITEM, cut_to_scale
 from daskrec.ranking.scorer import Users
 from daskrec.ranking.sparse import Baseline, ProductScorer, Rows
 
@@ -138,14 +139,17 @@ class NeighbourModel(Model):
     def _terms(
         self, fitted: Fitted, user: int, item: int, terms: list[tuple[str, int, float, float]]
     ) -> list[tuple[str, int, float]]:
-        """From each neighbour's part, item, similarity and value. The baseline takes any cut to the rating scale."""
+        """The terms of a score, from each neighbour's part, item, similarity and value."""
         if not self.predicts_ratings(fitted.matrix):
             return [(part, past, similarity * value) for part, past, similarity, value in terms]
         mass = sum(similarity for _, _, similarity, _ in terms) + MEAN_DAMPING
         shares = [(part, past, similarity * value / mass) for part, past, similarity, value in terms]
-        scorer = engine.opened(self.scorer(fitted))
-        score = float(scorer.predict(fitted.users(np.array([user])), np.zeros(1, np.int32), np.array([item]))[0])
-        return [("baseline", -1, score - sum(amount for *_, amount in shares)), *shares]
+        facts = fitted.matrix.facts
+        user_bias = float(fitted.learnt.users["bias"].rows(np.array([user]))[0])
+        item_bias = float(fitted.learnt.items["bias"].rows(np.array([item]))[0])
+        baseline = facts.mean + user_bias + item_bias
+        prediction = baseline + sum(amount for *_, amount in shares)
+        return [("baseline", NO_ITEM, baseline), *shares, *cut_to_scale(prediction, (facts.lowest, facts.highest))]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -216,7 +220,7 @@ class UserKNN(NeighbourModel):
         _, near, right = next(scorer.right.named_by(_own_neighbours(users)))
         found = right.find(near.indices, np.full(near.nnz, item))
         terms = zip(near.values[found >= 0].tolist(), right.values[found[found >= 0]].tolist(), strict=True)
-        return self._terms(fitted, user, item, [("similar user", -1, *term) for term in terms])
+        return self._terms(fitted, user, item, [("similar user", NO_ITEM, *term) for term in terms])
 
 
 def neighbour_blocks(tables: dict[str, engine.Striped[Array]]) -> Iterator[Csr]:

@@ -11,6 +11,7 @@ import pytest
 import daskrec
 from daskrec.engine import Resources, exchange, scratch
 from daskrec.kernels import least_squares, rule
+from daskrec.matrix import merging
 from daskrec.registry import MODELS
 from tests.samples import log_of, quick, shop
 
@@ -88,12 +89,25 @@ def test_half_floats_give_the_same_model_whole_and_by_name(name, monkeypatch):
         pd.testing.assert_frame_equal(*(m.history.drop(columns="seconds") for m in (halved, usual)), rtol=1e-3)
 
 
-def test_ids_are_merged_in_buckets_when_one_task_cannot_hold_them():
+def test_ids_are_merged_in_buckets_when_one_task_cannot_hold_them(monkeypatch):
     rows = pd.DataFrame({"user": [f"u{i * 7919 % 9000}" for i in range(20_000)], "item": np.arange(20_000) % 7001})
     log = daskrec.read_log(dd.from_pandas(rows, npartitions=8), user="user", item="item")
+    whole = daskrec.pivot(log)
+    merge, merged_sizes = merging._merge, []
+
+    def watched_merge(*arguments):
+        merged = merge(*arguments)
+        merged_sizes.append(len(merged.ids))
+        return merged
+
+    monkeypatch.setattr(merging, "_merge", watched_merge)
     with cramped():
-        digest = daskrec.pivot(log).digest
-    assert digest == daskrec.pivot(log).digest
+        bucketed = daskrec.pivot(log)
+        assert bucketed.digest == whole.digest
+    assert sum(merged_sizes) >= 9000 + 7001
+    assert max(merged_sizes) < 7001 / 2, "one task held most of a side's ids"
+    assert bucketed.users.tolist() == sorted(set(rows["user"]))
+    assert bucketed.items.tolist() == list(range(7001))
 
 
 def test_scratch_files_go_where_the_user_says_and_are_removed(tmp_path):

@@ -52,7 +52,8 @@ def queries(run: Run) -> Iterator[Row]:
         mine, found = each_call(run, explain, asked)
         with threadpool_limits(1, "blas"):
             others, expected = each_call(run, peer.explain, asked)
-        gap = np.abs(found["contribution"].to_numpy() - expected["score"]).max()
+        purchases = found[found["part"] == "purchase"]
+        gap = np.abs(purchases["contribution"].to_numpy() - expected["score"]).max()
         yield Row(f"Explain, k {rank}", f"terms within {gap:.0e}", gap < 0.02, mine, "implicit", others, 1)
         with run.cluster():
             yield compare("Recommend for 1,000", model.recommend, peer.recommend, [some_users])

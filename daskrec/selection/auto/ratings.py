@@ -18,6 +18,7 @@ from daskrec.models.explicit_als import ExplicitALS
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.knn import ItemKNN
+from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.selection.auto.evidence import figure
 from daskrec.selection.auto.mean import MeanScorer
 from daskrec.selection.auto.nesting import folded_in, nest, part_of, settings_for, users_of
@@ -152,9 +153,15 @@ def _members(fitted: Fitted) -> dict[str, Model]:
     return {name: part_of(fitted, name, KINDS[name]) for name in fitted.learnt.facts["shares"]}
 
 
+def _offsets(fitted: Fitted) -> dict[str, float]:
+    """What each member adds to its raw scores: the mean rating, unless it has no biases."""
+    mean = fitted.matrix.facts.mean
+    return {name: mean if getattr(model, "biases", True) else 0.0 for name, model in _members(fitted).items()}
+
+
 def scorer(fitted: Fitted) -> Any:
     members, shares, facts = _members(fitted), fitted.learnt.facts["shares"], fitted.matrix.facts
-    offset = sum(shares[name] * facts.mean for name, model in members.items() if getattr(model, "biases", True))
+    offset = sum(shares[name] * own for name, own in _offsets(fitted).items())
     scorers = [model.answers.scorer() for model in members.values()]
     usable = engine.hold((fitted.matrix.item_counts > 0) | (FEATURES in shares))
     return engine.Inline(MeanScorer, [scorers, shares, offset, (facts.lowest, facts.highest), usable])
@@ -170,12 +177,14 @@ def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Arr
 
 
 def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-    """Each member's share of the prediction."""
-    mean, users = engine.opened(scorer(fitted)), fitted.users(np.array([user]))
-    at = np.zeros(1, int), np.array([item])
-    terms = {
-        name: share * float(member.predict(users_of(name, users), *at)[0])
-        for member, (name, share) in zip(mean.members, mean.weights.items(), strict=True)
-    }
-    rest = float(mean.predict(users, *at)[0]) - sum(terms.values())  # where the rating scale cuts one member short
-    return [(name, -1, amount + rest * mean.weights[name]) for name, amount in terms.items()]
+    """Each member's weight times its raw prediction. Only their sum is cut to the rating scale."""
+    mean = engine.opened(scorer(fitted))
+    users = fitted.users(np.array([user]))
+    pair = np.zeros(1, int), np.array([item])
+    offsets = _offsets(fitted)
+    terms = []
+    for member, (name, weight) in zip(mean.members, mean.weights.items(), strict=True):
+        prediction = offsets[name] + float(member.pairs(users_of(name, users), *pair)[0])
+        terms.append(Term(name, NO_ITEM, weight * prediction))
+    raw = mean.offset + float(mean.pairs(users, *pair)[0])
+    return [*terms, *cut_to_scale(raw, mean.scale)]
