@@ -78,14 +78,15 @@ class AlternatingModel(FactorModel):
         Each entry of the user's history has a term, called `part`, in the exact solution for the stored item vectors.
         Training stops short of that solution, and what the stored user vector differs by is one more term.
         """
-        rule = self._fitted_rule(fitted)
         users = fitted.users(np.array([user]))
-        history = self._history(fitted, users.stripe)
-        target = item_table(fitted).rows(np.array([item]))[0]
-        past_items = history[0].indices.tolist()
-        amounts = rule.contributions(*history, target).tolist()
-        terms = [Term(part, past, amount) for past, amount in zip(past_items, amounts, strict=True)]
-
         stored = users.tables["vectors"][0]
-        exact = rule.fold_in(*history)[0]
-        return terms + unconverged(float((stored - exact) @ target), terms), float(stored @ target)
+        target = item_table(fitted).rows(np.array([item]))[0]
+        history = self._history(fitted, users.stripe)
+        learnt, system, right_sides = self._fitted_rule(fitted)._user_system(*history)
+        # With A x = b for the exact vector and A w = y for the item's, x · y = w · b and (s − x) · y = w · (A s − b).
+        weights = np.linalg.solve(system, target[learnt])
+        amounts = weights @ right_sides
+        gap = float(weights @ (system @ stored[learnt] - right_sides.sum(axis=1)))
+        entries = zip(history[0].indices.tolist(), amounts.tolist(), strict=True)
+        terms = [(part, past, amount) for past, amount in entries]
+        return terms + unconverged(gap, amounts), float(stored @ target)

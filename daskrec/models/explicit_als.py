@@ -135,7 +135,7 @@ class ExplicitALS(AlternatingModel):
     def recommendable(self, fitted: Fitted, vectors: Array, start: int) -> Array:
         return fitted.matrix.item_counts[start : start + len(vectors)] > 0
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
         """The baseline is the mean plus the item's bias. The user's bias is part of their ratings' terms."""
         if self.nonnegative:
             raise SettingError(
@@ -145,9 +145,9 @@ class ExplicitALS(AlternatingModel):
         terms, product = self._least_squares_terms(fitted, user, item, "rating")
         if self.biases:
             item_bias = float(item_table(fitted).rows(np.array([item]))[0] @ rule.blank(USERS))
-            terms.insert(0, Term("baseline", NO_ITEM, rule.mean + item_bias))
+            terms.insert(0, ("baseline", NO_ITEM, rule.mean + item_bias))
         elif product == 0:  # the user or the item has no rating, so `predict` answers with the mean
-            return [Term("baseline", NO_ITEM, fitted.matrix.facts.mean)]
+            return [("baseline", NO_ITEM, fitted.matrix.facts.mean)]
         return [*terms, *cut_to_scale(product + rule.mean, rule.scale)]
 
     @property

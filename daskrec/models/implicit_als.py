@@ -8,6 +8,7 @@ from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
 from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
+from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Reading
 
 
@@ -71,7 +72,7 @@ class ImplicitALS(AlternatingModel):
     def reading(self, fitted: Fitted) -> Reading:
         return Reading()
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
         """A term for each purchase, as Hu, Koren and Volinsky derive it, and one for what has not converged."""
         terms, _ = self._least_squares_terms(fitted, user, item, "purchase")
-        return [*terms]
+        return terms

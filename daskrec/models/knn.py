@@ -24,7 +24,7 @@ from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.neighbour_search import Index, Measure, Search
 from daskrec.models.settings import SCALES, choice, number, whole
-from daskrec.models.terms import NO_ITEM, cut_to_scale
+from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Users
 from daskrec.ranking.sparse import Baseline, ProductScorer, Rows
 
@@ -136,9 +136,7 @@ class NeighbourModel(Model):
         misses = pairs.values - fitted.matrix.facts.mean - fitted.learnt.items["bias"].rows(pairs.indices)
         return {"bias": np.array([misses.sum() / (pairs.nnz + BIAS_DAMPING)], np.float32)}
 
-    def _terms(
-        self, fitted: Fitted, user: int, item: int, terms: list[tuple[str, int, float, float]]
-    ) -> list[tuple[str, int, float]]:
+    def _terms(self, fitted: Fitted, user: int, item: int, terms: list[tuple[str, int, float, float]]) -> list[Term]:
         """The terms of a score, from each neighbour's part, item, similarity and value."""
         if not self.predicts_ratings(fitted.matrix):
             return [(part, past, similarity * value) for part, past, similarity, value in terms]
@@ -177,7 +175,7 @@ class ItemKNN(NeighbourModel):
         right = Rows.argument(neighbour_blocks(tables), fitted.matrix.shape[1] * _width(tables))
         return self._history(fitted), right, MEAN_BY_RIGHT
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
         own, tables = self._history(fitted)(fitted.users(np.array([user]))), fitted.learnt.items
         part = "rating" if self.predicts_ratings(fitted.matrix) else "purchase"
         rows, places = np.nonzero(tables["neighbours"].rows(own.indices) == item)
@@ -214,7 +212,7 @@ class UserKNN(NeighbourModel):
         rows["neighbours"], rows["similarities"] = index.nearest(vectors, np.array([-1]), measure.form, n)
         return rows
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
         """One term for each similar user who has the item. Who they are is not shown."""
         users, scorer = fitted.users(np.array([user])), engine.opened(self.scorer(fitted))
         _, near, right = next(scorer.right.named_by(_own_neighbours(users)))

@@ -176,7 +176,7 @@ def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Arr
     return first.nearest(first.fitted, side, codes, n)
 
 
-def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+def contributions(fitted: Fitted, user: int, item: int) -> list[Term]:
     """Each member's weight times its raw prediction. Only their sum is cut to the rating scale."""
     mean = engine.opened(scorer(fitted))
     users = fitted.users(np.array([user]))
@@ -185,6 +185,6 @@ def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, 
     terms = []
     for member, (name, weight) in zip(mean.members, mean.weights.items(), strict=True):
         prediction = offsets[name] + float(member.pairs(users_of(name, users), *pair)[0])
-        terms.append(Term(name, NO_ITEM, weight * prediction))
+        terms.append((name, NO_ITEM, weight * prediction))
     raw = mean.offset + float(mean.pairs(users, *pair)[0])
     return [*terms, *cut_to_scale(raw, mean.scale)]
