@@ -27,6 +27,13 @@ def blame(source: Input, position: int) -> Iterator[None]:
         raise LogError(f"{source.name}, column {source.columns[position]!r}: {str(error).rstrip('.')}.") from None
 
 
+def without_ids(ids: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Canonical ids, with null for those that the option `missing` names."""
+    if not missing:
+        return ids
+    return canonical(nullify(ids, pc.is_in(*alike(ids, labels(missing)))))
+
+
 @dataclass(frozen=True)
 class Cleaner:
     """roles: what each column read stands for: user, item, then value or rating and time where given."""
@@ -66,10 +73,7 @@ class Cleaner:
 
     def _convert(self, role: str, source: Input, array: pa.Array | pa.ChunkedArray) -> Any:
         if role in ("user", "item"):
-            ids = source.ids(array)
-            if not self.missing:
-                return ids
-            return canonical(nullify(ids, pc.is_in(*alike(ids, labels(self.missing)))))
+            return without_ids(source.ids(array), self.missing)
         if role == "time":
             return to_times(source.words(array), self.dayfirst, self.time_format)
         return to_numbers(source.words(array), self.decimal, source.usual_decimal)

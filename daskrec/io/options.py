@@ -25,6 +25,7 @@ class Options:
     decimal: str | None = None
     dayfirst: bool | None = None
     time_format: str | None = None
+    allow_copies: bool | None = None
 
     @classmethod
     def check(cls, **given: Any) -> Self:
@@ -44,7 +45,8 @@ class Options:
 
     @property
     def empty_cells(self) -> tuple[str, ...]:
-        return ("", "\\N", *(self.missing or ()))
+        """Databases write \\N for no value, and spreadsheets #N/A or #REF! where a lookup found none."""
+        return ("", "\\N", "#N/A", "#REF!", *(self.missing or ()))
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -74,6 +76,7 @@ _RULES: dict[str, tuple[Any, str]] = {
     "header": _FLAG,
     "quoted": _FLAG,
     "dayfirst": _FLAG,
+    "allow_copies": _FLAG,
     "skip_rows": (lambda value: type(value) is int and value >= 0, "a whole number, 0 or more"),
     "encoding": (_is_encoding, "the name of a text encoding, such as 'utf-8', 'cp1252' or 'cp932'"),
     "sheet": (lambda value: type(value) in (str, int), "a sheet's name or 0-based position"),

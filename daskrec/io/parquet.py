@@ -16,6 +16,7 @@ from daskrec.io.ids import TEXT, flat
 from daskrec.io.inputs import Arrays, Input, even_cuts
 
 _BATCH_ROWS = 2**17
+_COMPARED_COLUMNS = 4
 _PANDAS_TYPES = {"pandas.period": pa.timestamp("us"), "pandas.interval": TEXT}  # and what each is read as
 # Row groups, and the rows wanted from them if not all.
 Span = tuple[tuple[int, ...], tuple[int, int] | None]
@@ -26,12 +27,15 @@ class ParquetInput(Input):
     """row_ids: a named RangeIndex, which pandas stores as metadata alone. It is the last of `names`.
 
     pandas_types: by position, the name and the parameters of each type that only pandas gives a meaning.
+    codec, extremes: the compression of its first row group and a hash of the columns' ranges there, to tell a copy.
     """
 
     file: File
     group_rows: list[int]
     row_ids: range | None
     pandas_types: dict[int, tuple[str, dict[str, Any]]]
+    codec: str
+    extremes: int
 
     @classmethod
     def open(cls, file: File) -> Self:
@@ -54,7 +58,9 @@ class ParquetInput(Input):
                     names.append(str(index["name"]))
                     types.append(pa.int64())
         constants = {key: value for key, value in file.hive.items() if key not in names}
-        return cls(file.name, names, file, rows, row_ids, pandas_types, constants=constants, types=types)
+        return cls(
+            file.name, names, file, rows, row_ids, pandas_types, *_looks(metadata), constants=constants, types=types
+        )
 
     def spans(self) -> list[tuple[Any, int]]:
         spans: list[tuple[Span, int]] = []
@@ -126,6 +132,16 @@ class ParquetInput(Input):
 def _reader(handle: Any, **options: Any) -> pq.ParquetFile:
     """As nanoseconds, Spark's and Hive's INT96 times would wrap around outside the years 1677 to 2262."""
     return pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
+
+
+def _looks(metadata: pq.FileMetaData) -> tuple[str, int]:
+    if not metadata.num_row_groups or not metadata.num_columns:
+        return "", 0
+    group = metadata.row_group(0)
+    columns = [group.column(i) for i in range(min(group.num_columns, _COMPARED_COLUMNS))]
+    statistics = [column.statistics for column in columns]
+    ranges = tuple((found.min_raw, found.max_raw) for found in statistics if found is not None and found.has_min_max)
+    return columns[0].compression, hash(ranges)
 
 
 def _pandas_type(column: pa.Field) -> tuple[str, dict[str, Any]] | None:

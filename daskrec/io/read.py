@@ -5,6 +5,7 @@ from typing import Any
 
 from daskrec.errors import LogError, SettingError
 from daskrec.io.cleaning import Cleaner
+from daskrec.io.copies import refuse_copies
 from daskrec.io.inputs import Column, group
 from daskrec.io.log import Log
 from daskrec.io.options import Options
@@ -36,7 +37,8 @@ def read_log(
     since, until, min_user_interactions, min_item_interactions, exclude_items: as in `Log.filter`.
     storage_options: passed to fsspec, such as credentials. They are not part of `Log.settings`.
     options: separator, header, skip_rows, quoted, encoding, missing, sheet, decimal, dayfirst and time_format. Each is
-    found from the data; where that would take a guess, an error names the one to set.
+    found from the data; where that would take a guess, an error names the one to set. Two files that hold the same rows
+    are an error too, unless allow_copies=True.
     """
     if value is not None and rating is not None:
         raise SettingError("Give value= for amounts or rating= for opinions, not both.")
@@ -55,6 +57,8 @@ def read_log(
     cleaner = Cleaner(tuple(columns), chosen.decimal, chosen.dayfirst, chosen.time_format, tuple(chosen.missing or ()))
     cleaner = settle(cleaner, located)
     cleaner.try_out(first, fields)
+    if not chosen.allow_copies:
+        refuse_copies(located, cleaner)
     settled = replace(chosen, decimal=cleaner.decimal, dayfirst=cleaner.dayfirst, time_format=cleaner.time_format)
     settings = {role: column if isinstance(column, str) else int(column) for role, column in columns.items()}
     partitions = group([piece for one, fields in located for piece in one.pieces(fields)])

@@ -1,5 +1,6 @@
 """Decide once for a whole log what its values leave open one by one: decimal mark, day order and time unit."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,8 @@ from daskrec.io.text.input import TextInput
 
 _SMALL_BYTES = 2**22
 _SAMPLED_FILES = 16
+_MOST_DAYS = 25_000
+_LONGER_UNIT = re.compile(r"day|week|month|year|date", re.IGNORECASE)
 Places = list[tuple[Input, int]]
 
 
@@ -37,7 +40,18 @@ def settle(cleaner: Cleaner, located: Located) -> Cleaner:
                 sample = np.concatenate([times.numbers_in(_start(*place)) for place in sampled])
                 with blame(*sampled[0]):
                     cleaner = replace(cleaner, time_format=times.unit_of(sample))
+                    if cleaner.time_format == "s":
+                        _require_seconds(sample, *sampled[0])
     return cleaner
+
+
+def _require_seconds(sample: np.ndarray, one: Input, position: int) -> None:
+    """Small numbers are taken for seconds, unless the column's name says that they count something longer."""
+    if np.abs(sample).max() < _MOST_DAYS and _LONGER_UNIT.search(one.columns[position]):
+        raise LogError(
+            f"its numbers, such as {sample[0]:g}, are too small to be dates. Say what they count with time_format= "
+            "(--time-format): 'days', 'weeks' or 's', or '%Y' for years"
+        )
 
 
 def _decimal(places: Places) -> str | None:

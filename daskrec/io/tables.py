@@ -1,6 +1,7 @@
 """Side tables and feature tables. They are small enough to be read at once, by the readers that logs use."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io import numbers
-from daskrec.io.cleaning import blame
+from daskrec.io import date_columns, numbers
+from daskrec.io.cleaning import blame, without_ids
 from daskrec.io.ids import TEXT, alike, flat, has_byte, is_text, narrow, nullify, to_text
 from daskrec.io.inputs import Column, Input, loose
 from daskrec.io.options import Options, listed
 from daskrec.io.sources import Source, open_source
 from daskrec.io.to_pandas import to_pandas
+from daskrec.io.totals import ends_with_totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,12 +44,12 @@ def read_table(
     chosen = Options.check(**options)
     if isinstance(columns, Mapping):
         opened = open_source(source, chosen, list(columns.values()), storage_options)
-        return read_columns(opened, columns, list(map(str, listed(ids))), numeric, chosen.decimal)
+        return read_columns(opened, columns, list(map(str, listed(ids))), numeric, chosen)
     columns, ids = None if columns is None else listed(columns), listed(ids)
     opened = open_source(source, chosen, [*listed(columns), *ids], storage_options)
     named = _by_name(opened.first, _positions(opened, columns))
     id_positions = {opened.first.find(column, "ids") for column in ids}
-    return read_columns(opened, named, [n for n, i in named.items() if i in id_positions], numeric, chosen.decimal)
+    return read_columns(opened, named, [n for n, i in named.items() if i in id_positions], numeric, chosen)
 
 
 def pair_columns(path: Any, settings: Mapping[str, Any], too_wide: str | None = None, **options: Any) -> list[Column]:
@@ -79,8 +81,9 @@ def read_features(
 ) -> "pd.DataFrame":
     """Facts about users or items, as a DataFrame indexed by id. `path` and `options` are as in `read_log`.
 
-    Number columns become numbers, other text stays text, lists in Parquet stay lists, and empty cells are missing.
-    Rows without an id are left out, and rows that repeat an id and agree with it count once.
+    Columns of numbers or dates get those types, other text stays text, lists in Parquet stay lists, and empty cells are
+    missing. Rows without an id, a last row of totals, and further rows of one id are left out, and are counted by
+    reason in the frame's `attrs["dropped"]`.
     repeats: where the rows of one id disagree, "error", or which to keep: "first" or "last".
     """
     if repeats not in ("error", "first", "last"):
@@ -91,16 +94,43 @@ def read_features(
     key = first.find(id, "id")
     named = _by_name(first, [key, *_positions(opened, columns)])
     name = next(iter(named))
-    table = read_columns(opened, named, [name], True, chosen.decimal)
+    table = read_columns(opened, named, [name], True, chosen)
     if columns is None:  # what a trailing separator or pandas' own row numbers leave
         table = table.drop_columns([n for n, i in named.items() if i != key and _is_filler(table[n], first, i)])
-    table = table.filter(table[name].is_valid())
-    if len(table) > 1 and not first.types and _is_total(table[-1:].to_pylist()[0].values()):
+    dropped = {"no id": table[name].null_count}
+    while len(table) > 1 and not table[name][-1].is_valid:  # notes may follow the totals
         table = table[:-1]
+    if not first.types and ends_with_totals(table, opened.name):
+        table = table[:-1]
+        dropped["totals"] = 1
+    table = table.filter(table[name].is_valid())
     if not len(table):
         raise LogError(f"{opened.name}: no row has an id in column {name!r}.")
-    table = _one_row_each(table.set_column(0, name, narrow(table[name])), repeats, opened.name)
-    return to_pandas(table).set_index(name)
+    table = _with_dates(table.set_column(0, name, narrow(table[name])), chosen, opened.name)
+    distinct = _one_row_each(table, repeats, opened.name)
+    dropped["repeated id"] = len(table) - len(distinct)
+    frame = to_pandas(distinct).set_index(name)
+    frame.attrs["dropped"] = {reason: count for reason, count in dropped.items() if count}
+    if counts := [f"{count:,} ({reason})" for reason, count in frame.attrs["dropped"].items()]:
+        logging.getLogger("daskrec.matching").debug("Rows left out of %s: %s", opened.name, ", ".join(counts))
+    return frame
+
+
+def _with_dates(table: pa.Table, options: Options, source: str) -> pa.Table:
+    """A column of 01/02/2024 and 03/04/2024 borrows the order of day and month from the others."""
+    columns = {name: flat(table[name]) for name in table.column_names[1:]}
+    dates = {name: date_columns.by_pattern(cells, options.time_format) for name, cells in columns.items()}
+    spelt = {name: cells for name, cells in columns.items() if dates[name] is None and date_columns.holds_dates(cells)}
+    for name, cells in spelt.items():
+        orders = options.dayfirst, date_columns.day_order([cells]), date_columns.day_order(spelt.values())
+        try:
+            dates[name] = date_columns.to_dates(cells, next((order for order in orders if order is not None), None))
+        except LogError as error:
+            raise LogError(f"{source}, column {name!r}: {error}.") from None
+    for name, found in dates.items():
+        if found is not None:
+            table = table.set_column(table.column_names.index(name), name, found)
+    return table
 
 
 def _positions(opened: Source, columns: Sequence[Column] | None) -> list[int]:
@@ -131,28 +161,26 @@ def _is_filler(values: pa.ChunkedArray, first: Input, position: int) -> bool:
     return bool(counting or values.null_count == len(values))
 
 
-def _is_total(cells: Iterable[Any]) -> bool:
-    label, *others = cells
-    return loose(str(label)) in ("total", "totals", "grandtotal") and not any(isinstance(cell, str) for cell in others)
-
-
 def read_columns(
-    opened: Source, columns: Mapping[str, Column], ids: list[str], numeric: bool = False, decimal: str | None = None
+    opened: Source, columns: Mapping[str, Column], ids: list[str], numeric: bool = False, options: Options | None = None
 ) -> pa.Table:
     """All rows of `columns`, which are keyed by the names that they get. `ids` and `numeric` as in `read_table`."""
+    options = options or Options()
+    missing = options.missing or ()
     parts: dict[str, list[Part]] = {name: [] for name in columns}
     for one, fields in opened.locate(columns):
         for arrays in one.scan(fields):
             for name, position, array in zip(columns, fields, arrays, strict=True):
                 with blame(one, position):
-                    parts[name].append((one, position, one.ids(array) if name in ids else _cells(one.words(array))))
+                    cells = without_ids(one.ids(array), missing) if name in ids else _cells(one.words(array), missing)
+                parts[name].append((one, position, cells))
     counted = {name: found for name, found in parts.items() if numeric and name not in ids and _all_numbers(found)}
     # A column of 1.234 and 2.500 borrows its decimal mark from the others.
     marks = {name: _marks(found) for name, found in counted.items()}
     everywhere = set().union(*marks.values())
     for name, found in counted.items():
         shown = marks[name] or everywhere
-        parts[name] = _as_numbers(found, decimal or (next(iter(shown)) if len(shown) == 1 else None))
+        parts[name] = _as_numbers(found, options.decimal or (next(iter(shown)) if len(shown) == 1 else None))
     return pa.table({name: _unmarked(_joined(found, name in ids)) for name, found in parts.items()})
 
 
@@ -160,7 +188,7 @@ def _unmarked(array: pa.Array) -> pa.Array:
     return pc.utf8_rtrim(array, numbers.TYPED) if array.type == TEXT and has_byte(array, numbers.TYPED) else array
 
 
-def _cells(array: pa.Array) -> pa.Array:
+def _cells(array: pa.Array, missing: Sequence[str]) -> pa.Array:
     if pa.types.is_decimal(array.type):
         return array.cast(pa.float64())
     if not is_text(array.type) or "binary" in str(array.type):
@@ -169,7 +197,7 @@ def _cells(array: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(raw)
     if has_byte(raw, numbers.TYPED):  # the mark is needed until the column is known to be text
         text = pc.if_else(pc.ends_with(raw, numbers.TYPED), pa.concat_arrays([raw]), text)
-    return nullify(text, pc.is_in(text, pa.array(_SHEET_ERRORS, TEXT)))
+    return nullify(text, pc.is_in(text, pa.array([*_SHEET_ERRORS, *missing], TEXT)))
 
 
 def _all_numbers(parts: list[Part]) -> bool:

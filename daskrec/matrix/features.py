@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
+from daskrec.io.date_columns import holds_dates, to_dates
 from daskrec.io.frames import without_intervals
-from daskrec.io.ids import TEXT, as_text, canonical, flat, is_text, labels, to_text
+from daskrec.io.ids import TEXT, as_text, canonical, flat, labels, to_text
 from daskrec.io.numbers import is_number
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -106,15 +107,16 @@ def _numbers(cells: pa.Array) -> Array | None:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _dates(cells: pa.Array) -> pa.Array | None:
-    """The cells as times, if they are times or text such as 2024-01-31."""
+def _dates(cells: pa.Array, name: str) -> pa.Array | None:
+    """The cells as times, if they are times or text such as 2024-01-31 or 31 Jan 2024."""
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return cells
-    if is_text(cells.type) and cells.null_count < len(cells):
-        for zone in None, "UTC":
-            with suppress(pa.ArrowException):
-                return _texts(cells).cast(pa.timestamp("us", zone))
-    return None
+    if not holds_dates(cells):
+        return None
+    try:
+        return to_dates(cells)
+    except LogError as error:
+        raise LogError(f"Column {name!r}: {error}. daskrec.read_features takes that option, and a DataFrame.") from None
 
 
 def _tokens(cells: pa.Array, separator: str | None) -> tuple[Array, pa.Array]:
@@ -163,8 +165,9 @@ class Column:
     @classmethod
     def of(cls, name: str, cells: pa.Array, warm: Array) -> "Column":
         """Only values of the `warm` rows, which the log has, can be learnt."""
-        dates = _dates(cells)
-        numbers = None if _is_list(cells) or _CODE.search(name) else _numbers(cells if dates is None else dates)
+        labels_only = _is_list(cells) or _CODE.search(name)
+        dates = None if labels_only else _dates(cells, name)
+        numbers = None if labels_only else _numbers(cells if dates is None else dates)
         if numbers is not None:
             known = numbers[warm & ~np.isnan(numbers)]
             distinct = np.unique(known)
@@ -224,7 +227,7 @@ class Column:
     def _quantities(self, cells: pa.Array) -> Array:
         if (numbers := _numbers(cells)) is not None:
             return numbers
-        if self.kind == "date" and (dates := _dates(cells)) is not None:
+        if self.kind == "date" and (dates := _dates(cells, self.name)) is not None:
             return self._quantities(dates)
         for kind in () if self.kind == "date" else (pa.float64(), pa.bool_()):
             with suppress(pa.ArrowException):

@@ -16,7 +16,7 @@ PRODUCTS = "sku,name,price,stock,zip\n7.0,Café crème,1.5,3,02134\n8,NA,,4,1000
         PRODUCTS,
         PRODUCTS.encode("utf-16"),
         "Products\n" + PRODUCTS.replace(",", ";").replace("1.5", "1,5").replace(";;", ";n/a;").replace("\n", ";\r\n"),
-        PRODUCTS.replace(",,", ",#DIV/0!,") + "8,NA,,4,10001\nTotal,,2.5,8,\n",
+        PRODUCTS.replace(",,", ",#DIV/0!,") + "8,NA,,4,10001\nTotal,,2.5,12,\n",
     ],
     ids=["clean", "utf-16", "spreadsheet", "repeat and total"],
 )
@@ -151,3 +151,61 @@ def test_a_sheet_that_excel_never_shows_is_not_a_candidate(workbook, listed):
     assert listed(read_log(path, "u", "i")) == [(3, 4)]
     assert listed(read_log(path, "u", "i", sheet=1)) == [(3, 4)]
     assert listed(read_log(path, "u", "i", sheet="cache")) == [(1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "ids", "dropped"),
+    [
+        ("id,price\nShell,3\nEsso,4\nTotal,5\n", ["Shell", "Esso", "Total"], {}),
+        ("id,kind\nShell,oil\nTotal,\n", ["Shell", "Total"], {}),
+        ("id,kind,price\n1,oil,3\n2,oil,4\nTotal,oil,7\n", ["1", "2", "Total"], {}),
+        ("id,price\n1,3\n2,4\nTotal,7\n,\n,9\n", [1, 2], {"totals": 1, "no id": 1}),
+        ("id,kind,price\nShell,oil,3\nEsso,oil,4\nSumme:,,7\n", ["Shell", "Esso"], {"totals": 1}),
+        ("id,price\n1,3\n1,3\n,4\n", [1], {"no id": 1, "repeated id": 1}),
+    ],
+)
+def test_only_a_row_that_sums_up_is_a_total_and_every_row_is_counted(text, ids, dropped, write):
+    features = read_features(write(text), "id")
+    assert (features.index.tolist(), features.attrs["dropped"]) == (ids, dropped)
+
+
+@pytest.mark.parametrize("rows", ["Shell,3\nEsso,4\nTotal,7\n", "A1,3\nA2,4\nTotal,3.5\n"])
+def test_a_row_that_may_be_a_total_takes_an_option(rows, write):
+    path = write("id,price\n" + rows)
+    with pytest.raises(LogError, match=r"missing=\['Total'\]"):
+        read_features(path, "id")
+    assert read_features(path, "id", missing=["Total"])["price"].tolist() == [3, 4]
+
+
+def test_dates_in_features_are_read_as_in_logs(write):
+    path = write(
+        "id,iso,slashes,dots,named,borrowed,code,title\n"
+        "a,2024-01-15,15/01/2024,15.01.2024,15 Jan 2024,02/01/2024,2024-01,1 May 2020\n"
+        "b,2024-02-01,01/02/2024,01.02.2024,1 Feb 2024,01/02/2024,2024-17,Tea\n"
+        "c,0000-00-00,n/a,,,,2024-18,Jam\n"
+    )
+    features = read_features(path, "id")
+    for name in ("iso", "slashes", "dots", "named"):
+        assert features[name].tolist() == [pd.Timestamp("2024-01-15"), pd.Timestamp("2024-02-01"), pd.NaT]
+    assert features.loc["a", ["borrowed", "code", "title"]].tolist() == [
+        dt.datetime(2024, 1, 2),
+        "2024-01",
+        "1 May 2020",
+    ]
+    with pytest.raises(LogError, match=r"column 'borrowed'.*dayfirst="):
+        read_features(path, "id", ["borrowed"])
+    assert read_features(path, "id", ["borrowed"], dayfirst=False).loc["a", "borrowed"] == dt.datetime(2024, 2, 1)
+
+
+def test_dates_in_features_take_the_options_of_logs(write):
+    path = write("id,name,launch\n1,tea,2024|031\n")
+    assert read_features(path, "id", time_format="%Y|%j").loc[1].tolist() == ["tea", dt.datetime(2024, 1, 31)]
+    path = write("id,launch\n1,2024-01-31\n2,soon\n")
+    with pytest.raises(LogError, match=r"column 'launch'.*missing=\['soon'\]"):
+        read_features(path, "id")
+    assert read_features(path, "id", missing="soon")["launch"].tolist() == [dt.datetime(2024, 1, 31), pd.NaT]
+
+
+def test_missing_applies_to_the_ids_and_text_of_a_typed_table():
+    frame = pd.DataFrame({"id": [1, 2, 0], "colour": ["red", "?", "blue"]})
+    assert read_features(frame, "id", missing=["?", 0])["colour"].isna().to_dict() == {1: False, 2: True}

@@ -160,3 +160,16 @@ def test_other_compact_dates_are_not_taken_for_seconds(cell, pattern, column):
     with pytest.raises(LogError, match=pattern):
         column("time", [cell])
     assert column("time", [cell], time_format=pattern) == ["2024-02-01T00:00:00"]
+
+
+@pytest.mark.parametrize("name", ["DAY", "week_no", "OrderDate"])
+def test_a_count_of_days_is_not_taken_for_seconds(name, write, listed):
+    path = write(f"u,i,{name}\n1,1,1\n1,2,711\n")
+    with pytest.raises(LogError, match=rf"column '{name}'.*time_format="):
+        read_log(path, "u", "i", time=name)
+    assert listed(read_log(path, "u", "i", time=name, time_format="days"))[0][2] == "1970-01-02T00:00:00"
+
+
+def test_a_failed_formula_is_no_id(write, whole):
+    rows = whole(read_log(write("u,i\n1,#N/A\n#REF!,2\n3,4\n"), "u", "i"))
+    assert (rows.items.to_pylist(), rows.dropped) == ([4], {"no user": 1, "no item": 1})

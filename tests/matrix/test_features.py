@@ -117,3 +117,14 @@ def test_bands_are_categories():
     table = FeatureTable.of(pd.DataFrame({"age": pd.cut([20, 40, 25], [18, 30, 65])}), "user_features")
     (column,) = Encoding.of(table, np.ones(3, bool)).columns
     assert (column.kind, column.values) == ("category", ["18 to 30", "30 to 65"])
+
+
+@pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y"])
+def test_dates_in_any_spelling_are_dates(pattern):
+    days = pd.to_datetime(["2024-01-01", "2024-01-03", "2024-01-20"])
+    assert encoded(list(days.strftime(pattern))) == encoded(days)
+
+
+def test_dates_that_read_two_ways_are_refused():
+    with pytest.raises(daskrec.DaskrecError, match=r"'x'.*dayfirst=.*read_features"):
+        encoded(["01/02/2024", "03/04/2024"])

@@ -80,7 +80,7 @@ def require_text(cells: pa.Array, encoding: str) -> pa.Array:
 def undecodable(shown: str, encoding: str) -> str:
     """The message about a cell that did not decode."""
     return (
-        f"'{shown:.80}' is not valid {encoding.upper()}. Name the file's encoding with encoding= (--encoding). Windows "
-        "saves Western European text as cp1252, Central European as cp1250, Cyrillic as cp1251, Turkish as cp1254, "
-        "Baltic as cp1257 and Japanese as cp932"
+        f"'{shown:.80}' is not valid {encoding.upper()}. Name the file's encoding with encoding= (--encoding, or for a "
+        "side table --table-option encoding=NAME). Windows saves Western European text as cp1252, Central European as "
+        "cp1250, Cyrillic as cp1251, Turkish as cp1254, Baltic as cp1257 and Japanese as cp932"
     )

@@ -23,7 +23,7 @@ NAMES = {
 def test_no_encoding_is_guessed(encoding, name, write):
     path = write(f"id,name\n1,{name}\n".encode(encoding))
     for read in (read_table, lambda path: read_features(path, "id"), lambda path: read_ids(path, "name")):
-        with pytest.raises(LogError, match=r"log\.csv.*encoding= \(--encoding\)"):
+        with pytest.raises(LogError, match=r"log\.csv.*encoding= \(--encoding"):
             read(path)
     assert read_features(path, "id", encoding=encoding)["name"].tolist() == [name]
 

@@ -1,0 +1,86 @@
+"""The same export twice is refused, and files that only look alike are not."""
+
+import gzip
+
+import pandas as pd
+import pytest
+
+from daskrec.errors import LogError
+from daskrec.io import read_log
+from daskrec.io.parquet import ParquetInput
+from daskrec.io.text.input import TextInput
+
+ORDERS = pd.DataFrame({"order": range(100), "u": [1, 2, 3, 4] * 25, "i": list("abcde") * 20, "t": "2025-03-01 09:00"})
+
+
+def text(frame, **options):
+    return frame.to_csv(index=False, **options).encode()
+
+
+PAIRS = {
+    "downloaded again": ("orders.csv", text(ORDERS[:2]), "orders (1).csv", text(ORDERS[:2])),
+    "downloaded thrice": ("orders (1).csv", text(ORDERS[:2]), "orders (2).csv", text(ORDERS[:2])),
+    "renamed": ("march.csv", text(ORDERS[:2]), "old/export.csv", text(ORDERS[:2])),
+    "dated": ("2025-03-01.csv", text(ORDERS), "2025-03-02.csv", text(ORDERS)),
+    "compressed": ("a.csv", text(ORDERS), "b.csv.gz", gzip.compress(text(ORDERS))),
+    "saved again": ("a.csv", text(ORDERS), "b.csv", text(ORDERS, sep=";", lineterminator="\r\n")),
+    "grown": ("a.csv", text(ORDERS[:30]), "b.csv", text(ORDERS)),
+    "grown a little": ("orders.csv", text(ORDERS[:2]), "orders (1).csv", text(ORDERS[:3])),
+    "parquet": ("a.parquet", ORDERS.to_parquet(), "b.parquet", ORDERS.to_parquet()),
+    "recompressed": ("a.parquet", ORDERS.to_parquet(), "b.parquet", ORDERS.to_parquet(compression="zstd")),
+    "converted": ("orders.csv", text(ORDERS), "orders.parquet", ORDERS.to_parquet()),
+    "snapshots": ("at=1/a.csv", text(ORDERS), "at=2/a.csv", text(ORDERS)),
+}
+
+
+@pytest.mark.parametrize("time", ["t", None])
+@pytest.mark.parametrize("pair", PAIRS)
+def test_a_copy_is_refused_and_both_files_are_named(pair, time, write, tmp_path, whole):
+    first, content, second, copy = PAIRS[pair]
+    paths = write(content, first), write(copy, second)
+    with pytest.raises(LogError, match="allow_copies=True") as caught:
+        read_log(tmp_path, "u", "i", time=time)
+    assert all(str(path) in str(caught.value) for path in paths)
+    each = [len(whole(read_log(path, "u", "i"))) for path in paths]
+    assert len(whole(read_log(tmp_path, "u", "i", time=time, allow_copies=True))) == sum(each)
+
+
+def test_an_export_whose_other_columns_have_changed_is_a_copy(write, tmp_path):
+    write(text(ORDERS.assign(status="open")), "a.csv")
+    write(text(ORDERS.assign(status="paid")), "b.csv")
+    with pytest.raises(LogError, match="count twice"):
+        read_log(tmp_path, "u", "i", time="t")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (ORDERS, ORDERS.assign(order=range(100, 200))),
+        (ORDERS, ORDERS.assign(t="2025-03-08 09:00")),
+        (ORDERS, ORDERS.assign(u=[*ORDERS["u"][:-1], 9])),
+        (ORDERS[["u", "i"]][:3], ORDERS[["u", "i"]][:3]),
+    ],
+    ids=["other orders", "another day", "another last row", "two quiet days"],
+)
+@pytest.mark.parametrize("save", [text, pd.DataFrame.to_parquet])
+def test_files_that_are_only_alike_count_in_full(first, second, save, write, tmp_path, whole):
+    write(save(first), "day-1")
+    write(save(second), "day-2")
+    assert len(whole(read_log(tmp_path, "u", "i"))) == len(first) + len(second)
+
+
+def test_a_partition_that_the_log_uses_tells_files_apart(write, tmp_path, whole):
+    for day in ("2025-03-01", "2025-03-02"):
+        write(text(ORDERS), f"day={day}/orders.csv")
+    assert len(whole(read_log(tmp_path, "u", "i", time="day"))) == 200
+
+
+def test_a_clean_folder_is_not_read_to_look_for_copies(write, tmp_path, monkeypatch):
+    numbers = pd.DataFrame({"u": range(100), "i": 1})
+    for part in range(3):
+        write((numbers + part).to_parquet(), f"part-{part}.parquet")
+        write(text(numbers + 10 + part), f"day-{part}.csv")
+    monkeypatch.setattr(ParquetInput, "head", None)
+    for kind in (ParquetInput, TextInput):
+        monkeypatch.setattr(kind, "read", None)
+    assert len(read_log(tmp_path, "u", "i").sources) == 6
