@@ -39,8 +39,12 @@ def model_type(name: str) -> type[Model]:
 
 def load(path: PathLike, storage_options: dict[str, Any] | None = None) -> Any:
     """Open a saved model. It answers queries without a cluster."""
-    reader = Reader(Place(path, storage_options), "model")
+    return Reader(Place(path, storage_options), "model").whole(_read_model)
+
+
+def _read_model(reader: Reader) -> Model:
     model = MODELS.get(reader.facts["model"])
     if model is None or reader.facts["settings"].keys() - set(model.setting_names()):
-        raise StoreError(f"{path} holds a model of daskrec {reader.facts['daskrec']}. Upgrade daskrec to open it.")
+        release = reader.facts["daskrec"]
+        raise StoreError(f"{reader.place} holds a model of daskrec {release}. Upgrade daskrec to open it.")
     return model(**reader.facts["settings"]).restore(Fitted.read(reader))

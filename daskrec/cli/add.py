@@ -26,12 +26,11 @@ def add(
     """
     import daskrec
     from daskrec.io.outputs import Place
-    from daskrec.io.store import check_destination
+    from daskrec.io.store import reserved
 
     if not features.paths():
         raise SettingError("Name a table with --user-features or --item-features.")
-    check_destination(Place(out or model), "model", features.paths())
-    with cluster.running():
+    with reserved(Place(out or model), "model", features.paths()), cluster.running():
         learner = daskrec.load(model)
         if not hasattr(learner, "add_items"):
             raise SettingError(

@@ -1,12 +1,13 @@
 """daskrec split"""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Option
 
 from daskrec.cli.options import AsJson, Cluster, Columns, LogPath, given, with_groups
-from daskrec.cli.output import command_line, note, print_json, print_table, say
+from daskrec.cli.output import command_line, print_json, print_table, say
 from daskrec.errors import SettingError
 
 
@@ -44,9 +45,9 @@ def split(
     Example: daskrec split sales/ --user customer --item sku --time date --at 2025-11-01 --out split
     """
     import daskrec
-    from daskrec.evaluation.saving import as_results, column_names, count_rows, id_changed_by_csv
+    from daskrec.evaluation.saving import as_results, column_names, count_rows
     from daskrec.evaluation.splits import HELD_OUT, MOST_FOLDS
-    from daskrec.io.outputs import Place, check_file
+    from daskrec.io.outputs import Place, check_file, failing_clearly, whole_files
     from daskrec.limits import Limits
 
     Limits(str, choices=("parquet", "csv")).checked("--format", form)
@@ -58,6 +59,10 @@ def split(
     paths = [[f"{folder}/{side}{ending}.{form}" for side in ("train", "test")] for ending in endings]
     for path in (path for pair in paths for path in pair):
         check_file(Place(path), columns.inputs(log))
+    place = Place(folder)
+    file_names = [[path.rpartition("/")[2] for path in pair] for pair in paths]
+    with failing_clearly(place):
+        _refuse_other_folds(out, place.entries() - {name for pair in file_names for name in pair}, form)
     with cluster.running():
         rows = columns.read(log)
         if folds:
@@ -71,15 +76,12 @@ def split(
             if not kept or not held:
                 raise SettingError(f"This split leaves no row to {'test' if kept else 'train'} on. Choose another.")
             written.append({"train": train_path, "test": test_path, "train_rows": kept, "test_rows": held})
-        for sides, pair in zip(splits, paths, strict=True):
-            for side, path in zip(sides, pair, strict=True):
-                as_results(side, rows).write(path)
-        changed = id_changed_by_csv(rows) if form == "csv" else None
-    if changed:
-        note(
-            f"Ids such as {changed} are written with an apostrophe in front, so that no spreadsheet runs them, and a "
-            "model trained on these files has them so. --format parquet keeps every id exactly."
-        )
+        # A new file to train on beside an old one to test on would leak, so none is replaced until all are written.
+        with failing_clearly(place), whole_files(place) as draft:
+            for sides, pair in zip(splits, file_names, strict=True):
+                for side, name in zip(sides, pair, strict=True):
+                    with (draft / name).open("wb") as file:
+                        as_results(side, rows).write_file(file, form)
     names = column_names(rows)
     if as_json:
         return print_json(({"folds": written} if folds else written[0]) | {"dropped": dropped, "columns": names})
@@ -90,3 +92,13 @@ def split(
     options = [word for role, name in names.items() for word in (f"--{role}", name)]
     say(f"\nNext: {command_line('train', paths[0][0], *options, '--out', 'model')}")
     say(f"      {command_line('evaluate', 'model', paths[0][1])}")
+
+
+def _refuse_other_folds(out: str, staying: set[str], form: str) -> None:
+    """Whoever reads `test*.parquet` from the folder would get the rows of both splits."""
+    earlier = [name for name in staying if re.fullmatch(rf"(train|test)(-[0-9]+-of-[0-9]+)?\.{form}", name)]
+    if earlier:
+        raise SettingError(
+            f"{out} holds {min(earlier)} of a split with another number of folds, which this one would not replace. "
+            "Delete that split's files, or name another folder."
+        )

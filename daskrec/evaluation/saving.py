@@ -5,13 +5,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from daskrec import engine
 from daskrec.io import Log, Rows
-from daskrec.io.ids import TEXT, as_text
-from daskrec.io.results import Results, as_plain_text
+from daskrec.io.results import Results
 
 PARTITION_BYTES = 100_000_000  # about a million rows, while they are read and written
 
@@ -46,17 +42,6 @@ def as_results(side: Log, whole: Log) -> Results:
     arguments = list(column_names(whole).values()), whole.id_types
     calls = [engine.Inline(Rows.table, [rows, *arguments]) for rows in side.tasks()]
     return _Partitions("write", calls, side.cleaner.nothing().table(*arguments).schema, whole.sources)
-
-
-def id_changed_by_csv(log: Log) -> str | None:
-    """An id that a CSV file would hold with an apostrophe in front, and that would be read back as another."""
-    tasks = log.tasks(_escaped_id, name="check-ids") if TEXT in log.id_types else []
-    return next(filter(None, engine.compute(tasks)), None)
-
-
-def _escaped_id(rows: Rows) -> str | None:
-    ids = pa.chunked_array([as_text(rows.users), as_text(rows.items)])
-    return next((one.as_py() for one in ids.filter(pc.not_equal(ids, as_plain_text(ids)))), None)
 
 
 def _count(rows: Rows) -> tuple[int, dict[str, int]]:

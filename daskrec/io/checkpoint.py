@@ -19,7 +19,9 @@ class CheckpointFolder:
     def load(self) -> Progress | None:
         if MANIFEST not in self.place.entries():
             return None
-        reader = Reader(self.place, "checkpoint")
+        return Reader(self.place, "checkpoint").whole(self._read)
+
+    def _read(self, reader: Reader) -> Progress:
         saved = reader.facts["job"]
         for key in [*self.job, *saved]:
             if saved.get(key) != self.job.get(key):

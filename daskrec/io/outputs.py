@@ -1,35 +1,41 @@
-"""Write results without harming anything: whole or not at all, never over an input, never into a foreign folder."""
+"""Where an output may go, and single files that appear whole or not at all."""
 
+import errno
 import glob
-import json
 import os
 import posixpath
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
-from uuid import uuid4
 
+from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from daskrec.engine.scratch import scratch_folder
 from daskrec.errors import StoreError
+from daskrec.io import commits
 
 PathLike = str | os.PathLike[str]
-MARKER = "_daskrec.json"  # lists the parts that we wrote; Parquet readers skip names that start with an underscore
-LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", commits.LOCK}
 
 
 class Place:
     """A path on any fsspec file system."""
 
-    def __init__(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, path: PathLike, storage_options: dict[str, Any] | None = None, fs: AbstractFileSystem | None = None
+    ) -> None:
         self.given = os.fspath(path)
         if not self.given:
             raise StoreError("The path is empty.")
         try:
-            self.fs, self.path = url_to_fs(self.given, **(storage_options or {}))
+            if fs is None:
+                self.fs, self.path = url_to_fs(self.given, **(storage_options or {}))
+            else:
+                self.fs, self.path = fs, fs._strip_protocol(self.given)
         except (ImportError, ValueError) as error:
             raise StoreError(f"{self.given}: {error}") from error
         self.local = isinstance(self.fs, LocalFileSystem)
@@ -39,24 +45,35 @@ class Place:
             self._reach()
 
     def _reach(self) -> None:
-        """Fail now if the store does not answer, or has no such bucket: writing would create one."""
+        """Fail now if the store does not answer. Credentials may be limited to a prefix, so only that is asked for."""
+        bucket, _, key = self.path.partition("/")
         try:
-            found = self.fs.exists(bucket := self.path.partition("/")[0])
+            if commits.is_s3(self.fs):
+                with suppress(PermissionError):  # reading or writing may still be allowed
+                    self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=f"{key}/" if key else "", MaxKeys=1)
+            else:
+                self.fs.exists(self.path)
+        except FileNotFoundError as error:
+            raise StoreError(f"Cannot reach {self}: there is no {bucket!r} there.") from error
         except Exception as error:  # each store has its own, such as for missing credentials
             raise StoreError(f"Cannot reach {self}: {error}") from error
-        if bucket and not found:
-            raise StoreError(f"Cannot reach {self}: there is no {bucket!r} there, or you may not see it.")
 
     def __str__(self) -> str:
         return self.given
+
+    @property
+    def address(self) -> str:
+        """The same for every way of writing this path."""
+        return self.path if self.local else self.fs.unstrip_protocol(self.path)
 
     def entries(self) -> set[str]:
         """The names in this folder; none if it does not exist."""
         if self.fs.isfile(self.path):
             raise StoreError(f"{self} is a file, where a folder is needed. Name another path.")
-        if not self.fs.exists(self.path):
+        try:
+            inside = [entry.rstrip("/") for entry in self.fs.ls(self.path, detail=False)]
+        except FileNotFoundError:
             return set()
-        inside = (entry.rstrip("/") for entry in self.fs.ls(self.path, detail=False))
         return {posixpath.basename(entry) for entry in inside if entry != self.path} - LITTER
 
     def refuse_inputs(self, inputs: Iterable[PathLike]) -> None:
@@ -70,64 +87,64 @@ class Place:
                 raise StoreError(f"The output {self} would replace or change the input {given}. Name another path.")
 
     def require_writable(self) -> None:
+        if commits.protocols(self.fs) & {"http", "https"}:
+            raise StoreError(f"Cannot write {self}: a web address can only be read. Name a folder or a bucket.")
         if self.local:
             path = Path(self.path)
             if os.access(path, os.F_OK) and not (path.is_file() or path.is_dir()):
                 raise StoreError(f"Cannot write {self}: it is a pipe or a device, which a file will not replace.")
-            nearest = next(folder for folder in path.parents if folder.exists())
+            nearest = path if path.is_dir() else next(folder for folder in path.parents if folder.exists())
             if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                 raise StoreError(f"Cannot write {self}: {nearest} is not a folder that you may write to.")
 
-    def beside(self) -> str:
-        """A hidden name next to this one, from which a rename is atomic. Those that killed runs left go."""
-        folder, name = posixpath.split(self.path)
-        self.fs.makedirs(folder, exist_ok=True)
-        for left in Path(folder).glob(f".{glob.escape(name)}.{'[0-9a-f]' * 8}.partial*"):
-            self.remove(left.as_posix())
-        return f"{folder}/.{name}.{uuid4().hex[:8]}.partial"
+    def locked(self) -> AbstractContextManager[None]:
+        """Make other writers of this folder wait. Only a disk has locks."""
+        return commits.locked_folder(Path(self.path)) if self.local else nullcontext()
 
     def remove(self, path: str) -> None:
-        with suppress(OSError):
-            self.fs.rm(path, recursive=True)
+        commits.remove(self.fs, path)
 
 
 @contextmanager
 def failing_clearly(place: Place, action: str = "write") -> Iterator[None]:
     try:
         yield
+    except commits.OvertakenError:
+        raise StoreError(
+            f"{place} was taken over by another writer during this write, so nothing of this one was kept. "
+            "Run it again."
+        ) from None
     except OSError as error:
         raise StoreError(f"Cannot {action} {place}: {error.strerror or error}.") from error
 
 
+def not_ours(place: Place, foreign: set[str]) -> StoreError:
+    return StoreError(
+        f"{place} holds {min(foreign)!r}, which is not part of such an output. Name a new or empty folder."
+    )
+
+
 @contextmanager
-def whole_file(place: Place, path: str | None = None) -> Iterator[IO[bytes]]:
-    """A file that takes the place of the old one only once it is complete."""
-    path = path or place.path
-    if not place.local:
-        with place.fs.open(path, "wb", autocommit=False) as file:
-            try:
-                yield file
-            except BaseException:
-                file.close()
-                file.discard()
-                raise
-        file.commit()
-        return
-    partial = Path(Place(path).beside())
+def draft_beside(path: Path) -> Iterator[Path]:
+    """A hidden name next to `path`, from which a rename is atomic. Whatever still has that name at the end is removed.
+
+    The caller holds the lock of `path`, so any earlier drafts were left by killed runs, and are removed too.
+    """
+    disk = LocalFileSystem()
+    for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial*"):
+        commits.remove(disk, left.as_posix())
+    draft = path.with_name(commits.partial_name(path.name))
     try:
-        with partial.open("wb") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, partial)
-            yield file
-            flush_to_disk(file)
-        partial.replace(path)
+        yield draft
     finally:
-        partial.unlink(missing_ok=True)
+        commits.remove(disk, draft.as_posix())
 
 
-def flush_to_disk(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
+@contextmanager
+def scratch_draft() -> Iterator[Path]:
+    """A local folder in which to finish an output before it is uploaded."""
+    with tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def check_file(place: Place, inputs: Iterable[PathLike] = ()) -> None:
@@ -138,58 +155,46 @@ def check_file(place: Place, inputs: Iterable[PathLike] = ()) -> None:
             raise StoreError(f"{place} is a folder, which a file will not replace. Name another path.")
 
 
-def check_parts(place: Place, inputs: Iterable[PathLike] = ()) -> set[str]:
-    """Refuse a folder that holds anything but parts that we wrote, and return those."""
-    place.refuse_inputs(inputs)
-    place.require_writable()
-    with failing_clearly(place):
-        found, ours = place.entries(), set()
-        if MARKER in found:
-            with suppress(ValueError, KeyError, TypeError):
-                ours = {MARKER, *json.loads(place.fs.cat_file(f"{place.path}/{MARKER}"))["parts"]}
-    if found - ours:
-        raise not_ours(place, found - ours)
-    return found
-
-
-def not_ours(place: Place, foreign: set[str]) -> StoreError:
-    return StoreError(
-        f"{place} holds {min(foreign)!r}, which is not part of such an output. Name a new or empty folder."
-    )
+@contextmanager
+def whole_file(place: Place) -> Iterator[IO[bytes]]:
+    """A file that takes the place of the old one only once it is complete."""
+    if not place.local:
+        with scratch_draft() as folder:
+            draft = folder / posixpath.basename(place.path)
+            with draft.open("wb") as file:
+                yield file
+            commits.upload(place.fs, draft, place.path)
+        return
+    path = Path(place.path)
+    with commits.locked_beside(path), draft_beside(path) as draft:
+        with draft.open("wb") as file:
+            with suppress(FileNotFoundError):
+                draft.chmod(path.stat().st_mode | 0o600)  # a private file's next version is private from the start
+            yield file
+        try:
+            commits.replace_on_disk(draft, path)
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                raise StoreError(f"Cannot replace {place}: the file is a mount point. Mount its folder.") from error
+            raise
 
 
 @contextmanager
-def whole_parts(place: Place, names: list[str]) -> Iterator[Callable[[str, Any], None]]:
-    """A folder of parts that replaces an earlier one, with none of the old parts left. Yields `write(name, bytes)`.
-
-    On a local disk the folders are swapped. Object stores cannot rename, so there the old parts go last.
-    """
-    old = check_parts(place)
-    folder = place.beside() if place.local else place.path
-
-    def write(name: str, data: Any) -> None:
-        with place.fs.open(f"{folder}/{name}", "wb") as file:
-            file.write(data)
-
-    def mark(parts: Iterable[str]) -> None:
-        write(MARKER, json.dumps({"parts": sorted(parts)}).encode())
-
-    try:
-        place.fs.makedirs(folder, exist_ok=True)
-        mark({*names, *old})
-        yield write
-    except BaseException:
-        for path in [folder] if place.local else [f"{folder}/{name}" for name in names]:
-            place.remove(path)
-        raise
-    if not place.local:
-        for name in old - {MARKER, *names}:
-            place.fs.rm_file(f"{folder}/{name}")
-    mark(names)
-    if place.local:
-        aside = f"{folder}.old"
-        with suppress(FileNotFoundError):
-            shutil.copymode(place.path, folder)
-            Path(place.path).rename(aside)
-        Path(folder).rename(place.path)
-        place.remove(aside)
+def whole_files(folder: Place) -> Iterator[Path]:
+    """A local folder for files that belong together. None of them moves into `folder` until all are complete."""
+    if not folder.local:
+        with scratch_draft() as draft:
+            yield draft
+            for file in sorted(draft.iterdir()):
+                commits.upload(folder.fs, file, f"{folder.path}/{file.name}")
+        return
+    path = Path(folder.path)
+    path.mkdir(parents=True, exist_ok=True)
+    with folder.locked(), draft_beside(path / "daskrec") as draft:
+        draft.mkdir()
+        yield draft
+        files = sorted(draft.iterdir())
+        for file in files:
+            commits.flush_to_disk(file)
+        for file in files:
+            commits.replace_on_disk(file, path / file.name)

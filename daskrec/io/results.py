@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import IO, TYPE_CHECKING, Any
-from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +12,9 @@ import pyarrow.parquet as pq
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.io.outputs import PathLike, Place, check_file, check_parts, failing_clearly, whole_file, whole_parts
+from daskrec.io.outputs import PathLike, Place, check_file, failing_clearly, whole_file
+from daskrec.io.parts import check_parts, part_names, whole_parts
+from daskrec.io.result_frames import result_frame
 from daskrec.io.to_pandas import to_pandas
 
 if TYPE_CHECKING:
@@ -47,9 +47,8 @@ class Results:
             yield from engine.stream(self.tasks(then, *args), progress)
 
     def to_dask(self) -> "dd.DataFrame":
-        frame = _frame_type()(engine.frame(list(self.tasks(to_pandas)), to_pandas(self.schema.empty_table())).expr)
-        frame.__dict__["_results"] = self, frame.expr._name
-        return frame
+        meta = to_pandas(self.schema.empty_table())
+        return result_frame(list(self.tasks(to_pandas)), meta, self.inputs, self.write_parts)
 
     def write(self, path: PathLike, form: str | None = None, storage_options: dict[str, Any] | None = None) -> None:
         """One file if `path` ends in .parquet or .csv or `form` is text, else a folder of Parquet parts."""
@@ -58,11 +57,14 @@ class Results:
         if form is None:
             return self.write_parts(place)
         with failing_clearly(place), whole_file(place) as file:
-            if form != "parquet":
-                return self.write_text(file, form)
-            with pq.ParquetWriter(file, self.schema, **_parquet_options(self.schema)) as writer:
-                for table in self.stream(pa.table):
-                    writer.write_table(table)
+            self.write_file(file, form)
+
+    def write_file(self, file: IO[bytes], form: str) -> None:
+        if form != "parquet":
+            return self.write_text(file, form)
+        with pq.ParquetWriter(file, self.schema, **_parquet_options(self.schema)) as writer:
+            for table in self.stream(pa.table):
+                writer.write_table(table)
 
     def write_text(self, file: IO[bytes], form: str) -> None:
         if form == "csv":
@@ -72,11 +74,9 @@ class Results:
 
     def write_parts(self, place: Place) -> None:
         place.refuse_inputs(self.inputs)
-        run = "" if place.local else f"-{uuid4().hex[:8]}"
-        names = [f"part-{number:05}{run}.parquet" for number in range(len(self.calls))]
-        with failing_clearly(place), whole_parts(place, names) as write:
-            for data, name in zip(self.stream(_parquet), names, strict=True):
-                write(name, data)
+        with failing_clearly(place), whole_parts(place) as draft:
+            for data, name in zip(self.stream(_parquet), part_names(place, len(self.calls)), strict=True):
+                (draft / name).write_bytes(data)
 
 
 def check_output(place: Place, form: str | None, inputs: Iterable[PathLike]) -> str | None:
@@ -94,24 +94,6 @@ def check_output(place: Place, form: str | None, inputs: Iterable[PathLike]) -> 
         return None
     check_file(place, inputs)
     return form or named
-
-
-@cache
-def _frame_type() -> type:
-    import dask.dataframe as dd
-
-    class DataFrame(dd.DataFrame):
-        def to_parquet(self, path: Any, **options: Any) -> Any:
-            """Write a folder of parts, whole, with no stale ones. With options, this is Dask's own `to_parquet`."""
-            results, name = self.__dict__.get("_results", (None, None))
-            if name != self.expr._name or options.keys() - {"storage_options"}:
-                return super().to_parquet(path, **options)
-            return results.write_parts(Place(path, options.get("storage_options")))
-
-        def __reduce__(self) -> tuple[Any, ...]:
-            return dd.DataFrame, (self.expr,)
-
-    return DataFrame
 
 
 def _parquet_options(schema: pa.Schema) -> dict[str, Any]:
@@ -135,13 +117,18 @@ def _csv(table: pa.Table, header: bool = False) -> pa.Buffer:
 
 
 def as_plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A spreadsheet runs a cell that starts with = + - or @ as a formula, unless an apostrophe comes first."""
+    """A spreadsheet runs a cell that starts with = + - or @ as a formula, unless an apostrophe comes first.
+
+    Text that has such apostrophes of its own gets one more, so that a reader can always take exactly one away.
+    """
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         return column
     first = pc.utf8_slice_codeunits(column, 0, 1)
-    if not pc.any(pc.is_in(first, pa.array(list("=+-@\t\r"), first.type))).as_py():
+    if not pc.any(pc.is_in(first, pa.array(list("'=+-@\t\r"), first.type))).as_py():
         return column
-    escaped = pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
+    escaped = pc.replace_substring_regex(column, r"^('*[=+\-@\t\r])", r"'\1")
     return pc.if_else(pc.match_substring_regex(column, r"^-[0-9]+(\.[0-9]+)?$"), column, escaped)
 
 

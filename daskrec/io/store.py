@@ -1,23 +1,23 @@
 """Folders that hold a model, a matrix or a checkpoint. docs/formats.md describes them.
 
 Arrays go into a new subfolder, and the manifest that names it is replaced last. So a folder is whole at every moment,
-also on an object store, which cannot rename.
+also on an object store, which cannot rename. `commits` keeps two writers apart.
 """
 
 import json
 import mmap
+import os
 import re
-import shutil
-import tempfile
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -27,15 +27,50 @@ import pyarrow.parquet as pq
 from daskrec import engine
 from daskrec._version import __version__
 from daskrec.engine.held import Held, lend
-from daskrec.engine.scratch import Reopened, scratch_folder
+from daskrec.engine.scratch import Reopened
 from daskrec.errors import StoreError
-from daskrec.io.outputs import PathLike, Place, failing_clearly, flush_to_disk, not_ours, whole_file
+from daskrec.io import commits
+from daskrec.io.outputs import PathLike, Place, draft_beside, failing_clearly, not_ours, scratch_draft
 from daskrec.kernels.jit import Array
 
 FORMAT = 1
 MANIFEST = "daskrec.json"
 _OURS = re.compile(r"data-[0-9a-f]{12}|\.daskrec\.json\.[0-9a-f]{8}\.partial")
 _CHUNK = 1 << 22
+_MOST_READS = 50  # of a folder that is saved over each time
+
+T = TypeVar("T")
+
+
+@dataclass
+class Lineage:
+    """The saved folders that a model stems from, so that saving it loses nobody else's rows.
+
+    versions: for each folder's address, the name of its data when the model was loaded from it or saved to it.
+    extended: the model was given more rows or features, so it is meant to follow those versions and no others.
+    """
+
+    versions: dict[str, str] = field(default_factory=dict)
+    extended: bool = False
+
+    def require_current(self, place: Place, manifest: bytes | None) -> None:
+        expected = self.versions.get(place.address)
+        found = _facts(manifest).get("data")
+        if self.extended and expected and found and found != expected:
+            raise StoreError(
+                f"{place} has been replaced since this model was loaded from it or saved to it, and saving would lose "
+                "that change. Nothing was saved. Repeat the update on the model that is there now, or name another "
+                "folder."
+            )
+
+
+def _facts(manifest: bytes | None) -> dict[str, Any]:
+    """What a manifest says, unchecked. One that is missing or unreadable says nothing."""
+    try:
+        facts = json.loads(manifest or b"{}")
+    except ValueError:
+        return {}
+    return facts if isinstance(facts, dict) else {}
 
 
 def _checksum(data: Array) -> int:
@@ -55,18 +90,17 @@ class Writer:
         self.place, self.folder, self._open_files = place, folder, files
         self.facts: dict[str, Any] = {}
         self.files: dict[str, dict[str, int]] = {}
-        self._written: list[IO[bytes]] = []
 
     def _create(self, name: str) -> IO[bytes]:
-        file = self._open_files.enter_context(self.place.fs.open(f"{self.folder}/{name}", "wb"))
-        self._written.append(file)
-        return file
+        return self._open_files.enter_context(self.place.fs.open(f"{self.folder}/{name}", "wb"))
 
-    def flush(self) -> None:
-        """Wait for the disk. It takes all the files in little more time than one."""
+    def finish(self) -> None:
+        """Close the files, and wait for the disk, which takes them all in little more time than one."""
+        self._open_files.close()
         if self.place.local:
+            folder = Path(self.folder)
             with ThreadPoolExecutor(8) as threads:
-                list(threads.map(flush_to_disk, self._written))
+                list(threads.map(commits.flush_to_disk, [*folder.iterdir(), folder, folder.parent]))
 
     def appender(self, name: str, dtype: Any, shape: tuple[int, ...]) -> Callable[[Array], None]:
         """Start a .npy file, whose rows are then appended block by block."""
@@ -106,45 +140,75 @@ def check_destination(place: Place, kind: str, inputs: Iterable[PathLike] = ()) 
     place.require_writable()
     with failing_clearly(place):
         entries = place.entries()
+        manifest = commits.read_if_present(place.fs, f"{place.path}/{MANIFEST}") if MANIFEST in entries else None
     ours = {name for name in entries if _OURS.fullmatch(name)}
     if MANIFEST not in entries and entries - ours:
         raise not_ours(place, entries - ours)
     if MANIFEST in entries:
-        try:
-            found = json.loads(place.fs.cat_file(f"{place.path}/{MANIFEST}"))["kind"]
-        except (ValueError, KeyError, TypeError):
-            found = kind if ours else "file named daskrec.json"  # a damaged one of ours may be replaced
+        found = _facts(manifest).get("kind", kind if ours else "file named daskrec.json")  # ours may be damaged
         if found != kind:
             raise StoreError(f"{place} holds a {found}, which a {kind} will not replace. Name another folder.")
     return ours
 
 
 @contextmanager
-def saving(place: Place, kind: str, inputs: Iterable[PathLike] = ()) -> Iterator[Writer]:
-    old, data = check_destination(place, kind, inputs), f"data-{uuid4().hex[:12]}"
-    with failing_clearly(place):
-        root = place.beside() if place.local and not place.fs.exists(place.path) else place.path
-        manifest = f"{root}/{MANIFEST}"
+def reserved(place: Place, kind: str, inputs: Iterable[PathLike] = ()) -> Iterator[None]:
+    """Check a destination and, on a disk, keep other writers waiting. An update holds this from `load` to `save`."""
+    check_destination(place, kind, inputs)
+    with ExitStack() as stack:
+        with failing_clearly(place):
+            stack.enter_context(place.locked())
+        yield
+
+
+@contextmanager
+def saving(
+    place: Place, kind: str, inputs: Iterable[PathLike] = (), lineage: Lineage | None = None
+) -> Iterator[Writer]:
+    """Write a folder's new data, commit its manifest, and remove the old data."""
+    lineage = lineage or Lineage()
+    data = f"data-{uuid4().hex[:12]}"
+    with reserved(place, kind, inputs), failing_clearly(place), _root(place) as root:
+        # The manifest is read before the listing, so whoever writes data that is listed will fail to commit after us.
+        manifest = commits.Manifest(place.fs, f"{root}/{MANIFEST}")
+        lineage.require_current(place, manifest.text)
+        old = check_destination(place, kind)
+        abandoned: set[str] = set()
+        if not manifest.excludes_others:
+            # Unnamed data may be that of a writer who commits at this very moment, so it is left for the next save.
+            before = _facts(manifest.text)
+            abandoned = old - {before.get("data"), *before.get("abandoned", ())}
         try:
-            place.fs.makedirs(f"{root}/{data}", exist_ok=True)
+            commits.make_folder(place.fs, f"{root}/{data}")
             with ExitStack() as files:
-                yield (writer := Writer(place, f"{root}/{data}", files))
-                writer.flush()
+                writer = Writer(place, f"{root}/{data}", files)
+                yield writer
+                writer.finish()
             content = {"format": FORMAT, "kind": kind, "daskrec": __version__, "data": data, "files": writer.files}
+            if abandoned:
+                content["abandoned"] = sorted(abandoned)
             content = json.loads(json.dumps(content | writer.facts, default=lambda number: number.item()))
-            text = json.dumps(content | {"checksum": _digest(content)}, indent=1).encode()
-            with whole_file(place, manifest) as file:
-                file.write(text)
-            if root != place.path:
-                Path(root).rename(place.path)
+            manifest.commit(json.dumps(content | {"checksum": _digest(content)}, indent=1).encode())
         except BaseException:
-            if root != place.path:
-                place.remove(root)
-            elif not place.fs.exists(manifest) or data.encode() not in place.fs.cat_file(manifest):
+            if _facts(commits.read_if_present(place.fs, manifest.path)).get("data") != data:
                 place.remove(f"{root}/{data}")
             raise
-    for name in old:
-        place.remove(f"{place.path}/{name}")
+        for name in old - abandoned:
+            place.remove(f"{place.path}/{name}")
+    lineage.versions[place.address] = data
+
+
+@contextmanager
+def _root(place: Place) -> Iterator[str]:
+    """The folder to write into. A new one on a disk gets its name only once it is complete."""
+    path = Path(place.path)
+    if not place.local or path.exists():
+        yield place.path
+        return
+    with draft_beside(path) as draft:
+        yield draft.as_posix()
+        draft.rename(path)
+        commits.flush_to_disk(path.parent)
 
 
 class ArrayFile:
@@ -184,11 +248,21 @@ class Reader:
 
     def __init__(self, place: Place, *kinds: str) -> None:
         self.place = place
+        self._kinds = kinds
+        self._adopt(self._current_manifest())
+
+    def _current_manifest(self) -> bytes:
+        place = self.place
         with failing_clearly(place, "read"):
-            if not place.fs.exists(f"{place.path}/{MANIFEST}"):
+            text = commits.read_if_present(place.fs, f"{place.path}/{MANIFEST}")
+            if text is None:
                 cause = f"it has no {MANIFEST}" if place.fs.exists(place.path) else "there is no such folder"
-                raise StoreError(f"{place} is not a saved {kinds[0]}: {cause}.")
-            text = place.fs.cat_file(f"{place.path}/{MANIFEST}")
+                raise StoreError(f"{place} is not a saved {self._kinds[0]}: {cause}.")
+        return text
+
+    def _adopt(self, text: bytes) -> None:
+        place, kinds = self.place, self._kinds
+        self._manifest = text
         try:
             self.facts = json.loads(text)
             if self.facts["format"] > FORMAT:
@@ -204,6 +278,18 @@ class Reader:
             raise StoreError(f"{place} holds a {self.facts['kind']}, not a {kinds[0]}.")
         self.small = sum(file["bytes"] for file in self.facts["files"].values()) <= engine.resources().resident_bytes
 
+    def whole(self, read: "Callable[[Reader], T]") -> T:
+        """`read(self)` of one version of the folder. If a save removes the files meanwhile, the new ones are read."""
+        for _ in range(_MOST_READS):
+            try:
+                return read(self)
+            except StoreError:
+                text = self._current_manifest()
+                if text == self._manifest:
+                    raise
+                self._adopt(text)
+        raise StoreError(f"{self.place} is saved over faster than it can be read. Try again, or save less often.")
+
     def _damaged(self, name: str, how: str = "has been changed") -> StoreError:
         return StoreError(f"{self.place} is damaged: {name} {how}. Restore it from a copy, or make it again.")
 
@@ -213,17 +299,20 @@ class Reader:
     def _open(self, name: str) -> IO[bytes]:
         path = f"{self.place.path}/{self.facts['data']}/{name}"
         with failing_clearly(self.place, "read"):
-            if not self.place.fs.exists(path):
-                raise self._damaged(name, "is missing")
-            if self.place.fs.size(path) != self.facts["files"][name]["bytes"]:
-                raise self._damaged(name, "is not the size it was saved with")
-            if self.place.local:
-                return Path(path).open("rb")
-            copy = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
-            with self.place.fs.open(path, "rb") as remote:
-                shutil.copyfileobj(remote, copy, _CHUNK)
-            copy.seek(0)
-            return copy
+            try:
+                file = Path(path).open("rb") if self.place.local else self._download(path)  # noqa: SIM115
+            except FileNotFoundError:
+                raise self._damaged(name, "is missing") from None
+        if os.fstat(file.fileno()).st_size != self.facts["files"][name]["bytes"]:
+            file.close()
+            raise self._damaged(name, "is not the size it was saved with")
+        return file
+
+    def _download(self, path: str) -> IO[bytes]:
+        """A local copy, which lasts for as long as it is open."""
+        with scratch_draft() as folder:
+            self.place.fs.get_file(path, str(folder / "copy"))
+            return (folder / "copy").open("rb")
 
     def rows(self, name: str) -> ArrayFile | Array:
         """An array to slice by rows. That of a large folder is mapped only for as long as a slice lives."""

@@ -1,7 +1,7 @@
 """What a model has learnt, in a form that can be saved, and cut into blocks of users, whatever the model."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.engine.striped import recut
 from daskrec.engine.training import History
-from daskrec.io.store import Reader, Writer
+from daskrec.io.store import Lineage, Reader, Writer
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions, storage
 from daskrec.ranking.ranker import Popularity
@@ -38,13 +38,19 @@ class Learnt:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """Never changed once made, so that any number of threads can read it."""
+    """Apart from its cache and lineage, never changed once made, so that any number of threads can read it."""
 
     matrix: Interactions
     learnt: Learnt
     settings: dict[str, Any]
     inputs: tuple[str, ...] = ()  # paths that results must not replace
     cache: dict[Any, Any] = field(default_factory=dict)
+    lineage: Lineage = field(default_factory=Lineage)
+
+    def following(self, earlier: "Fitted") -> "Fitted":
+        """This fit as the extension of an earlier one, whose inputs and saved folders it inherits."""
+        inputs = tuple(dict.fromkeys([*earlier.inputs, *self.inputs]))
+        return replace(self, inputs=inputs, lineage=Lineage(dict(earlier.lineage.versions), extended=True))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that follows from this fit, made when it is first asked for."""
@@ -98,5 +104,6 @@ class Fitted:
             reader.facts["history"],
         )
         matrix = storage.read(reader)
-        folder = reader.place.path if reader.place.local else reader.place.given
-        return cls(matrix, learnt, reader.facts["settings"], (*matrix.facts.sources, folder))
+        folder = reader.place.address
+        lineage = Lineage({folder: reader.facts["data"]})
+        return cls(matrix, learnt, reader.facts["settings"], (*matrix.facts.sources, folder), lineage=lineage)

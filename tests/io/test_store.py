@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.io import store
+from daskrec.io import commits, store
 from tests.samples import log_of, quick, shop, table
 
 ROWS = shop()
@@ -37,13 +37,13 @@ def test_saving_again_replaces_the_model_and_leaves_nothing_stale(saved):
     pd.testing.assert_frame_equal(daskrec.load(saved).item_factors, MODEL.item_factors)
 
 
-@pytest.mark.parametrize("failing", ["daskrec.io.store.flush_to_disk", "daskrec.io.outputs.flush_to_disk"])
+@pytest.mark.parametrize("failing", ["flush_to_disk", "replace_on_disk"])
 def test_a_full_disk_leaves_the_previous_model_as_it_was(saved, monkeypatch, failing):
-    def full(_):
+    def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = contents(saved.parent)
-    monkeypatch.setattr(failing, full)
+    monkeypatch.setattr(commits, failing, full)
     for path in saved, saved.parent / "new":
         with pytest.raises(daskrec.DaskrecError, match="No space left"):
             OTHER.save(path)
@@ -52,7 +52,7 @@ def test_a_full_disk_leaves_the_previous_model_as_it_was(saved, monkeypatch, fai
 
 def test_a_kill_during_a_save_leaves_the_previous_model_whole(saved):
     script = (
-        "import os, sys, daskrec, daskrec.io.outputs as outputs; outputs.flush_to_disk = lambda _: os._exit(9);"
+        "import os, sys, daskrec, daskrec.io.commits as commits; commits.replace_on_disk = lambda *_: os._exit(9);"
         "daskrec.load(sys.argv[1]).save(sys.argv[2])"
     )
     OTHER.save(saved.parent / "other")
