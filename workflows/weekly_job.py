@@ -4,18 +4,23 @@
 
 The check holds out the end of the week, which neither the model nor the baselines have seen. If it fails, the exit
 status is 2, and the lists and the model stay as they were: give that week's file again with the next one.
+On a disk, a second job on the same model waits for the first.
 """
 
 import argparse
 import sys
+from copy import copy
 
 import daskrec
+from daskrec.io.outputs import Place
+from daskrec.io.store import reserved
+from daskrec.models.base import Model
 
 
-def check(path: str, week: daskrec.Log, n: int, repeats: bool, fewest_users: int) -> str | None:
+def check(old: Model, week: daskrec.Log, n: int, repeats: bool, fewest_users: int) -> str | None:
     """What is wrong, if anything. The model fails if a baseline's NDCG is above its confidence interval."""
     start, end = daskrec.split(week, fraction=0.5)
-    model = daskrec.load(path).update(start)
+    model = copy(old).update(start, all_new=True, exact_ids=True)  # the whole week has passed both checks
     matrix = model.fitted.matrix
     baselines = {"bestsellers": daskrec.Popular()}
     if matrix.facts.has_time:
@@ -42,16 +47,18 @@ def main() -> int:
     parser.add_argument("-n", type=int, default=10)
     parser.add_argument("--include-seen", action="store_true", help="lists may hold repeat purchases")
     parser.add_argument("--fewest-users", type=int, default=20, help="that the check needs")
+    parser.add_argument("--all-new", action="store_true", help="rows that look like old ones are repeat purchases")
+    parser.add_argument("--exact-ids", action="store_true", help="ids such as 101 and 0101 really are different")
     args = parser.parse_args()
 
-    with daskrec.cluster():
-        model = daskrec.load(args.model)
-        before = model.fitted
-        week = daskrec.read_log(args.rows, **before.matrix.facts.settings)
-        if model.update(week).fitted is before:
+    with reserved(Place(args.model), "model"), daskrec.cluster():
+        old = daskrec.load(args.model)
+        week = daskrec.read_log(args.rows, **old.fitted.matrix.facts.settings)
+        model = copy(old).update(week, all_new=args.all_new, exact_ids=args.exact_ids)
+        if model.fitted is old.fitted:
             print("The model has these rows already. Nothing was changed.")
             return 0
-        if problem := check(args.model, week, args.n, args.include_seen, args.fewest_users):
+        if problem := check(old, week, args.n, args.include_seen, args.fewest_users):
             print(f"Not published: {problem}.", file=sys.stderr)
             return 2
         # Lists first: should the job die between the two, a rerun still finds the week new.

@@ -16,6 +16,9 @@ def update(
     columns: Columns,
     cluster: Cluster,
     out: Annotated[str | None, Option(metavar="MODEL", help="[default: the model's own folder]")] = None,
+    all_new: Annotated[
+        bool, Option("--all-new", help="Rows that look like ones the model has are repeat purchases, and count.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Take new rows into a model, from a warm start.
@@ -26,13 +29,12 @@ def update(
     """
     import daskrec
     from daskrec.io.outputs import Place
-    from daskrec.io.store import check_destination
+    from daskrec.io.store import reserved
 
-    check_destination(Place(out or model), "model", columns.inputs(log))
-    with cluster.running():
+    with reserved(Place(out or model), "model", columns.inputs(log)), cluster.running():
         learner = daskrec.load(model)
         before = learner.fitted
-        learner.update(columns.read(log, before.matrix.facts.settings))
+        learner.update(columns.read(log, before.matrix.facts.settings), all_new=all_new)
         changed = learner.fitted is not before
         if changed or out:
             learner.save(out or model)
@@ -41,4 +43,4 @@ def update(
     elif as_json:
         print_json({"model": learner.name, "path": out or model, "unchanged": True})
     else:
-        say("The model has these rows already, and is unchanged.")
+        say("The model has these rows already, and is unchanged. If they are repeat purchases, give --all-new.")

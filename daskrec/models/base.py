@@ -17,6 +17,7 @@ from daskrec.io.checkpoint import CheckpointFolder
 from daskrec.io.outputs import PathLike, Place
 from daskrec.io.results import Results
 from daskrec.io.store import check_destination, saving
+from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions, pivot
@@ -87,17 +88,23 @@ class Model(Settings, ABC):
         with accounted_as(f"train {self.name}"):
             return self.adopt(matrix, self.learn(matrix, checkpoint, **more))
 
-    def update(self, log: Any) -> Self:
+    @serial_blas()
+    def update(self, log: Any, *, all_new: bool = False, exact_ids: bool = False) -> Self:
         """Take in new rows, with new users and items, from a warm start. Rows given twice are not counted twice.
 
-        `log` is a Log, or a source that is read with the settings of the log that the model was trained on.
+        log: a Log, or a source that is read with the settings of the log that the model was trained on.
+        all_new: rows that look like ones the model has are repeat purchases, and count.
+        exact_ids: ids that look like damaged forms of the model's, such as 101 for 0101, really are different.
         """
         fitted, model = self._fitted_state()
-        matrix = grown(fitted.matrix, log if isinstance(log, Log) else _read_like(fitted.matrix, log))
+        if not isinstance(log, Log):
+            log = _read_like(fitted.matrix, log)
+        matrix = grown(fitted.matrix, log, all_new=all_new, exact_ids=exact_ids)
         if matrix is None:
             logging.getLogger("daskrec").info("The model has these rows already, and is unchanged")
+            fitted.lineage.extended = True  # a job that saves it all the same must not undo another's update
             return self
-        return self.restore(copy(model).adopt(matrix, model.relearn(fitted, matrix)).fitted)
+        return self.restore(copy(model).adopt(matrix, model.relearn(fitted, matrix)).fitted.following(fitted))
 
     def matrix_of(self, data: Interactions | Log, checkpoint: PathLike | None = None) -> Interactions:
         """Refuse what can be refused before any long work, and then pivot."""
@@ -227,11 +234,15 @@ class Model(Settings, ABC):
     # Keeping
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
-        """Write a folder that `daskrec.load` opens. It holds the users' histories."""
-        with saving(Place(path, storage_options), "model", self.fitted.matrix.facts.sources) as writer:
+        """Write a folder that `daskrec.load` opens. It holds the users' histories.
+
+        An updated model is not saved over its own folder if somebody else has replaced that meanwhile.
+        """
+        fitted = self.fitted
+        with saving(Place(path, storage_options), "model", fitted.matrix.facts.sources, fitted.lineage) as writer:
             writer.facts["model"] = self.name
             with engine.stage("save"):
-                self.fitted.write(writer)
+                fitted.write(writer)
 
 
 def _read_like(matrix: Interactions, source: Any) -> Log:

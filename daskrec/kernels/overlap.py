@@ -1,0 +1,81 @@
+"""Count rows that are alike in user, item, time and value, within a ledger or between two."""
+
+import numpy as np
+
+from daskrec.kernels.jit import Array, kernel
+from daskrec.kernels.ledger import Ledger
+
+
+def repeated_rows(ledger: Ledger) -> int:
+    """How many rows are like an earlier one."""
+    return _count_repeats(*ledger.entries, ledger.times)
+
+
+def common_rows(old: Ledger, new: Ledger) -> int:
+    """How many rows two ledgers of the same users share. An old row answers for only one new row."""
+    return _count_common(*old.entries, old.times, *new.entries, new.times)
+
+
+@kernel
+def _end_of_run(indices: Array, times: Array, start: int, stop: int) -> int:
+    """Where the entries with the item and time of `start` end."""
+    end = start + 1
+    while end < stop and indices[end] == indices[start] and times[end] == times[start]:
+        end += 1
+    return end
+
+
+@kernel
+def _count_repeats(indptr: Array, indices: Array, values: Array, times: Array) -> int:
+    repeats = 0
+    for row in range(len(indptr) - 1):
+        start = indptr[row]
+        while start < indptr[row + 1]:
+            end = _end_of_run(indices, times, start, indptr[row + 1])
+            if end - start > 1:
+                ordered = np.sort(values[start:end])
+                for place in range(1, len(ordered)):
+                    repeats += ordered[place] == ordered[place - 1]
+            start = end
+    return repeats
+
+
+@kernel
+def _count_shared_values(first: Array, second: Array) -> int:
+    if len(first) == 1 and len(second) == 1:
+        return 1 if first[0] == second[0] else 0
+    left, right = np.sort(first), np.sort(second)
+    shared = i = j = 0
+    while i < len(left) and j < len(right):
+        a, b = left[i], right[j]
+        shared += a == b
+        i += a <= b
+        j += b <= a
+    return shared
+
+
+@kernel
+def _count_common(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    times: Array,
+    new_indptr: Array,
+    new_indices: Array,
+    new_values: Array,
+    new_times: Array,
+) -> int:
+    common = 0
+    for row in range(len(indptr) - 1):
+        old, stop = indptr[row], indptr[row + 1]
+        new = new_indptr[row]
+        while new < new_indptr[row + 1]:
+            item, time = new_indices[new], new_times[new]
+            new_end = _end_of_run(new_indices, new_times, new, new_indptr[row + 1])
+            while old < stop and (indices[old] < item or (indices[old] == item and times[old] < time)):
+                old += 1
+            if old < stop and indices[old] == item and times[old] == time:
+                old_end = _end_of_run(indices, times, old, stop)
+                common += _count_shared_values(values[old:old_end], new_values[new:new_end])
+            new = new_end
+    return common
