@@ -47,12 +47,16 @@ def inspect(
     for warning in _warnings(found):
         say(f"\n{warning}")
     if found.pairs:
-        say(f"\nNext: {_command('train', log, given(columns) | {'out': 'model'})}")
+        options = given(columns) | {"out": "model"}
+        if _ratings_are_equal(found):
+            del options["rating"]
+        say(f"\nNext: {_command('train', log, options)}")
 
 
 def _list_columns(paths: list[str], options: dict[str, Any], as_json: bool) -> None:
     from daskrec.io import preview
     from daskrec.io.options import Options
+    from daskrec.io.text.decoding import undecodable
 
     found = preview(paths, **{field.name: options.get(field.name) for field in fields(Options)})
     named = {role: options[role] for role in _ROLES if role in options}
@@ -69,7 +73,13 @@ def _list_columns(paths: list[str], options: dict[str, Any], as_json: bool) -> N
         for role in _ROLES
         if role in suggested
     }
-    command = _command("inspect", paths, roles | options)
+    # Bytes that do not decode matter in a column that is to be read, and in a header that may hide one.
+    undecoded = [
+        c.undecoded
+        for c in found.columns
+        if c.undecoded and (c.undecoded == c.name or {c.name, c.position} & set(suggested.values()))
+    ]
+    command = _command("inspect", paths, roles | options | ({"encoding": "ENCODING"} if undecoded else {}))
     if as_json:
         return print_json(asdict(found) | {"suggested": suggested, "command": command})
     if found.files > 1:
@@ -78,6 +88,9 @@ def _list_columns(paths: list[str], options: dict[str, Any], as_json: bool) -> N
         ["position", "column", "looks like", "samples"],
         [[c.position, c.name or "(no header)", c.kind, " | ".join(map(_cut, c.samples))] for c in found.columns],
     )
+    if undecoded:
+        say(f"\n{undecodable(undecoded[0], options.get('encoding', 'utf-8'))}. To check it against the samples, run:")
+        say(f"  {_command('inspect', paths, options | {'encoding': 'ENCODING'})}")
     complete = "user" in suggested and "item" in suggested
     say("\nIf these are the right columns, run:" if complete else "\nName the columns of users and items, and run:")
     say(f"  {command}")
@@ -92,6 +105,8 @@ def _command(name: str, paths: list[str], options: dict[str, Any]) -> str:
     for option, value in options.items():
         if option in _SWITCHES:
             words.append(_SWITCHES[option][value])
+        elif isinstance(value, bool):
+            words += [f"--{option.replace('_', '-')}"] if value else []
         else:
             for one in value if isinstance(value, list) else [value]:
                 words += [f"--{option.replace('_', '-')}", "tab" if one == "\t" else str(one)]
@@ -113,6 +128,7 @@ def _figures(found: "Inspection") -> Iterator[tuple[str, str]]:
     if found.first_time and found.last_time:
         order = {True: " (day first)", False: " (month first)", None: ""}[found.settings.get("dayfirst")]
         yield "Time span", f"{found.first_time} to {found.last_time}{order}".replace("T", " ")
+        yield "Now", f"{found.last_time.replace('T', ' ')}, from which list rules and half-lives count back"
     yield (
         "Repeats",
         f"{found.repeats:,} rows of a pair seen before; " + ("they add up" if amounts else "the latest counts"),
@@ -134,6 +150,11 @@ def _figures(found: "Inspection") -> Iterator[tuple[str, str]]:
 
 
 def _warnings(found: "Inspection") -> Iterator[str]:
+    yield from found.stray_notes
+    if _ratings_are_equal(found):
+        yield (
+            "All ratings are equal, so no model can learn from them. Without --rating, each row counts as one purchase."
+        )
     if dominant := found.dominant_items:
         largest = ", ".join(f"{printable(row['item'])} ({row['amount_share']:.0%})" for row in dominant["largest"])
         count = "One item holds" if dominant["items"] == 1 else f"{dominant['items']:,} items hold"
@@ -149,10 +170,27 @@ def _warnings(found: "Inspection") -> Iterator[str]:
             f"zeros, and count as different {side}:\n{examples}."
         )
     for row in found.placeholder_users:
+        user = str(row["user"])
+        also = f", and any other row in which a column that is read holds {user}" if user.lstrip("-").isdigit() else ""
         yield (
-            f"The user {row['user']!r} has {row['items']:,} items and may stand for many people. "
-            f"--missing={shlex.quote(str(row['user']))} drops those rows."
+            f"The user {row['user']!r} has {_rows(row['rows'])} ({row['rows'] / found.rows_used:.1%}), and may be a "
+            f"placeholder for many people.\n--missing={shlex.quote(user)} drops those rows{also}."
         )
+    if items := found.placeholder_items:
+        listed = ", ".join(f"{printable(row['item'])} ({_rows(row['rows'])})" for row in items)
+        ids = [str(item) for item in (*found.settings.get("exclude_items", []), *(row["item"] for row in items))]
+        # The option cuts its text at commas.
+        in_line = len(ids) <= 40 and not any("," in item for item in ids)
+        option = f"--exclude-items={shlex.quote(','.join(ids))}" if in_line else "--exclude-items, with a file of ids,"
+        yield f"These items may be charges or placeholders rather than products: {listed}.\n{option} drops them."
+
+
+def _ratings_are_equal(found: "Inspection") -> bool:
+    return found.kind == "rating" and found.values is not None and found.values["lowest"] == found.values["highest"]
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _number(value: float) -> str:

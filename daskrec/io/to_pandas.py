@@ -28,15 +28,17 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
     import pandas as pd
 
     metadata, small = table.schema.metadata or {}, len(table) <= FEW_ROWS and table.num_columns <= 8
-    if small and not metadata and hasattr(pd.api, "internals") and (frame := _quickly(table)) is not None:
+    nullable = b"nullable" in metadata
+    simple = small and metadata.keys() <= {b"nullable"} and hasattr(pd.api, "internals")
+    if simple and (frame := _quickly(table, nullable)) is not None:
         return frame
     types = dict.fromkeys([TEXT, pa.string()], text_type())
-    if b"nullable" in metadata:
+    if nullable:
         types |= {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     return table.to_pandas(types_mapper=types.get, use_threads=False)
 
 
-def _quickly(table: pa.Table) -> "pd.DataFrame | None":
+def _quickly(table: pa.Table, nullable: bool) -> "pd.DataFrame | None":
     """Arrow's conversion would be a third of the time of a query for one user. This way is new in pandas 3."""
     import pandas as pd
 
@@ -44,6 +46,10 @@ def _quickly(table: pa.Table) -> "pd.DataFrame | None":
     for place, column in enumerate(table.columns):
         if (kind := column.type) == TEXT:
             blocks.append((pd.arrays.ArrowStringArray(column, dtype=text_type()), np.array([place])))
+        elif nullable and kind in (pa.int64(), pa.uint64()):
+            missing = column.is_null().to_numpy()
+            integers = pd.arrays.IntegerArray(np.array(column.fill_null(0).to_numpy()), missing)
+            blocks.append((integers, np.array([place])))
         elif kind.id in _NUMBERS:
             blocks.append((np.array(column.to_numpy(), ndmin=2), np.array([place])))
         else:

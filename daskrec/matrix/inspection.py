@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,17 @@ import pyarrow.compute as pc
 from daskrec import engine
 from daskrec.engine.resources import LIBRARIES
 from daskrec.errors import SettingError
-from daskrec.io import Log, Rows, alike, as_text, labels
+from daskrec.io import Log, Rows, alike
 from daskrec.io.ids import TEXT
 from daskrec.io.inputs import PARTITION_ROWS
 from daskrec.io.log import require_log
+from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.interactions import Facts, Interactions
 from daskrec.matrix.pivoting import assemble, read_tasks
+from daskrec.matrix.placeholders import placeholder_items, placeholder_users
 
 SHOWN = 5
 _COARSE = np.uint32(0xFFFFE000)  # keeps 11 significant bits of a float32, so whole numbers up to 2,048 stay exact
-_PLACEHOLDERS = ["null", "none", "nan", "na", "n/a", "#n/a", "-", "-1", "guest", "anonymous", "unknown", "undefined"]
 Record = dict[str, Any]
 
 
@@ -28,13 +30,17 @@ Record = dict[str, Any]
 class Inspection:
     """Made by `inspect`, with `rows_read == rows_used + sum(dropped.values())`. Times are ISO text.
 
-    pairs: the entries of the matrix. cancelled_pairs: those left out of it, whose amounts add up to 0 or less.
+    pairs: the entries of the matrix. cancelled_pairs: those left out of it, whose amounts add up to 0 or less,
+        or whose only ratings are strays.
     repeats: rows beyond the first of their pair. returns: rows with a negative amount.
+    first_time, last_time: the span of the rows whose dates are no strays. `last_time` is the log's "now".
+    stray_times, stray_ratings: how many rows lie far from all others. stray_notes: which, and what becomes of them.
     values: the lowest, median and highest amount or rating of a row. The median has three significant digits.
     outliers: how many rows are at least `threshold` in size, far beyond 99% of all, and the largest of them.
     dominant_items: where a few items hold most of the amount, how many, their shares, and the largest of them.
     lookalikes: for users and items, how many ids differ from another only by case, commas or leading zeros.
-    placeholder_users: ids such as NULL or guest, which probably stand for many people.
+    placeholder_users: ids such as guest, or a 0 with an outsize share of the rows, which stand for many people.
+    placeholder_items: ids such as POST or NULL, which are probably no products.
     memory: estimated bytes for training a factor model with `factors` factors entirely in memory.
     """
 
@@ -58,6 +64,10 @@ class Inspection:
     lookalikes: dict[str, Record] = field(default_factory=dict)
     placeholder_users: list[Record] = field(default_factory=list)
     memory: dict[str, int] | None = None
+    placeholder_items: list[Record] = field(default_factory=list)
+    stray_times: int = 0
+    stray_ratings: int = 0
+    stray_notes: list[str] = field(default_factory=list)
 
     @property
     def rows_dropped(self) -> int:
@@ -73,7 +83,8 @@ class _Tally(NamedTuple):
 
     read: int
     dropped: Counter[str]
-    times: list[int]
+    days: Histogram
+    ratings: Histogram
     extremes: list[tuple[float, Any, Any]]
     values: pa.Table
     items: pa.Table
@@ -85,7 +96,7 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     if not isinstance(factors, int | np.integer) or factors < 1:
         raise SettingError(f"factors must be a whole number, 1 or more, not {factors!r}.")
     tallies: list[_Tally] = []
-    tasks = log.tasks(_tally, name="inspect")
+    tasks = log.tasks(partial(_tally, log.kind), name="inspect")
     with engine.stage("inspect", len(tasks)) as progress:
         for tally in engine.stream(tasks):
             tallies = [_merged([*tallies, tally])] if len(tallies) >= 16 else [*tallies, tally]
@@ -96,7 +107,7 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     if not used:
         return found
     matrix = assemble(read_tasks(log.map(_without_times)), Facts(log.kind))
-    first, last = (str(np.datetime64(time, "us").astype("datetime64[s]")) for time in total.times or [0, 0])
+    facts = Facts(log.kind, log.has_time).judged(total.days, total.ratings)
     found = replace(
         found,
         users=matrix.shape[0],
@@ -104,25 +115,33 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
         pairs=matrix.nnz,
         cancelled_pairs=matrix.facts.returned,
         repeats=used - matrix.nnz - matrix.facts.returned,
-        first_time=first if total.times else None,
-        last_time=last if total.times else None,
+        first_time=_iso(facts.first_time) if log.has_time else None,
+        last_time=_iso(facts.last_time) if log.has_time else None,
+        stray_times=facts.stray_times,
+        stray_ratings=facts.stray_ratings,
+        stray_notes=facts.stray_notes(),
         lookalikes={
             side: alike_ids
             for side, ids in (("users", matrix.user_ids), ("items", matrix.item_ids))
             if (alike_ids := _lookalikes(ids.canonical))
         },
-        placeholder_users=_placeholders(matrix),
+        placeholder_users=placeholder_users(log, matrix, used),
+        placeholder_items=placeholder_items(total.items, matrix),
         memory=_memory(matrix, used, log.has_time, int(factors)),
         dominant_items=_dominant(total.items, matrix) if log.kind == "amount" else None,
     )
     return _with_values(found, total, matrix) if total.extremes else found
 
 
+def _iso(time: int) -> str:
+    return str(np.datetime64(time, "us").astype("datetime64[s]"))
+
+
 def _without_times(rows: Rows) -> Rows:
     return replace(rows, times=None)
 
 
-def _tally(rows: Rows) -> _Tally:
+def _tally(kind: str, rows: Rows) -> _Tally:
     values = np.ones(len(rows), np.float32) if rows.values is None else rows.values
     extremes = []
     if rows.values is not None and len(rows):
@@ -137,7 +156,8 @@ def _tally(rows: Rows) -> _Tally:
     return _Tally(
         rows.read,
         Counter(rows.dropped),
-        [int(rows.times.min()), int(rows.times.max())] if rows.times is not None and len(rows) else [],
+        Histogram.empty() if rows.times is None else Histogram.of_times(rows.times),
+        Histogram.of_ratings(values) if kind == "rating" else Histogram.empty(),
         extremes,
         pa.table({"key": coarse, "rows": counts}),
         pa.table({"key": items.dictionary, "rows": sums["rows"], "amount": sums["amount"].astype(np.float64)}),
@@ -145,13 +165,13 @@ def _tally(rows: Rows) -> _Tally:
 
 
 def _merged(tallies: list[_Tally]) -> _Tally:
-    times = sorted(time for tally in tallies for time in tally.times)
     extremes = sorted((row for tally in tallies for row in tally.extremes), key=lambda row: row[0])
     keys = alike(*(tally.items["key"] for tally in tallies))
     return _Tally(
         sum(tally.read for tally in tallies),
         sum((tally.dropped for tally in tallies), Counter()),
-        times[:1] + times[-1:],
+        Histogram.merge(tally.days for tally in tallies),
+        Histogram.merge(tally.ratings for tally in tallies),
         extremes[:SHOWN] + extremes[SHOWN:][-SHOWN:],
         _summed([tally.values for tally in tallies]),
         _summed([tally.items.set_column(0, "key", key) for tally, key in zip(tallies, keys, strict=True)]),
@@ -229,12 +249,6 @@ def _lookalikes(ids: pa.Array) -> Record | None:
     shared = np.bincount(codes) > 1
     examples = [ids.filter(codes == code)[:SHOWN].to_pylist() for code in np.flatnonzero(shared)[:3]]
     return {"ids": int(shared[codes].sum()), "examples": examples} if examples else None
-
-
-def _placeholders(matrix: Interactions) -> list[Record]:
-    ids = matrix.user_ids.canonical
-    found = np.flatnonzero(pc.is_in(pc.utf8_lower(as_text(ids)), labels(_PLACEHOLDERS)).to_numpy(False))
-    return [{"user": matrix.user_ids.ids[i].as_py(), "items": int(matrix.user_counts[i])} for i in found[:SHOWN]]
 
 
 def _memory(matrix: Interactions, rows: int, has_time: bool, factors: int) -> dict[str, int]:

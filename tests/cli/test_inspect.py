@@ -24,8 +24,8 @@ COLUMNS = ["--user", "Customer ID", "--item", "SKU", "--value", "Qty", "--time",
 def inspect(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def inspect(*options, content=SALES):
-        (tmp_path / "my sales.csv").write_text(content)
+    def inspect(*options, content=SALES, encoding="utf-8"):
+        (tmp_path / "my sales.csv").write_text(content, encoding)
         words = ["inspect", "my sales.csv", "--no-dashboard", "--quiet", *options]
         result = CliRunner().invoke(application(), words, catch_exceptions=False)
         assert result.exit_code == 0
@@ -86,3 +86,39 @@ def test_a_log_without_usable_rows_shows_why(inspect):
 def test_a_wrong_column_is_an_error(inspect):
     with pytest.raises(LogError, match="Did you mean 'Qty'"):
         inspect(*COLUMNS[:4], "--value", "Qtys")
+
+
+def test_the_options_that_it_prints_drop_placeholders(inspect):
+    rows = [f"0,{i}" for i in range(100, 130)] + [f"{i},{100 + i}" for i in range(1, 9)] + ["1,POST", "2,BANK CHARGES"]
+    content = "\n".join(["user,item", *rows])
+    columns = ["--user", "user", "--item", "item"]
+    shown = inspect(*columns, content=content)
+    assert "The user 0 has 30 rows (75.0%)" in shown
+    options = [shlex.split(line)[0] for line in shown.splitlines() if line.startswith("--")]
+    assert options == ["--missing=0", "--exclude-items=BANK CHARGES,POST"]
+    assert inspect(*columns, *options, "--json", content=content)["dropped"] == {"no user": 30, "excluded item": 2}
+
+
+def test_it_shows_now_and_the_rows_that_do_not_move_it(inspect):
+    rows = [f"{i % 7},{i % 11},1,2024-03-{i % 28 + 1:02}" for i in range(200)] + ["1,2,1,2204-03-01"]
+    columns = ["--user", "u", "--item", "i", "--rating", "r", "--time", "t"]
+    shown = " ".join(inspect(*columns, content="\n".join(["u,i,r,t", *rows])).split())
+    assert "Now 2024-03-28 00:00:00" in shown
+    assert "Stray dates in 1 row (2204-03-01)" in shown
+    assert "All ratings are equal" in shown and "--rating" not in shown.split("Next:")[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "needed"),
+    [
+        ("customer,product,qty\nada,Yağlı kağıt,1\n", True),
+        ("müşteri,product,qty\nada,kalem,1\n", True),
+        ("customer,product,note\nada,kalem,Yağlı kağıt\n", False),
+    ],
+)
+def test_a_file_in_another_encoding_is_listed_without_a_guess(inspect, content, needed):
+    shown = inspect(content=content, encoding="cp1254")
+    assert "product" in shown and "\\x" in shown
+    assert ("--encoding ENCODING" in shown) == needed
+    shown = inspect("--encoding", "cp1254", content=content, encoding="cp1254")
+    assert "\\x" not in shown and shown.endswith("--encoding cp1254\n")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import SettingError
-from daskrec.io import inputs, read_log
+from daskrec.io import inputs, preview, read_log
 from daskrec.matrix.inspection import inspect
 
 
@@ -72,3 +72,66 @@ def test_a_log_that_no_model_could_use_is_still_described():
     assert inspect(read_log(frame, "u", "i")).values is None
     with pytest.raises(SettingError, match="read_log"):
         inspect(frame)
+
+
+def shoppers(*, guest=None, guest_rows=0, items=40):
+    """Two hundred customers, numbered from 1, with five purchases each, and perhaps one more id."""
+    rng = np.random.default_rng(1)
+    users = [*np.repeat(np.arange(1, 201), 5).astype(str), *[guest] * guest_rows]
+    return pd.DataFrame({"u": users, "i": rng.integers(10_000, 10_000 + items, len(users)).astype(str)})
+
+
+@pytest.mark.parametrize(
+    ("guest", "rows", "items", "named"),
+    [
+        ("0", 100, 40, True),
+        ("0", 100, 4, True),  # so few products that others have them all too
+        ("0", 12, 40, False),
+        ("99999", 100, 40, True),
+        ("(not set)", 3, 40, True),
+        ("Walk-in Customer", 3, 40, True),
+        ("till@example.com", 400, 40, True),
+        ("wholesale@example.com", 60, 40, False),
+    ],
+)
+def test_a_placeholder_user_is_named_and_missing_drops_it(guest, rows, items, named):
+    frame = shoppers(guest=guest, guest_rows=rows, items=items)
+    found = inspect(read_log(frame, "u", "i")).placeholder_users
+    assert [(str(entry["user"]), entry["rows"]) for entry in found] == [(guest, rows)] * named
+    without = inspect(read_log(frame, "u", "i", missing=[guest]))
+    assert (without.rows_dropped, without.placeholder_users) == (rows, [])
+
+
+@pytest.mark.parametrize(
+    ("extra", "named"),
+    [
+        (["POST", "POST", "BANK CHARGES", "M", "10001B"], ["POST", "BANK CHARGES", "M"]),
+        (["COFFEE", "POSTER", "M"], []),
+        (["(not set)", "MUG"], ["(not set)"]),
+    ],
+)
+def test_charges_among_the_items_are_named(extra, named):
+    frame = shoppers(items=400)
+    frame.loc[: len(extra) - 1, "i"] = extra
+    found = inspect(read_log(frame, "u", "i")).placeholder_items
+    assert found == [{"item": item, "rows": extra.count(item)} for item in named]
+
+
+def test_stray_rows_are_counted_and_move_neither_end_of_the_time_span(sales):
+    sales["r"] = np.arange(400) % 5 + 1
+    sales.loc[100, "t"] = pd.Timestamp("2204-01-05")
+    sales.loc[200, "r"] = 45
+    found = inspect(read_log(sales, "u", "i", rating="r", time="t"))
+    assert (found.stray_times, found.stray_ratings) == (1, 1)
+    assert (found.first_time, found.last_time) == ("2024-01-01T00:00:00", "2024-01-17T15:00:00")
+    assert "2204-01-05" in found.stray_notes[0] and "45" in found.stray_notes[1]
+
+
+def test_of_the_public_logs_only_online_retail_has_placeholders(shared_data):
+    def placeholders(path):
+        found = inspect(read_log(shared_data / path, **preview(shared_data / path).suggested))
+        return found.placeholder_users, {entry["item"] for entry in found.placeholder_items}
+
+    assert placeholders("online-retail/by-day") == ([], {"POST", "M", "C2", "D", "DOT", "CRUK", "BANK CHARGES", "PADS"})
+    for path in "ml-100k/u.data", "superstore/Sample - Superstore.csv", "lists/citeulike/train.parquet":
+        assert placeholders(path) == ([], set())
