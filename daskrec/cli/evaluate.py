@@ -27,6 +27,7 @@ def evaluate(
     negatives: Annotated[str | None, Option(metavar="N", help="Items drawn for each user's AUC, or all.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Of those draws.")] = 0,
     per_user: Annotated[str | None, Option(metavar="FILE", help="Write each user's metrics: .csv or .parquet.")] = None,
+    in_sample: Annotated[bool, Option("--in-sample", help="Accept rows that the model was trained on.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure a saved model on held-out rows.
@@ -60,6 +61,8 @@ def evaluate(
             negatives=int(negatives) if negatives and negatives.isdecimal() else negatives,
             seed=seed,
             per_user=bool(per_user),
+            in_sample=in_sample,
+            exact_ids=columns.exact_ids,
             **options,
         )
         if per_user and result.per_user is not None:

@@ -25,6 +25,9 @@ TableOptions = Annotated[
         "--table-option", metavar="NAME=VALUE", help="How to read side tables and id lists, such as encoding=cp932."
     ),
 ]
+TableEncoding = Annotated[
+    str | None, Option("--encoding", metavar="NAME", help="Of side tables and id lists, such as cp1252 or cp932.")
+]
 ExactIds = Annotated[
     bool, Option("--exact-ids", help="Ids that differ only by zeros or rounding, like 0101 and 101, are different.")
 ]
@@ -56,7 +59,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def given(group: Any) -> dict[str, Any]:
     """The options of a group that were set."""
-    return {name: value for name, value in vars(group).items() if value is not None}
+    unset = {"exact_ids": False}
+    return {name: value for name, value in vars(group).items() if value is not unset.get(name)}
 
 
 def column(name: str) -> str | int:
@@ -79,6 +83,11 @@ def assignments(texts: list[str] | None, option: str) -> dict[str, Any]:
     return found
 
 
+def with_encoding(table_options: list[str] | None, encoding: str | None) -> list[str]:
+    """--encoding applies to side tables and id lists too, unless --table-option names another."""
+    return [*([f"encoding={encoding}"] if encoding else []), *(table_options or [])]
+
+
 def id_column(path: str, named: str | None, *usual: Any, **options: Any) -> str | int:
     """A side table's ids are in the column named, else in one with a `usual` name, such as the log's."""
     from daskrec.io import preview
@@ -92,14 +101,15 @@ def id_column(path: str, named: str | None, *usual: Any, **options: Any) -> str 
 
 def id_list(text: str | None, **options: Any) -> Any:
     """Ids given as a file, or as `A,B,C` where no such file exists and the text does not look like a path."""
-    from pathlib import Path
+    import os
 
     from daskrec.io import read_ids
+    from daskrec.io.id_lists import has_table_suffix
 
     if text is None:
         return None
-    looks_like_file = "://" in text or Path(text).suffix.lower() in (".csv", ".txt", ".tsv", ".parquet", ".xlsx", ".gz")
-    return read_ids(text, **options) if looks_like_file or Path(text[:255]).exists() else split_ids(text)
+    is_file = "://" in text or has_table_suffix(text) or os.path.exists(text)  # noqa: PTH110 (Path fails on long text)
+    return read_ids(text, **options) if is_file else split_ids(text)
 
 
 @contextmanager
@@ -146,6 +156,7 @@ class Columns:
     dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")] = None
     time_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d.%m.%Y.")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of an Excel file.")] = None
+    exact_ids: ExactIds = False
 
     def inputs(self, paths: list[str]) -> list[str]:
         """The files that `read` may open, which no output must replace."""
@@ -159,7 +170,9 @@ class Columns:
         for role in options.keys() & {"user", "item", "value", "rating", "time"}:
             options[role] = column(options[role])
         if "exclude_items" in options:
-            options["exclude_items"] = id_list(self.exclude_items, prefer=[self.item] if self.item else [])
+            options["exclude_items"] = id_list(
+                self.exclude_items, prefer=[self.item] if self.item else [], encoding=self.encoding
+            )
         replaced = {"value", "rating"} if options.keys() & {"value", "rating"} else set()
         options = {name: value for name, value in (saved or {}).items() if name not in replaced} | options
         if options.get("user") is None or options.get("item") is None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Length, ModelPath, id_list, with_groups
+from daskrec.cli.options import AsJson, Cluster, ExactIds, Length, ModelPath, id_list, with_groups
 from daskrec.cli.output import print_frame
 from daskrec.cli.recommend import hints, written
 from daskrec.errors import SettingError
@@ -21,6 +21,7 @@ def similar(
     users: Annotated[str | None, Option(metavar="IDS", help="Find similar users instead.")] = None,
     n: Length = 10,
     out: Out = None,
+    exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
     """List the items most like some items, or the users most like some users.
@@ -34,9 +35,10 @@ def similar(
     fitted = daskrec.load(model)
     matrix = fitted.fitted.matrix
     if users is not None:
-        found = fitted.similar_users(id_list(users, **hints(matrix, "user")), n)
+        found = fitted.similar_users(id_list(users, **hints(matrix, "user")), n, exact_ids=exact_ids)
     else:
-        found = fitted.similar_items(matrix.items if items is None else id_list(items, **hints(matrix, "item")), n)
+        chosen = matrix.items if items is None else id_list(items, **hints(matrix, "item"))
+        found = fitted.similar_items(chosen, n, exact_ids=exact_ids)
     _deliver(found, out, (*fitted.fitted.inputs, *filter(None, [items, users])), as_json)
 
 
@@ -45,6 +47,7 @@ def explain(
     user: Annotated[str, Option(metavar="ID")],
     item: Annotated[str, Option(metavar="ID")],
     out: Out = None,
+    exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
     """Show which past purchases make up a user's score for an item.
@@ -54,7 +57,7 @@ def explain(
     import daskrec
 
     fitted = daskrec.load(model)
-    _deliver(fitted.explain(user, item), out, fitted.fitted.inputs, as_json)
+    _deliver(fitted.explain(user, item, exact_ids=exact_ids), out, fitted.fitted.inputs, as_json)
 
 
 def _deliver(frame: "pd.DataFrame", out: str | None, inputs: tuple[Any, ...], as_json: bool) -> None:

@@ -10,6 +10,7 @@ from typer import Option
 from daskrec.cli.options import (
     AsJson,
     Cluster,
+    ExactIds,
     Length,
     ModelPath,
     TableOptions,
@@ -17,6 +18,7 @@ from daskrec.cli.options import (
     column,
     id_column,
     id_list,
+    showing_matches,
     split_ids,
     with_groups,
 )
@@ -66,25 +68,33 @@ class ListRules:
     max_per_category: Annotated[int | None, Option(metavar="N", help="The most items from one category.")] = None
 
     def keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
-        from daskrec.io.tables import pair_columns, read_table
-        from daskrec.io.to_pandas import to_pandas
-
-        settings, exclude, options = matrix.facts.settings, None, catalogue.options
-        if self.exclude:
-            user, item = pair_columns(self.exclude, settings, **options)
-            pairs = read_table(self.exclude, {"user": user, "item": item}, ids=["user", "item"], **options)
-            exclude = to_pandas(pairs.drop_null())
+        settings, options = matrix.facts.settings, catalogue.options
+        allow = id_list(self.allow, **hints(matrix, "item"), **options)
+        if allow is not None and not len(allow):
+            raise SettingError(f"--allow {self.allow!r} has no ids, so every list would be empty.")
         return {
             "exclude_seen": not self.include_seen,
-            "allow": id_list(self.allow, **hints(matrix, "item"), **options),
+            "allow": allow,
             "deny": id_list(self.deny, **hints(matrix, "item"), **options),
-            "exclude": exclude,
+            "exclude": _excluded_pairs(self.exclude, matrix, options) if self.exclude else None,
             "sold_within": self.sold_within,
             "repeat_after": self.repeat_after,
             "categories": catalogue.read(self.category, settings.get("item")),
             "max_per_category": self.max_per_category,
             "names": catalogue.read(catalogue.names, settings.get("item")),
         }
+
+
+def _excluded_pairs(path: str, matrix: "Interactions", options: dict[str, Any]) -> Any:
+    from daskrec.io.id_lists import read_pairs
+    from daskrec.io.matching import match_ids
+    from daskrec.io.to_pandas import to_pandas
+
+    pairs = read_pairs(path, matrix.facts.settings, matrix.item_ids, **options)
+    if len(pairs) and matrix.user_ids.codes(pairs["user"]).max() < 0 and matrix.item_ids.codes(pairs["item"]).max() < 0:
+        # These are the wrong columns, or their ids are damaged.
+        match_ids(pairs["item"], matrix.item_ids, path, "item", require_some=True)
+    return to_pandas(pairs)
 
 
 def hints(matrix: "Interactions", side: str) -> dict[str, Any]:
@@ -106,6 +116,7 @@ def recommend(
     wide: Annotated[bool, Option("--wide", help="One row for each user.")] = False,
     out: Annotated[str | None, Option(metavar="PATH", help="A .parquet or .csv file, or a folder for parts.")] = None,
     form: Annotated[str | None, Option("--format", metavar="NAME", help="parquet, csv or mahout.")] = None,
+    exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
     """List the best items for some users, or for all.
@@ -128,19 +139,24 @@ def recommend(
         raise SettingError("Mahout's format has its own layout, by user id. Leave out --wide and --basket.")
     if out is None and form not in (None, "csv", "mahout"):
         raise SettingError(f"Only csv and mahout can be printed. Give --out for {form!r}.")
-    inputs = [model, *filter(None, [users_file, rules.allow, rules.deny, rules.exclude, catalogue.items])]
+    inputs = [
+        model,
+        *filter(None, [users, users_file, basket, rules.allow, rules.deny, rules.exclude, catalogue.items]),
+    ]
     if out:
         check_output(Place(out), form, inputs)
     everyone = users is None and users_file is None and basket is None
-    with cluster.running() if everyone or cluster.scheduler else nullcontext():
+    counts = nullcontext() if cluster.quiet else showing_matches()
+    with cluster.running() if everyone or cluster.scheduler else counts:
         fitted = daskrec.load(model)
         matrix = fitted.fitted.matrix
-        options = rules.keywords(matrix, catalogue) | {"n": n, "wide": wide}
+        options = rules.keywords(matrix, catalogue) | {"n": n, "wide": wide, "exact_ids": exact_ids}
         if basket is not None:
-            lists = pa.Table.from_pandas(fitted.recommend_for(split_ids(basket), **options), preserve_index=False)
+            items = _ids_or_file(basket, matrix, "item", catalogue)
+            lists = pa.Table.from_pandas(fitted.recommend_for(items, **options), preserve_index=False)
             results = Results.of(lists, fitted.fitted.inputs)
         else:
-            chosen = None if users is None else split_ids(users)
+            chosen = None if users is None else _ids_or_file(users, matrix, "user", catalogue)
             if users_file is not None:
                 chosen = read_ids(users_file, **hints(matrix, "user"), **catalogue.options)
             results = fitted.lists(chosen, **options)
@@ -152,6 +168,15 @@ def recommend(
             print_frame(to_pandas(pa.concat_tables(results.stream(pa.table))), as_json)
     if out:
         written(out, as_json)
+
+
+def _ids_or_file(text: str, matrix: "Interactions", side: str, catalogue: Catalogue) -> Any:
+    """Unlike `id_list`, this opens only what is named like a table, and is no id of the model."""
+    from daskrec.io.id_lists import has_table_suffix, read_ids
+
+    if has_table_suffix(text) and getattr(matrix, f"{side}_ids").codes(split_ids(text)).max() < 0:
+        return read_ids(text, **hints(matrix, side), **catalogue.options)
+    return split_ids(text)
 
 
 def written(out: str, as_json: bool) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io import Log, Rows, as_text, labels, read_log
+from daskrec.io import Log, Rows, as_text, read_log
+from daskrec.io.arguments import pairs_of
+from daskrec.io.id_lists import read_pairs, wide_columns
 from daskrec.io.ids import flat
 from daskrec.io.options import Options
 from daskrec.io.sources import Source, open_source
@@ -18,6 +19,7 @@ from daskrec.io.tables import pair_columns, read_columns
 from daskrec.io.text.dialect import UNIT
 from daskrec.io.text.input import TextInput
 from daskrec.matrix import Interactions
+from daskrec.matrix.held_out import with_ids_checked
 from daskrec.matrix.pivoting import aligned
 
 _PAIR = r'^\s*"?\((?P<user>[^,()]+),(?P<item>[^,()]+)\)"?(?P<others>.*)$'
@@ -28,28 +30,30 @@ _CANDIDATES = (
 _WHOLE_LINES = Options(separator=UNIT, header=False, quoted=False)
 
 
-def candidate_matrix(candidates: Any, trained: Interactions) -> Interactions:
+def candidate_matrix(candidates: Any, trained: Interactions, exact_ids: bool = False) -> Interactions:
     """Candidates as a matrix with the model's ids."""
     if isinstance(candidates, str | os.PathLike):
         try:
-            return aligned(_read(candidates, trained.facts.settings), trained)
+            return _aligned(_read(candidates, trained), trained, exact_ids)
         except LogError as error:
-            if "(--" not in str(error):
+            if "(--" not in str(error).replace("(--exact-ids)", ""):
                 raise
             raise LogError(
                 f"{error} Candidates take no such option, so save them as UTF-8, and a table with the header user,item."
             ) from None
-    if isinstance(candidates, Mapping):
-        lists = {user: labels(items).to_pylist() for user, items in candidates.items()}
-        users = labels(list(lists)).take(np.repeat(np.arange(len(lists)), [len(items) for items in lists.values()]))
-        candidates = _log(users, labels([item for items in lists.values() for item in items]))
+    if isinstance(candidates, Mapping) or wide_columns(getattr(candidates, "columns", ())):
+        candidates = _log(*pairs_of(candidates, trained.item_ids, "candidates"))
     elif not isinstance(candidates, Log):
         if not {"user", "item"} <= set(getattr(candidates, "columns", ())):
             raise SettingError(
                 "candidates must be a file, a Log, a DataFrame with the columns user and item, or a dict of lists."
             )
         candidates = read_log(candidates, "user", "item")
-    return aligned(candidates.map(_without_amounts) if candidates.kind == "amount" else candidates, trained)
+    return _aligned(candidates.map(_without_amounts) if candidates.kind == "amount" else candidates, trained, exact_ids)
+
+
+def _aligned(log: Log, trained: Interactions, exact_ids: bool) -> Interactions:
+    return aligned(log if exact_ids else with_ids_checked(log, trained, "the candidates"), trained)
 
 
 def _without_amounts(rows: Rows) -> Rows:
@@ -65,12 +69,14 @@ def _log(users: pa.Array, items: pa.Array) -> Log:
     return read_log(pa.table({"user": users, "item": items}).to_pandas(types_mapper=pd.ArrowDtype), "user", "item")
 
 
-def _read(path: Any, settings: dict[str, Any]) -> Log:
+def _read(path: Any, trained: Interactions) -> Log:
     """Lines of `(user,item)` and more items, as published with neural collaborative filtering; or a table of pairs."""
     lines = open_source(path, _WHOLE_LINES)
     start = flat(lines.first.sample(0)) if isinstance(lines.first, TextInput) else None
     if start is None or not pc.any(pc.match_substring_regex(start, _PAIR)).as_py():
-        return read_log(path, *pair_columns(path, settings, _CANDIDATES))
+        if wide_columns(open_source(path, Options()).first.columns):
+            return _log(*map(flat, read_pairs(path, trained.facts.settings, trained.item_ids).columns))
+        return read_log(path, *pair_columns(path, trained.facts.settings, _CANDIDATES))
     users, items = zip(*(_negatives(replace(lines, inputs=[one])) for one in lines.inputs), strict=True)
     return _log(pa.concat_arrays(users), pa.concat_arrays(items))
 

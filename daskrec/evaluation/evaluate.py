@@ -43,6 +43,7 @@ def evaluate(
     negatives: int | str | None = None,
     seed: int = 0,
     per_user: bool = False,
+    in_sample: bool = False,
     **options: Any,
 ) -> Evaluation:
     """How well a fitted model's lists of n, and its ratings, match held-out data.
@@ -58,6 +59,7 @@ def evaluate(
     negatives: how many items are drawn, by `seed`, for each user's AUC; or "all". By default all, up to 25 million
         users × items, and beyond that 2 million in all, but from 8 to 1,000 each.
     per_user: also keep each user's own metrics.
+    in_sample: accept test rows that the model was trained on, which are otherwise refused as a leak.
     """
     if not isinstance(model, Model):
         raise SettingError(f"evaluate takes a fitted model first, not a {type(model).__name__}.")
@@ -70,7 +72,7 @@ def evaluate(
     rules = replace(query.rules, exclude_seen=True) if exclude_seen else query.rules
     if candidates is not None and rules.categories is not None:
         raise SettingError("candidates are ranked as they are, so max_per_category does not go with them.")
-    truth = Truth.of(test, trained, keep_cold)
+    truth = Truth.of(test, trained, keep_cold, query.exact_ids, in_sample)
     facts = truth.matrix.facts
     wanted = _wanted(metrics, facts.kind == "rating" and model.as_fitted.predicts_ratings(trained))
     if liked_from is not None and facts.kind != "rating":
@@ -79,7 +81,7 @@ def evaluate(
     if facts.kind == "rating":
         relevant = (trained if trained.facts.kind == "rating" else truth.matrix).purchases("binary", liked_from)
     catalogue = rules.n_items if rules.allowed is None else int(rules.allowed.sum())
-    given = None if candidates is None else candidate_matrix(candidates, trained)
+    given = None if candidates is None else candidate_matrix(candidates, trained, query.exact_ids)
     draws = None if given else _draws(negatives, int(np.count_nonzero(truth.matrix.user_counts)), catalogue)
     errors, lists, areas = (bool(wanted & set(names)) for names in (ERRORS, (*LIST_METRICS, "coverage"), ["auc"]))
     request = Request(int(n), relevant, errors, lists, areas, draws, Limits(int, low=0).checked("seed", seed), per_user)

@@ -15,8 +15,9 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
+from daskrec.matrix.held_out import held_out
 from daskrec.matrix.interactions import Facts
-from daskrec.matrix.pivoting import aligned, assemble, read_tasks
+from daskrec.matrix.pivoting import assemble, read_tasks
 from daskrec.models.answers import Answers
 from daskrec.models.fitted import SPAN_BYTES
 from daskrec.ranking.rules import Exclusions
@@ -39,10 +40,12 @@ class Truth:
     codes: tuple[Array, Array] | None = None
 
     @classmethod
-    def of(cls, test: Log | Interactions, trained: Interactions, keep_cold: bool) -> "Truth":
+    def of(
+        cls, test: Log | Interactions, trained: Interactions, keep_cold: bool, exact_ids: bool, in_sample: bool
+    ) -> "Truth":
         if not isinstance(test, Log | Interactions):
             raise SettingError(f"The test data must be a Log, not a {type(test).__name__}. Use daskrec.read_log(...).")
-        matrix = aligned(test, trained) if isinstance(test, Log) else test
+        matrix = held_out(test, trained, "the test data", exact_ids=exact_ids, in_sample=in_sample)
         dropped = matrix.facts.dropped
         cold = dropped.get(COLD[0], 0), dropped.get(COLD[1], 0)
         rows = (matrix.facts.read - sum(dropped.values()) + sum(cold)) if matrix.facts.read else matrix.nnz

@@ -13,8 +13,10 @@ from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.io.cleaning import Cleaner
 from daskrec.io.ids import alike
+from daskrec.io.matching import match_ids
 from daskrec.io.options import TIME_UNITS
 from daskrec.io.rows import Rows
+from daskrec.io.sorted_ids import SortedIds
 from daskrec.io.times import is_date, moment
 from daskrec.kernels.ledger import DAY
 
@@ -72,7 +74,9 @@ def within(rows: Rows, first: int | None, last: int | None) -> Rows:
     return rows
 
 
-def without_items(rows: Rows, excluded: pa.Array) -> Rows:
+def without_items(rows: Rows, excluded: pa.Array, exact_ids: bool) -> Rows:
+    if not exact_ids:
+        match_ids(excluded, SortedIds(rows.items.unique().sort()), "exclude_items", "item", report=False)
     return rows.keep(_not_in(rows.items, excluded), "excluded item")
 
 

@@ -1,10 +1,11 @@
 """Lists of ids, such as the users to recommend for or the items to leave out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,10 +14,23 @@ from daskrec.io.headers import is_name
 from daskrec.io.ids import TEXT, alike, flat, labels
 from daskrec.io.inputs import Column, Input, loose
 from daskrec.io.options import Options, listed
+from daskrec.io.sorted_ids import SortedIds
 from daskrec.io.sources import EmptyError, Source, names_in, open_source
-from daskrec.io.tables import read_columns
+from daskrec.io.tables import pair_columns, read_columns, read_table
 
 _ID_NAME = re.compile(r"(^|[ _-])(?i:id|sku|ean|code)$|[a-z](I[dD]|Code)$")
+_TABLE_SUFFIXES = ".csv", ".txt", ".tsv", ".parquet", ".xlsx", ".gz"
+_WIDE_ITEM = re.compile("item_[0-9]+")
+
+
+def has_table_suffix(text: str) -> bool:
+    """Whether text ends as the name of a file of ids does."""
+    return text.lower().endswith(_TABLE_SUFFIXES)
+
+
+def wide_columns(names: Sequence[Any]) -> list[Any]:
+    """The columns that hold the items of lists with one row for each user."""
+    return [name for name in names if _WIDE_ITEM.fullmatch(str(name).lower())]
 
 
 def read_ids(
@@ -48,7 +62,16 @@ def read_ids(
             cells = alike(*(first.ids(array) for array in first.head(list(range(len(first.names))))))
             return labels(pa.concat_arrays(cells)).drop_null().unique()
         column = _id_column(first, prefer)
-    return _ids(opened, column or 0).unique()
+    ids = _ids(opened, column or 0).unique()
+    name = first.columns[first.find(column or 0, "column")]
+    return _without_header(ids, name, known) if first.headed and not first.types else ids
+
+
+def _without_header(ids: pa.Array, header: str, known: Any) -> pa.Array:
+    """Files that were joined end to end repeat their header."""
+    if ids.type != TEXT or pc.is_in(*alike(labels([header]), labels([] if known is None else known)))[0].as_py():
+        return ids
+    return labels(ids.filter(pc.not_equal(pc.utf8_ltrim(ids, "\ufeff"), header))).unique()
 
 
 def _ids(opened: Source, column: Column) -> pa.Array:
@@ -84,7 +107,40 @@ def _below_header(opened: Source, prefer: Sequence[Column], known: Any) -> pa.Ar
         named = loose(cell) in preferred or (is_name(cell) and not (below and all(map(is_name, below))))
         odd = known is not None and i == 0 and bool(below) and all(exists[1:]) and not any(map(str.isdigit, cell))
         if (named or odd) and not exists[i]:
-            return ids[i + 1 :]
+            return _without_header(ids[i + 1 :], cell, known)
         if exists[i] or " " not in cell:  # only titles stand above a header
             break
     return ids
+
+
+def read_pairs(path: Any, settings: Mapping[str, Any], items: SortedIds, **options: Any) -> pa.Table:
+    """A file of users and their items as the columns user and item. It has a row for each pair, or is wide.
+
+    settings: those of the log, whose names for the columns are looked for. items: the items of the log.
+    """
+    opened = open_source(path, Options.check(**options))
+    user, item = pair_columns(path, settings, **options)
+    wide = [] if isinstance(item, str) else wide_columns(opened.first.columns)
+    columns = {"user": user} | {f"item {place}": name for place, name in enumerate(wide or [item])}
+    users, *lists = map(flat, read_table(path, columns, ids=list(columns), **options).columns)
+    if not wide and not isinstance(item, str):
+        _refuse_other_layouts(opened, lists[0], {opened.first.find(user, "user"), item}, items)
+    pairs = {"user": pa.concat_arrays([users] * len(lists)), "item": pa.concat_arrays(alike(*lists))}
+    return pa.table(pairs).drop_null()
+
+
+def _refuse_other_layouts(opened: Source, found: pa.Array, used: set[int], items: SortedIds) -> None:
+    """Where the item column was taken by position, no other column may hold items, and no cell a whole list."""
+    first = opened.first
+    advice = "Save one pair to a row under the header user,item, or name the item columns item_1, item_2 and so on."
+    for position in sorted(set(range(len(first.names))) - used):
+        try:
+            cells = first.ids(first.head([position])[0]).drop_null()
+        except LogError:  # scores and the like
+            continue
+        if len(cells) and np.mean(items.codes(cells) >= 0) > 0.5:
+            raise LogError(f"{first.name}: more than one column seems to hold items. {advice}")
+    if found.type == TEXT and items.codes(found).max(initial=-1) < 0:
+        parts = pc.split_pattern_regex(found[:100], r"[][,;|:\s]+").flatten()
+        if items.codes(labels(parts.filter(pc.invert(pc.match_substring(parts, "."))))).max(initial=-1) >= 0:
+            raise LogError(f"{first.name}: a cell holds several items, as in {found[0].as_py()!r:.60}. {advice}")

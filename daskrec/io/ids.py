@@ -4,10 +4,11 @@ The canonical form is int64 where every id at hand is a plain integer that fits,
 the text of the integer 17850 is "17850", and no other text stands for it.
 """
 
+import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +38,8 @@ def canonical(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_floating(kind):
         return _from_floats(array)
     if pa.types.is_decimal(kind):
+        if kind.bit_width < 128:  # Arrow casts and encodes only the wider kinds
+            array = array.cast(pa.decimal128(kind.precision, kind.scale))
         try:
             return array.cast(pa.int64())
         except pa.ArrowInvalid:
@@ -50,17 +53,17 @@ def canonical(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 def labels(values: Any) -> pa.Array:
     """`canonical` for the ids in a query: one id, or a list, set, array, Series or Index of them."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return canonical(values)
+        return _refuse_flags() if pa.types.is_boolean(values.type) else canonical(values)
+    if isinstance(values, pa.Table | pa.RecordBatch) or getattr(values, "ndim", 1) > 1:
+        raise LogError(f"ids must be one flat list, not a table of shape {values.shape}; pass one column")
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]
-    if getattr(values, "ndim", 1) > 1:
-        raise LogError(f"ids must be one flat list, not a table of shape {values.shape}; pass one column")
     if hasattr(values, "dtype"):
         if values.ndim == 0:
             return labels(values[()])
         if values.dtype != object:
             try:
-                return canonical(pa.array(values, from_pandas=True))
+                return labels(pa.array(values, from_pandas=True))
             except (pa.ArrowException, OverflowError):
                 pass  # categories of mixed types
     values = list(values)
@@ -141,6 +144,10 @@ def _spell(value: Any) -> str | None:
     """The text of one Python or NumPy value."""
     if isinstance(value, str) or value is None:
         return value
+    if isinstance(value, bool | np.bool_):
+        _refuse_flags()
+    if isinstance(value, os.PathLike):
+        raise LogError(f"{str(value)!r} is a path, where ids are expected. daskrec.read_ids(path) reads them from it.")
     if isinstance(value, float | np.floating | bytes):
         return as_text(canonical(pa.array([value])))[0].as_py()
     if isinstance(value, Decimal):
@@ -154,6 +161,10 @@ def _spell(value: Any) -> str | None:
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)
 
 
+def _refuse_flags() -> NoReturn:
+    raise LogError("True and False are not ids. Select the ids with the mask first, as in ids[mask].")
+
+
 def _from_floats(array: pa.Array) -> pa.Array:
     numbers = array.to_numpy(zero_copy_only=False)
     inexact = np.abs(numbers) >= _EXACT_BELOW[array.type.bit_width]
@@ -162,13 +173,19 @@ def _from_floats(array: pa.Array) -> pa.Array:
     missing = np.isnan(numbers)
     whole = pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing if missing.any() else None)
     fraction = (numbers != np.trunc(numbers)) & ~missing
-    return pc.if_else(fraction, array.cast(TEXT), as_text(whole)) if fraction.any() else whole
+    if not fraction.any():
+        return whole
+    text = array.cast(TEXT)
+    digits = pc.utf8_length(pc.ascii_ltrim(pc.replace_substring(text.filter(fraction), ".", ""), "-0"))
+    if pc.max(digits).as_py() >= np.finfo(numbers.dtype).precision:
+        raise _inexact(text.filter(fraction)[int(digits.to_numpy().argmax())].as_py())
+    return pc.if_else(fraction, text, as_text(whole))
 
 
 def _inexact(value: str) -> LogError:
     return LogError(
-        f"the id {value} is a floating-point number too large to be exact, so different ids may have been merged. "
-        "Export the ids again as integers or text"
+        f"the id {value} is a floating-point number too long to be exact, so different ids may have been merged. "
+        "Export the ids again as integers or text, or have pandas read them with dtype=str"
     )
 
 

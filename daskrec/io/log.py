@@ -12,6 +12,7 @@ from daskrec import engine
 from daskrec.engine.scratch import Stored
 from daskrec.errors import SettingError
 from daskrec.io import filters
+from daskrec.io.arguments import listed_ids
 from daskrec.io.cleaning import Cleaner
 from daskrec.io.ids import TEXT, labels, narrow
 from daskrec.io.inputs import Piece
@@ -104,21 +105,25 @@ class Log:
         min_user_interactions: int | None = None,
         min_item_interactions: int | None = None,
         exclude_items: Any = None,
+        exact_ids: bool = False,
     ) -> Self:
         """A log with fewer rows. Those left out are counted by reason.
 
         since, until: keep `since <= time <= until`. A day, a month or a year stands for all of it.
         exclude_items: ids to leave out, such as postage and bags.
+        exact_ids: one of those that differs from an id of the log only by zeros or rounding really is another id.
         min_user_interactions, min_item_interactions: leave out users and items with fewer rows, again and again until
         all that remain have enough. This comes last, and reads the log once per round when it is first used.
         """
         log = self
         if since is not None or until is not None:
             log = log.map(filters.within, *filters.period(since, until, self.cleaner))
-        if exclude_items is not None and len(excluded := labels(exclude_items).drop_null()):
+        if exclude_items is not None and len(excluded := listed_ids(exclude_items, None, "exclude_items").drop_null()):
             named = labels([*self.settings.get("exclude_items", []), *excluded.to_pylist()]).unique()
-            log = log.map(filters.without_items, excluded)
+            log = log.map(filters.without_items, excluded, exact_ids)
             log = replace(log, settings={**log.settings, "exclude_items": named.to_pylist()})
+            if exact_ids:
+                log = replace(log, settings={**log.settings, "exact_ids": True})
         least = filters.minimums(min_user_interactions, min_item_interactions)
         if max(least) > 1:
             log = log.remembered()

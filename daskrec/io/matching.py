@@ -50,12 +50,14 @@ def match_ids(
 
     Raises LogError for an id that would match only if lost zeros or a float's rounding were undone.
 
+    ids: canonical ones, or anything that `labels` takes.
     source: names the ids in messages, such as "the deny list". side: "user" or "item".
     exact_ids: the user says that ids which look alike really are different.
     require_some: also refuse ids of which none is known.
     report: log how many ids matched, which commands print. Turn it off for one partition of a source.
     """
-    ids = labels(ids)
+    if not isinstance(ids, pa.Array) or ids.type not in (pa.int64(), TEXT):
+        ids = labels(ids)
     codes = known.codes(ids)
     unmatched = codes < 0
     if not exact_ids and unmatched.any():
@@ -104,6 +106,7 @@ def _find_twins(unmatched: pa.Array, given: pa.Array, known: SortedIds, side: st
 
 def _numbers(ids: pa.Array) -> pa.Array:
     """As text, the ids that are written as numbers."""
+    ids = ids.unique() if len(ids) > 1 else ids
     if ids.type != TEXT:
         return as_text(ids.drop_null())
     if len(ids) == 1 and not (ids[0].as_py() or "").lstrip("-")[:1].isdigit():
@@ -170,7 +173,7 @@ def _is_chance(number: str, twin: str, around: pa.Array, suspects: pa.Array, are
     gap = min(gaps, default=Decimal("Infinity"))
     if gap > abs(Decimal(twin)) / 10**9:
         return False
-    sample = _numbers(suspects[: 100 * _SAMPLE].unique())
+    sample = _numbers(suspects[: 100 * _SAMPLE])
     sample = sample.filter(_is_fragile(sample))[:_SAMPLE].to_pylist()
     if not all(Decimal(other) in _roundings(other) for other in sample):
         return True

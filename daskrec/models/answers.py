@@ -9,9 +9,12 @@ import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import SettingError
+from daskrec.io.arguments import is_list_of_items, listed_ids
 from daskrec.io.ids import TEXT, labels, narrow
+from daskrec.io.matching import match_ids
 from daskrec.io.results import Results
 from daskrec.io.to_pandas import to_pandas
+from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr, group, locate
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES, Ledger
@@ -38,6 +41,7 @@ class ListOptions(TypedDict, total=False):
     categories, max_per_category: a Series or dict by item, and the most items of one category in a list.
     names: a Series or dict by item, for a `name` column.
     wide: one row for each user, with item_1, item_2 and so on.
+    exact_ids: ids that differ from the model's only by zeros or rounding, like 101 and 0101, really are different.
     """
 
     exclude: Any
@@ -47,6 +51,7 @@ class ListOptions(TypedDict, total=False):
     max_per_category: int | None
     names: Any
     wide: bool
+    exact_ids: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Query:
     rules: Rules
     layout: Layout
     exclusions: Exclusions | None
+    exact_ids: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,10 @@ class Answers:
         if self.model.lists_seen and options.get("repeat_after") is None:
             exclude_seen = False
         rules = Rules.of(self.fitted.matrix, n, exclude_seen, allow, deny, **options)
-        layout = Layout(items.ids, None if names is None else by_item(items, names, "names"), rules.n if wide else None)
-        return Query(rules, layout, None if exclude is None else Exclusions(exclude, items))
+        exact_ids = options.get("exact_ids", False)
+        titles = None if names is None else by_item(items, names, "names", exact_ids)
+        exclusions = None if exclude is None else Exclusions(exclude, self.fitted.matrix, exact_ids)
+        return Query(rules, Layout(items.ids, titles, rules.n if wide else None), exclusions, exact_ids)
 
     def scorer(self, repeats: bool = False) -> Any:
         """The model's Scorer, as an argument for a task."""
@@ -85,15 +93,16 @@ class Answers:
     def _ranker_here(self, rules: Rules) -> Ranker:
         return Ranker(engine.opened(self.scorer(rules.repeats)), self.fitted.popularity.get(), rules)
 
+    @serial_blas()
     def for_users(self, users: Any, query: Query) -> "pd.DataFrame":
-        ids, codes = self._look_up(users)
+        ids, codes = self._look_up(users, query)
         if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= 100 * FEW_USERS:
             return to_pandas(_list(self._ranker_here(query.rules), query, ids, self.users(codes), codes >= 0))
         return to_pandas(pa.concat_tables(self._chosen(ids, codes, query).stream(pa.table)))
 
     def results(self, users: Any, query: Query) -> Results:
         if users is not None:
-            return self._chosen(*self._look_up(users), query)
+            return self._chosen(*self._look_up(users, query), query)
         ids, shared = self.fitted.matrix.user_ids.ids, (self.ranker(query.rules), engine.hold(query))
         calls = [
             engine.Inline(_list, [*shared, engine.hold(pa.concat_arrays([ids[a:b]])), self.fitted.span(a, b), None])
@@ -111,15 +120,19 @@ class Answers:
             calls.append(engine.Inline(_list, [*shared, *(engine.hold(arg, spill=True) for arg in args)]))
         return Results("rank", calls, query.layout.schema(ids.type), self.fitted.inputs)
 
-    def _look_up(self, users: Any) -> tuple[pa.Array, Array]:
+    def _look_up(self, users: Any, query: Query) -> tuple[pa.Array, Array]:
         """The distinct ids asked for, in their order and in the model's type where they can be, and their codes."""
-        vocabulary, ids = self.fitted.matrix.user_ids, labels(users)
+        vocabulary = self.fitted.matrix.user_ids
+        ids = listed_ids(users, vocabulary, "users")
         if ids.null_count:
             raise SettingError("One of the user ids is missing or blank.")
         ids = ids.unique() if len(ids) > 1 else ids
-        codes = vocabulary.codes(ids)
+        codes = match_ids(ids, vocabulary, "the query", "user", exact_ids=query.exact_ids)
         if codes.min(initial=0) >= 0:
             return vocabulary.ids.take(codes), codes
+        if query.exclusions:
+            strangers, excluded = ids.filter(codes < 0), query.exclusions.users
+            match_ids(strangers, excluded, "the query", "user", exact_ids=query.exact_ids, report=False)
         return ids.cast(TEXT) if vocabulary.ids.type == TEXT else narrow(ids), codes
 
     def users(self, codes: Array) -> Users:
@@ -134,14 +147,17 @@ class Answers:
     def _stripe(self, ledger: Ledger) -> Stripe:
         return self.fitted.matrix.folding(ledger, self.fitted.matrix.facts.has_time)
 
+    @serial_blas()
     def for_history(self, history: Any, query: Query, fold_in: Any = None) -> "pd.DataFrame":
         """`fold_in` stands in for the model's, and knows something of the user even if the history is empty."""
-        matrix, mapping = self.fitted.matrix, hasattr(history, "keys")
+        matrix = self.fitted.matrix
+        mapping = not is_list_of_items(history, matrix.item_ids, matrix.facts.settings.get("item"))
         if query.exclusions:
             raise SettingError("exclude is by user, and this user has no id. Use deny.")
         if not mapping and matrix.facts.kind == "rating":
             raise SettingError("This model was trained on ratings, so the history must map each item to its rating.")
-        codes = matrix.item_ids.codes(labels(history.keys() if mapping else history))
+        items = labels(history.keys()) if mapping else listed_ids(history, matrix.item_ids, "history")
+        codes = match_ids(items, matrix.item_ids, "the basket", "item", exact_ids=query.exact_ids)
         values = _values(history) if mapping else np.ones(len(codes), np.float32)
         order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
         times = np.full(len(order) * matrix.facts.has_time, matrix.facts.last_time)
@@ -151,11 +167,12 @@ class Answers:
         table = _list(self._ranker_here(query.rules), query, pa.nulls(1), users, np.array([known]))
         return to_pandas(table.drop_columns("user"))
 
-    def predict(self, users: Any, items: Any) -> Array:
-        rows, columns = (
-            self.fitted.matrix.user_ids.codes(labels(users)),
-            self.fitted.matrix.item_ids.codes(labels(items)),
-        )
+    @serial_blas()
+    def predict(self, users: Any, items: Any, exact_ids: bool = False) -> Array:
+        matrix = self.fitted.matrix
+        user_ids, item_ids = listed_ids(users, matrix.user_ids, "users"), listed_ids(items, matrix.item_ids, "items")
+        rows = match_ids(user_ids, matrix.user_ids, "the query", "user", exact_ids=exact_ids)
+        columns = match_ids(item_ids, matrix.item_ids, "the query", "item", exact_ids=exact_ids)
         if len(rows) != len(columns):
             if 1 not in (len(rows), len(columns)):
                 raise SettingError(f"predict takes pairs, but got {len(rows):,} users and {len(columns):,} items.")
@@ -182,10 +199,11 @@ class Answers:
             scores[some] = result
         return scores
 
-    def similar(self, side: int, ids: Any, n: int) -> "pd.DataFrame":
+    @serial_blas()
+    def similar(self, side: int, ids: Any, n: int, exact_ids: bool = False) -> "pd.DataFrame":
         name, vocabulary = ("user", "item")[side], self.fitted.matrix.vocabularies[side]
         n = min(check_length(n), len(vocabulary))
-        codes = _known(vocabulary, labels(ids).unique(), name)
+        codes = _known(vocabulary, listed_ids(ids, vocabulary, f"{name}s").unique(), name, exact_ids)
         others, scores = self.model.nearest(self.fitted, side, codes, n)
         rows, places = np.nonzero(others >= 0)
         found = {
@@ -195,9 +213,11 @@ class Answers:
         }
         return to_pandas(pa.table({name: vocabulary.ids.take(codes[rows]), **found}))
 
-    def explain(self, user: Any, item: Any) -> "pd.DataFrame":
+    @serial_blas()
+    def explain(self, user: Any, item: Any, exact_ids: bool = False) -> "pd.DataFrame":
         matrix = self.fitted.matrix
-        row, column = _known(matrix.user_ids, labels([user]), "user"), _known(matrix.item_ids, labels([item]), "item")
+        row = _known(matrix.user_ids, labels([user]), "user", exact_ids)
+        column = _known(matrix.item_ids, labels([item]), "item", exact_ids)
         terms = sorted(self.model.contributions(self.fitted, int(row[0]), int(column[0])), key=lambda term: -term[2])
         amounts = np.array([amount for *_, amount in terms], np.float64)
         columns = {
@@ -223,8 +243,8 @@ def _values(history: Any) -> Array:
     return values
 
 
-def _known(vocabulary: Vocabulary, ids: pa.Array, name: str) -> Array:
-    codes = vocabulary.codes(ids)
+def _known(vocabulary: Vocabulary, ids: pa.Array, name: str, exact_ids: bool) -> Array:
+    codes = match_ids(ids, vocabulary, "the query", name, exact_ids=exact_ids, report=False)
     if (codes < 0).any():
         raise SettingError(f"The model does not know the {name} {ids[int(codes.argmin())].as_py()!r}.")
     return codes

@@ -82,6 +82,7 @@ class Model(Settings, ABC):
 
     # Fitting
 
+    @serial_blas()
     def fit(self, data: Interactions | Log, *, checkpoint: PathLike | None = None, **more: Any) -> Self:
         """Train afresh. With `checkpoint`, progress is kept in that folder, and the same job resumes from it."""
         matrix = self.matrix_of(data, checkpoint)
@@ -215,21 +216,21 @@ class Model(Settings, ABC):
         """The best n items for someone who is not in the model. `history` maps item to value, or lists items."""
         return self.answers.for_history(history, self.answers.query(n, exclude_seen, allow, deny, **options))
 
-    def predict(self, users: Any, items: Any) -> Array:
+    def predict(self, users: Any, items: Any, *, exact_ids: bool = False) -> Array:
         """One score for each pair. One user or one item may stand for all."""
-        return self.answers.predict(users, items)
+        return self.answers.predict(users, items, exact_ids)
 
-    def similar_items(self, items: Any, n: int = 10) -> "pd.DataFrame":
+    def similar_items(self, items: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
         """The n most similar other items of each: item, similar, score and rank."""
-        return self.answers.similar(1, items, n)
+        return self.answers.similar(1, items, n, exact_ids)
 
-    def similar_users(self, users: Any, n: int = 10) -> "pd.DataFrame":
+    def similar_users(self, users: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
         """The n most similar other users of each: user, similar, score and rank."""
-        return self.answers.similar(0, users, n)
+        return self.answers.similar(0, users, n, exact_ids)
 
-    def explain(self, user: Any, item: Any) -> "pd.DataFrame":
+    def explain(self, user: Any, item: Any, *, exact_ids: bool = False) -> "pd.DataFrame":
         """Where a score comes from, largest term first: part, past item, contribution and share."""
-        return self.answers.explain(user, item)
+        return self.answers.explain(user, item, exact_ids)
 
     # Keeping
 

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
+from daskrec.io.arguments import listed_ids, pairs_of, refuse_row_numbers
 from daskrec.io.ids import TEXT, labels
+from daskrec.io.matching import match_ids
 from daskrec.kernels.csr import Csr, union
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import AMOUNT, DAY, RATING
@@ -49,11 +51,12 @@ class Rules:
         repeat_after: float | None = None,
         categories: Any = None,
         max_per_category: int | None = None,
+        exact_ids: bool = False,
     ) -> "Rules":
         n, items = check_length(n), matrix.item_ids
-        masks = [] if allow is None else [_flags(items, allow)]
+        masks = [] if allow is None else [item_flags(allow, items, "allow", exact_ids)]
         if deny is not None:
-            masks.append(~_flags(items, deny))
+            masks.append(~item_flags(deny, items, "deny", exact_ids))
         if sold_within is not None:
             masks.append(matrix.last_sold >= _days_back(matrix, "sold_within", sold_within))
         if repeat_after is not None and not exclude_seen:
@@ -65,7 +68,8 @@ class Rules:
         codes = None
         if categories is not None:
             Limits(int, 1).checked("max_per_category", max_per_category)
-            codes = by_item(items, categories, "categories").dictionary_encode().indices.fill_null(-1).to_numpy()
+            of_each = by_item(items, categories, "categories", exact_ids)
+            codes = of_each.dictionary_encode().indices.fill_null(-1).to_numpy()
         return cls(
             min(n, len(items)),
             len(items),
@@ -93,10 +97,30 @@ class Rules:
         return union(blocks or [Csr.empty(len(stripe))], self.n_items)
 
 
-def _flags(items: Vocabulary, ids: Any) -> Array:
+def item_flags(values: Any, items: Vocabulary, name: str, exact_ids: bool = False) -> Array:
+    """For each item, whether the list `name`, "allow" or "deny", has it."""
+    ids = listed_ids(values, items, name)
+    required = name == "allow" and len(ids) > 0
     flags = np.zeros(len(items) + 1, bool)  # unknown ids, −1, land in the spare place
-    flags[items.codes(labels(ids))] = True
+    flags[match_ids(ids, items, f"the {name} list", "item", exact_ids=exact_ids, require_some=required)] = True
     return flags[:-1]
+
+
+def by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool = False) -> pa.Array:
+    """A mapping or Series keyed by id, as text for each item in turn; null where it has none. The first one counts."""
+    import pandas as pd
+
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, Mapping | pd.Series):
+        raise SettingError(f"{name} must be a dict or a pandas Series keyed by item id, not a {type(values).__name__}.")
+    if isinstance(values, pd.Series):
+        refuse_row_numbers(values.index, items, name)
+    codes = match_ids(labels(values.keys()), items, f"the {name}", "item", exact_ids=exact_ids, require_some=True)
+    text = pd.Series(values if isinstance(values, pd.Series) else list(values.values())).astype("string")
+    places = np.full(len(items) + 1, -1)
+    places[codes[::-1]] = np.arange(len(codes))[::-1]
+    return pa.array(text.to_numpy(object, na_value=None), TEXT).take(pa.array(places[:-1], mask=places[:-1] < 0))
 
 
 def _days_back(matrix: Interactions, name: str, days: Any) -> int:
@@ -107,37 +131,18 @@ def _days_back(matrix: Interactions, name: str, days: Any) -> int:
     return max(matrix.facts.last_time - int(days * DAY), -(2**62))
 
 
-def by_item(items: Vocabulary, values: Any, name: str) -> pa.Array:
-    """A mapping or Series keyed by id, as text for each item in turn; null where it has none. The first one counts."""
-    import pandas as pd
-
-    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
-        values = values.iloc[:, 0]
-    if not isinstance(values, Mapping | pd.Series):
-        raise SettingError(f"{name} must be a dict or a pandas Series keyed by item id, not a {type(values).__name__}.")
-    codes = items.codes(labels(values.keys()))
-    text = pd.Series(values if isinstance(values, pd.Series) else list(values.values())).astype("string")
-    places = np.full(len(items) + 1, -1)
-    places[codes[::-1]] = np.arange(len(codes))[::-1]
-    return pa.array(text.to_numpy(object, na_value=None), TEXT).take(pa.array(places[:-1], mask=places[:-1] < 0))
-
-
 class Exclusions:
     """Pairs of user and item that must not be recommended. The users need not be known to the model."""
 
-    def __init__(self, pairs: Any, items: Vocabulary) -> None:
-        if isinstance(pairs, Mapping):
-            lists = {user: labels(some).to_pylist() for user, some in pairs.items()}
-            pairs = {"user": [u for u, some in lists.items() for _ in some], "item": sum(lists.values(), [])}  # noqa: RUF017
-        elif not {"user", "item"} <= set(getattr(pairs, "columns", ())):
-            raise SettingError(
-                "exclude must be a DataFrame with the columns user and item, or a dict of lists by user."
-            )
-        users, columns = labels(pairs["user"]), items.codes(labels(pairs["item"]))
-        self.users = Vocabulary(users.drop_null().unique())
+    def __init__(self, pairs: Any, matrix: Interactions, exact_ids: bool = False) -> None:
+        users, items = pairs_of(pairs, matrix.item_ids, "exclude")
+        distinct = users.drop_null().unique().sort()
+        match_ids(distinct, matrix.user_ids, "the excluded pairs", "user", exact_ids=exact_ids)
+        columns = match_ids(items, matrix.item_ids, "the excluded pairs", "item", exact_ids=exact_ids)
+        self.users = Vocabulary(distinct)
         rows = self.users.codes(users)
         usable = (rows >= 0) & (columns >= 0)
-        shape = len(self.users) + 1, len(items)  # the last row, −1, is for users without exclusions
+        shape = len(self.users) + 1, len(matrix.item_ids)  # the last row, −1, is for users without exclusions
         self.pairs = Csr.from_entries(rows[usable], columns[usable], np.ones(usable.sum()), shape)
 
     def of(self, users: pa.Array) -> Csr:

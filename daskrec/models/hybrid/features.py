@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from daskrec.errors import SettingError
 from daskrec.io import Log
+from daskrec.io.arguments import refuse_row_numbers
+from daskrec.io.matching import match_ids
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions, Vocabulary
@@ -79,7 +81,7 @@ class Features:
         cells = {str(name): [value] for name, value in values.items()}
         for unknown in cells.keys() - set(names) if names else ():
             raise SettingError(f"The model has no feature {unknown!r}; it has {', '.join(names)}.")
-        return pd.DataFrame({name: [None] for name in names} | cells)
+        return pd.DataFrame({name: [None] for name in names} | cells, index=["visitor"])
 
     def ignored(self, side: int) -> str:
         counts = ", ".join(f"{column}: {count:,}" for column, count in self.unseen.items())
@@ -99,12 +101,25 @@ class Features:
 def feature_tables(data: Interactions | Log, user_features: Any, item_features: Any) -> Given:
     read_as = data.facts.settings if isinstance(data, Interactions) else getattr(data, "settings", {})
     return [
-        None if frame is None else FeatureTable.of(frame, f"{name}_features", read_as.get(name))
+        None if frame is None else feature_table(frame, f"{name}_features", read_as.get(name))
         for name, frame in zip(SIDES, (user_features, item_features), strict=True)
     ]
 
 
-def with_described(matrix: Interactions, tables: Given) -> Interactions:
+def feature_table(frame: Any, name: str, id_column: Any) -> FeatureTable:
+    """`FeatureTable.of`, for a frame whose ids are more than its row numbers."""
+    frame = frame.compute() if hasattr(frame, "__dask_graph__") else frame
+    table = FeatureTable.of(frame, name, id_column)
+    if not (isinstance(id_column, str) and id_column in getattr(frame, "columns", ())):
+        refuse_row_numbers(frame.index, None, name)
+    return table
+
+
+def with_described(matrix: Interactions, tables: Given, exact_ids: bool = False) -> Interactions:
+    """The matrix with an empty row or column for each id that only a table has."""
+    for name, table, known in zip(SIDES, tables, matrix.vocabularies, strict=True):
+        if table is not None:
+            match_ids(table.ids, known, f"the {name} features", name, exact_ids=exact_ids)
     return with_ids(matrix, *(pa.array([], pa.int64()) if table is None else table.ids for table in tables))
 
 

@@ -16,6 +16,7 @@ from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
 from daskrec.kernels import sgd
+from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS
@@ -25,7 +26,15 @@ from daskrec.matrix.features import FeatureTable
 from daskrec.models.answers import ListOptions
 from daskrec.models.factors import FactorModel
 from daskrec.models.fitted import Fitted, Learnt
-from daskrec.models.hybrid.features import SIDES, Features, Given, digest_of, feature_tables, with_described
+from daskrec.models.hybrid.features import (
+    SIDES,
+    Features,
+    Given,
+    digest_of,
+    feature_table,
+    feature_tables,
+    with_described,
+)
 from daskrec.models.hybrid.parameters import Parameters
 from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
@@ -74,6 +83,7 @@ class Hybrid(FactorModel):
 
     # Fitting
 
+    @serial_blas()
     def fit(  # type: ignore[override]
         self,
         data: Interactions | Log,
@@ -81,15 +91,19 @@ class Hybrid(FactorModel):
         item_features: "pd.DataFrame | None" = None,
         *,
         checkpoint: PathLike | None = None,
+        exact_ids: bool = False,
     ) -> Self:
-        """Features are DataFrames indexed by id. Their users and items need not be in the log."""
+        """Features are DataFrames indexed by id. Their users and items need not be in the log.
+
+        exact_ids: ids of a table that differ from the log's only by zeros or rounding really are other ids.
+        """
         tables = feature_tables(data, user_features, item_features)
         for name, table in zip(SIDES, tables, strict=True):
             if table is None and not getattr(self, f"{name}_identity"):
                 raise SettingError(
                     f"With {name}_identity=False, {name}s are nothing but features. Give {name}_features."
                 )
-        matrix = with_described(self.matrix_of(data, checkpoint), tables)
+        matrix = with_described(self.matrix_of(data, checkpoint), tables, exact_ids)
         return self.adopt(matrix, self.learn(matrix, checkpoint, tables))
 
     def check_kind(self, kind: str) -> None:
@@ -118,19 +132,20 @@ class Hybrid(FactorModel):
 
     # Newcomers
 
-    def add_users(self, features: "pd.DataFrame") -> Self:
+    def add_users(self, features: "pd.DataFrame", *, exact_ids: bool = False) -> Self:
         """Know these users by their features, with no training. Users that the model has get the new values."""
-        return self._add(USERS, features)
+        return self._add(USERS, features, exact_ids)
 
-    def add_items(self, features: "pd.DataFrame") -> Self:
+    def add_items(self, features: "pd.DataFrame", *, exact_ids: bool = False) -> Self:
         """Know these items by their features, with no training. Items that the model has get the new values."""
-        return self._add(ITEMS, features)
+        return self._add(ITEMS, features, exact_ids)
 
-    def _add(self, side: int, frame: Any) -> Self:
+    @serial_blas()
+    def _add(self, side: int, frame: Any, exact_ids: bool) -> Self:
         fitted, model = self.fitted, self.as_fitted
         tables: Given = [None, None]
         tables[side] = table = self._newcomers(side, frame)
-        matrix, old = with_described(fitted.matrix, tables), fitted.learnt
+        matrix, old = with_described(fitted.matrix, tables, exact_ids), fitted.learnt
         layout, known = Training(model, matrix).layout(old.facts), Parameters.read(old, side)
         features, own = known.carried_over(layout, fitted.matrix.vocabularies[side], matrix.vocabularies[side], table)
         learnt = Learnt(dict(old.users), dict(old.items), dict(old.arrays), dict(old.facts), old.history)
@@ -141,7 +156,7 @@ class Hybrid(FactorModel):
         return self.restore(replace(copy(model).adopt(matrix, learnt).fitted, inputs=fitted.inputs))
 
     def _newcomers(self, side: int, frame: Any) -> FeatureTable:
-        table = FeatureTable.of(frame, "features", self.fitted.matrix.facts.settings.get(SIDES[side]))
+        table = feature_table(frame, "features", self.fitted.matrix.facts.settings.get(SIDES[side]))
         Parameters.read(self.fitted.learnt, side).features.require_columns(table, side)
         return table
 

@@ -39,7 +39,8 @@ class Examples:
     def __init__(self, experiment: Experiment, count: int, names: Any, only_new: bool) -> None:
         train, truth = experiment.train, experiment.truth
         self.train, self.rules = train, experiment.rules
-        self.names = None if names is None else by_item(train.item_ids, names, "names")
+        exact_ids = self.rules.get("exact_ids", False)
+        self.names = None if names is None else by_item(train.item_ids, names, "names", exact_ids)
         self.found: list[Example] = []
         self.relevant: list[set[int]] = []
         codes = np.random.default_rng(experiment.judging["seed"]).permutation(np.flatnonzero(truth.user_counts))
