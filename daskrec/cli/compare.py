@@ -4,7 +4,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Columns, Length, LogPath, assignments, given, split_ids, with_groups
+from daskrec.cli.options import (
+    AsJson,
+    Cluster,
+    Columns,
+    Length,
+    LogPath,
+    assignments,
+    given,
+    split_ids,
+    with_encoding,
+    with_groups,
+)
 from daskrec.cli.output import note, print_json, say
 from daskrec.cli.recommend import Catalogue
 from daskrec.cli.split import Split
@@ -54,6 +65,7 @@ def compare(
         if out.lower().endswith((".json", ".csv", ".parquet")):
             raise SettingError(f"The report is HTML, which {out} is not named as. For JSON, use --json > FILE.")
         check_file(Place(out), [*columns.inputs(log), *features.paths(), *filter(None, [test, items])])
+    features.table_options = with_encoding(features.table_options, columns.encoding)
     chosen = [_model(text) for some in models or () for text in split_ids(some)] if models else None
     with cluster.running():
         rows = columns.read(log)
@@ -70,6 +82,7 @@ def compare(
             names=titles,
             examples=examples,
             liked_from=liked_from,
+            exact_ids=columns.exact_ids or None,
             **more,
         )
     if as_json:

@@ -4,7 +4,17 @@ from typing import Annotated
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Columns, Length, LogPath, ModelPath, split_ids, with_groups
+from daskrec.cli.options import (
+    AsJson,
+    Cluster,
+    Columns,
+    Length,
+    LogPath,
+    ModelPath,
+    split_ids,
+    with_encoding,
+    with_groups,
+)
 from daskrec.cli.output import print_json, say
 from daskrec.cli.recommend import Catalogue, ListRules
 
@@ -42,6 +52,7 @@ def evaluate(
     from daskrec.io.outputs import Place
     from daskrec.io.results import Results, check_output
 
+    catalogue.table_options = with_encoding(catalogue.table_options, columns.encoding)
     tables = candidates, rules.allow, rules.deny, rules.exclude, catalogue.items
     inputs = [model, *columns.inputs(log), *filter(None, tables)]
     with cluster.running():

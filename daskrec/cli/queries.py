@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, ExactIds, Length, ModelPath, id_list, with_groups
+from daskrec.cli.options import AsJson, Cluster, ExactIds, Length, ModelPath, TableEncoding, id_list, with_groups
 from daskrec.cli.output import print_frame
 from daskrec.cli.recommend import hints, written
 from daskrec.errors import SettingError
@@ -21,6 +21,7 @@ def similar(
     users: Annotated[str | None, Option(metavar="IDS", help="Find similar users instead.")] = None,
     n: Length = 10,
     out: Out = None,
+    encoding: TableEncoding = None,
     exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
@@ -35,9 +36,9 @@ def similar(
     fitted = daskrec.load(model)
     matrix = fitted.fitted.matrix
     if users is not None:
-        found = fitted.similar_users(id_list(users, **hints(matrix, "user")), n, exact_ids=exact_ids)
+        found = fitted.similar_users(id_list(users, encoding=encoding, **hints(matrix, "user")), n, exact_ids=exact_ids)
     else:
-        chosen = matrix.items if items is None else id_list(items, **hints(matrix, "item"))
+        chosen = matrix.items if items is None else id_list(items, encoding=encoding, **hints(matrix, "item"))
         found = fitted.similar_items(chosen, n, exact_ids=exact_ids)
     _deliver(found, out, (*fitted.fitted.inputs, *filter(None, [items, users])), as_json)
 

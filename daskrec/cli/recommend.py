@@ -13,6 +13,7 @@ from daskrec.cli.options import (
     ExactIds,
     Length,
     ModelPath,
+    TableEncoding,
     TableOptions,
     assignments,
     column,
@@ -20,6 +21,7 @@ from daskrec.cli.options import (
     id_list,
     showing_matches,
     split_ids,
+    with_encoding,
     with_groups,
 )
 from daskrec.cli.output import note, print_frame, print_json
@@ -116,6 +118,7 @@ def recommend(
     wide: Annotated[bool, Option("--wide", help="One row for each user.")] = False,
     out: Annotated[str | None, Option(metavar="PATH", help="A .parquet or .csv file, or a folder for parts.")] = None,
     form: Annotated[str | None, Option("--format", metavar="NAME", help="parquet, csv or mahout.")] = None,
+    encoding: TableEncoding = None,
     exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
@@ -139,10 +142,9 @@ def recommend(
         raise SettingError("Mahout's format has its own layout, by user id. Leave out --wide and --basket.")
     if out is None and form not in (None, "csv", "mahout"):
         raise SettingError(f"Only csv and mahout can be printed. Give --out for {form!r}.")
-    inputs = [
-        model,
-        *filter(None, [users, users_file, basket, rules.allow, rules.deny, rules.exclude, catalogue.items]),
-    ]
+    catalogue.table_options = with_encoding(catalogue.table_options, encoding)
+    tables = users, users_file, basket, rules.allow, rules.deny, rules.exclude, catalogue.items
+    inputs = [model, *filter(None, tables)]
     if out:
         check_output(Place(out), form, inputs)
     everyone = users is None and users_file is None and basket is None

@@ -81,7 +81,7 @@ class Evaluation(Mapping[str, float]):
         if "auc" in self and settings["negatives"]:
             notes.append(f"AUC is estimated from {settings['negatives']:,} seeded draws of items for each user.")
         if counts["pairs_in_training"] == counts["pairs"]:
-            notes.append("Every test pair is also in the training data. Was the model trained on these very rows?")
+            notes.append("Every test pair is also in the training data.")
         return notes
 
     def __repr__(self) -> str:

@@ -64,30 +64,38 @@ def is_list_of_items(history: Any, items: SortedIds, item_column: Any) -> bool:
         return False
     if history.dtype.kind not in "iuf" or (history.name is not None and history.name in ("item", item_column)):
         return True
-    if _is_default(history.index) and items.codes([0])[0] >= 0:
-        refuse_row_numbers(history.index, items, "history")
-    return _is_default(history.index) or (items.codes(history.index).max(initial=-1) < 0 <= _any_code(history, items))
+    if not has_row_numbers(history.index):
+        return items.codes(history.index).max(initial=-1) < 0 <= _highest_code(history, items)
+    if items.codes([0])[0] >= 0:
+        raise row_numbers_error("history")
+    return True
+
+
+def has_row_numbers(index: Any) -> bool:
+    """Whether an index is what pandas gives a table by default, in any order."""
+    if index.name is not None or index.dtype.kind not in "iu" or not len(index):
+        return False
+    return bool(index.min() == 0 and index.max() == len(index) - 1)
 
 
 def refuse_row_numbers(index: Any, known: SortedIds | None, name: str) -> None:
-    """pandas numbers rows from 0, and those numbers stay when a table is sorted or filtered. They are not ids."""
-    if index.name is not None or index.dtype.kind not in "iu" or not len(index):
-        return
-    if _is_default(index) or (known is not None and 0 in index and known.codes([0])[0] < 0):
-        raise SettingError(
-            f"{name} is indexed by row numbers, and not by id. Use table.set_index(the id column) first, or if these "
-            'numbers are the ids, name the index with .rename_axis("id").'
-        )
+    """Row numbers stay when a table is filtered, and then show only by a 0 that is no id."""
+    filtered = index.name is None and index.dtype.kind in "iu" and 0 in index and known and known.codes([0])[0] < 0
+    if filtered or has_row_numbers(index):
+        raise row_numbers_error(name)
 
 
-def _any_code(values: Any, known: SortedIds) -> int:
+def row_numbers_error(name: str) -> SettingError:
+    return SettingError(
+        f"{name} is indexed by row numbers, and not by id. Use table.set_index(the id column) first, or if these "
+        'numbers are the ids, name the index with .rename_axis("id").'
+    )
+
+
+def _highest_code(values: Any, known: SortedIds) -> int:
     """The highest code of values that may be no ids at all; −1 if none is known."""
     whole = values.dtype.kind != "f" or bool((values % 1 == 0).all())
     return int(known.codes(values).max(initial=-1)) if whole else -1
-
-
-def _is_default(index: Any) -> bool:
-    return type(index).__name__ == "RangeIndex" and index.start == 0 and index.step == 1
 
 
 def _is_series(values: Any) -> bool:

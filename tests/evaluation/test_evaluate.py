@@ -211,7 +211,7 @@ def test_worker_processes_give_the_same_figures(model):
 @pytest.mark.parametrize(
     ("test", "options", "message"),
     [
-        (TRAIN, {}, "every test pair is also in the training data"),
+        (TRAIN, {"in_sample": True}, "every test pair is also in the training data"),
         (TEST.assign(user=-1), {}, "does not know"),
         (TEST, {"metrics": "rmse"}, "predicts ratings"),
         (TEST, {"metrics": ["f1"]}, "must be one of"),

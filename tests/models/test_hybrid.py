@@ -257,7 +257,7 @@ def test_divergence_is_an_error_and_is_never_saved(kind, loss, rate, tmp_path):
         (lambda: Hybrid(loss="squared").fit(log_of(ROWS)), "predicts ratings"),
         (lambda: Hybrid(liked_from=6).fit(log_of(ROWS, "rating")), "No rating reaches"),
         (lambda: fit(items=None, item_identity=False), "Give item_features"),
-        (lambda: fit(items=ITEMS.reset_index(drop=True)), "No id of item_features is in the log"),
+        (lambda: fit(items=ITEMS.reset_index(drop=True)), "indexed by row numbers"),
         (lambda: fit(items=ITEMS[:0]), "No id of item_features is in the log"),
         (lambda: fit(items=ITEMS[[]].assign(note=None)), r"nothing to learn from: its columns \(note\)"),
         (lambda: fit(items=None, epochs=1).add_items(ITEMS), "without item features"),

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
-from daskrec.io import Log
-from daskrec.io.arguments import refuse_row_numbers
+from daskrec.io import Log, labels
+from daskrec.io.arguments import has_row_numbers, row_numbers_error
 from daskrec.io.matching import match_ids
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -106,18 +106,30 @@ def feature_tables(data: Interactions | Log, user_features: Any, item_features: 
     ]
 
 
+class NumberedTable(FeatureTable):
+    """A table whose index is pandas' row numbers. They are its ids only if the log's ids are row numbers too."""
+
+
 def feature_table(frame: Any, name: str, id_column: Any) -> FeatureTable:
-    """`FeatureTable.of`, for a frame whose ids are more than its row numbers."""
     frame = frame.compute() if hasattr(frame, "__dask_graph__") else frame
     table = FeatureTable.of(frame, name, id_column)
-    if not (isinstance(id_column, str) and id_column in getattr(frame, "columns", ())):
-        refuse_row_numbers(frame.index, None, name)
-    return table
+    has_id_column = isinstance(id_column, str) and id_column in getattr(frame, "columns", ())
+    return NumberedTable(*table) if not has_id_column and has_row_numbers(frame.index) else table
+
+
+def _numbers_are_ids(table: FeatureTable, known: Vocabulary) -> bool:
+    """Whether the log's ids run from 0 within the table's length, and no column could hold them in another order."""
+    if known.ids.type != pa.int64() or known.ids[0].as_py() != 0 or known.codes(table.ids).max() < len(known) - 1:
+        return False
+    whole = (labels(cells) for cells in table.columns.values() if pa.types.is_integer(cells.type))
+    return all(ids.equals(table.ids) or len(np.unique(known.codes(ids))) < len(known) for ids in whole)
 
 
 def with_described(matrix: Interactions, tables: Given, exact_ids: bool = False) -> Interactions:
     """The matrix with an empty row or column for each id that only a table has."""
     for name, table, known in zip(SIDES, tables, matrix.vocabularies, strict=True):
+        if isinstance(table, NumberedTable) and not _numbers_are_ids(table, known):
+            raise row_numbers_error(f"{name}_features")
         if table is not None:
             match_ids(table.ids, known, f"the {name} features", name, exact_ids=exact_ids)
     return with_ids(matrix, *(pa.array([], pa.int64()) if table is None else table.ids for table in tables))
