@@ -1,6 +1,7 @@
 """Options that several commands share. Each group is a dataclass, which `with_groups` spreads into a command."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from daskrec.errors import SettingError
+from daskrec.errors import LogError, SettingError
 
 if TYPE_CHECKING:
     from daskrec.io import Log
@@ -88,15 +89,22 @@ def with_encoding(table_options: list[str] | None, encoding: str | None) -> list
     return [*([f"encoding={encoding}"] if encoding else []), *(table_options or [])]
 
 
-def id_column(path: str, named: str | None, *usual: Any, **options: Any) -> str | int:
-    """A side table's ids are in the column named, else in one with a `usual` name, such as the log's."""
-    from daskrec.io import preview
-    from daskrec.io.inputs import loose
+def id_column(path: str, named: str | None, in_log: Any, **options: Any) -> str | int:
+    """A side table's ids are in the column named, else in the one named as in the log, else in the first."""
+    from daskrec.io.id_lists import table_id_column
 
-    if named is not None:
-        return column(named)
-    names = [loose(found.name or "") for found in preview(path, **options).columns]
-    return next((name for name in usual if isinstance(name, str) and loose(name) in names), 0)
+    return table_id_column(path, in_log, **options) if named is None else column(named)
+
+
+@contextmanager
+def reading_tables() -> Iterator[None]:
+    """A reading error names an option of the log, such as --sheet. Side tables and id lists take it in another way."""
+    try:
+        yield
+    except LogError as error:
+        if "--table-option" in str(error) or not re.search(r"\(--(?!encoding|exact-ids)", str(error)):
+            raise
+        raise LogError(f"{error} For this file, give reading options as --table-option NAME=VALUE.") from None
 
 
 def id_list(text: str | None, **options: Any) -> Any:
@@ -156,6 +164,9 @@ class Columns:
     dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")] = None
     time_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d.%m.%Y.")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of an Excel file.")] = None
+    allow_copies: Annotated[
+        bool | None, Option("--allow-copies", help="Count files that hold the same rows, each in full.")
+    ] = None
     exact_ids: ExactIds = False
 
     def inputs(self, paths: list[str]) -> list[str]:

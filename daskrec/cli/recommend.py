@@ -19,6 +19,7 @@ from daskrec.cli.options import (
     column,
     id_column,
     id_list,
+    reading_tables,
     showing_matches,
     split_ids,
     with_encoding,
@@ -42,6 +43,7 @@ class Catalogue:
     def options(self) -> dict[str, Any]:
         return assignments(self.table_options, "--table-option")
 
+    @reading_tables()
     def read(self, name: str | None, in_log: Any) -> Any:
         """One column of the table as a Series by id."""
         from daskrec.io import read_table
@@ -69,6 +71,7 @@ class ListRules:
     category: Annotated[str | None, Option(metavar="COLUMN", help="The column of categories in --items.")] = None
     max_per_category: Annotated[int | None, Option(metavar="N", help="The most items from one category.")] = None
 
+    @reading_tables()
     def keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
         settings, options = matrix.facts.settings, catalogue.options
         allow = id_list(self.allow, **hints(matrix, "item"), **options)

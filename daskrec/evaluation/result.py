@@ -63,7 +63,9 @@ class Evaluation(Mapping[str, float]):
             )
         else:
             notes.append("No rows were cold.")
-        if counts["returned_pairs"]:
+        if counts["returned_pairs"] and settings["liked_from"] is not None:
+            notes.append(f"{counts['returned_pairs']:,} pairs have only stray ratings, and are no truth.")
+        elif counts["returned_pairs"]:
             notes.append(f"{counts['returned_pairs']:,} pairs add up to 0 or less, as returns do, and are no truth.")
         if counts["users"]:
             what = "items new to each user" if settings["exclude_seen"] else "all items, repeats included"

@@ -19,6 +19,8 @@ from daskrec.io.sources import EmptyError, Source, names_in, open_source
 from daskrec.io.tables import pair_columns, read_columns, read_table
 
 _ID_NAME = re.compile(r"(^|[ _-])(?i:id|sku|ean|code)$|[a-z](I[dD]|Code)$")
+_THING = re.compile("item|product|article|movie|film|user|customer")
+_DESCRIPTION = re.compile("name|title|category|price|quantity|qty|amount|value|rating|count|date|time")
 _TABLE_SUFFIXES = ".csv", ".txt", ".tsv", ".parquet", ".xlsx", ".gz"
 _WIDE_ITEM = re.compile("item_[0-9]+")
 
@@ -88,6 +90,23 @@ def _id_column(first: Input, prefer: Sequence[Column]) -> int:
         f"{first.name}: a list of ids has one column, but this has {len(first.names)} "
         f"({', '.join(map(repr, first.names[:10]))}). Keep only the ids, or name their column with column=."
     )
+
+
+def table_id_column(path: Any, in_log: Any, **options: Any) -> Column:
+    """The column of a side table that has the log's name for its ids, else the first, unless that is in doubt."""
+    first = open_source(path, Options.check(**options)).first
+    if isinstance(in_log, str):
+        if loose(in_log) in map(loose, first.columns):
+            return in_log
+        first.require_readable_header(in_log)
+    leading, *others = first.names
+    rivals = [name for name in others if _ID_NAME.search(name) or _THING.fullmatch(loose(name))]
+    if rivals and not _ID_NAME.search(leading) and (not is_name(leading) or _DESCRIPTION.search(loose(leading))):
+        raise LogError(
+            f"{first.name}: no column is named as in the log, and its ids may be in {rivals[0]!r} and not in the first "
+            "column. Name their column with --items-id, --item-features-id or --user-features-id."
+        )
+    return 0
 
 
 def _below_header(opened: Source, prefer: Sequence[Column], known: Any) -> pa.Array:

@@ -16,6 +16,7 @@ from daskrec.io.arguments import listed_ids
 from daskrec.io.cleaning import Cleaner
 from daskrec.io.ids import TEXT, labels, narrow
 from daskrec.io.inputs import Piece
+from daskrec.io.result_frames import result_frame
 from daskrec.io.rows import Rows
 from daskrec.io.to_pandas import to_pandas
 
@@ -145,7 +146,7 @@ class Log:
         Unless the files' types say that the ids are integers, finding their type reads the log once.
         """
         layout = self.cleaner.roles, self.id_types
-        return engine.frame(self.tasks(_to_pandas, *layout), _to_pandas(self.cleaner.nothing(), *layout))
+        return result_frame(self.tasks(_to_pandas, *layout), _to_pandas(self.cleaner.nothing(), *layout), self.sources)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def read_log(
     min_user_interactions: int | None = None,
     min_item_interactions: int | None = None,
     exclude_items: Any = None,
+    exact_ids: bool = False,
     storage_options: dict[str, Any] | None = None,
     **options: Any,
 ) -> Log:
@@ -34,7 +35,7 @@ def read_log(
     source: a Parquet, text or Excel file, a folder, glob, list or URL, or a pandas or Dask DataFrame.
     user, item, value, rating, time: columns, by name or 0-based position. `value` is an amount that adds up and
     `rating` an opinion; with neither, each row counts 1.
-    since, until, min_user_interactions, min_item_interactions, exclude_items: as in `Log.filter`.
+    since, until, min_user_interactions, min_item_interactions, exclude_items, exact_ids: as in `Log.filter`.
     storage_options: passed to fsspec, such as credentials. They are not part of `Log.settings`.
     options: separator, header, skip_rows, quoted, encoding, missing, sheet, decimal, dayfirst and time_format. Each is
     found from the data; where that would take a guess, an error names the one to set. Two files that hold the same rows
@@ -68,4 +69,5 @@ def read_log(
         min_user_interactions=min_user_interactions,
         min_item_interactions=min_item_interactions,
         exclude_items=exclude_items,
+        exact_ids=exact_ids,
     )

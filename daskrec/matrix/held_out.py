@@ -11,7 +11,8 @@ from daskrec.io import Log, Rows
 from daskrec.io.matching import match_ids
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import AMOUNT, NO_TIMES, RATING, Ledger, count_common
+from daskrec.kernels.ledger import AMOUNT, NO_TIMES, RATING, Ledger
+from daskrec.kernels.overlap import common_rows
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.pivoting import aligned
@@ -78,7 +79,8 @@ def _check_ids(rows: Rows, users: Vocabulary, items: Vocabulary, source: str) ->
 def _leak(test: Interactions, trained: Interactions, codes: tuple[Array, Array] | None) -> str | None:
     """What shows that test rows are in training, beyond the doubles that the training log has itself."""
     timed = test.facts.has_time and trained.facts.has_time
-    if timed and test.facts.first_time > trained.facts.last_time:
+    strays = test.facts.stray_times or trained.facts.stray_times  # which the first and last times leave out
+    if timed and not strays and test.facts.first_time > trained.facts.last_time:
         return None
     overlap = _overlap(test, trained, codes)
     if not overlap.common:
@@ -132,10 +134,7 @@ def _count_overlap(
     """known, items: where the two have other ids, whether `old` has each user, and its code for each item."""
     if old.ledger and new.ledger:
         mine = _recoded(new.ledger, known, items)
-        theirs = old.ledger
-        # Values play no part, since the two logs may have been read with different columns for them.
-        blank = [side.entries.with_values(np.zeros(side.entries.nnz, np.float32)) for side in (theirs, mine)]
-        common = count_common(*blank[0], theirs.times, *blank[1], mine.times)
+        common = common_rows(_without_values(old.ledger), _without_values(mine))
         return Overlap(common, int(np.count_nonzero(mine.times <= last_time)), mine.entries.nnz)
     pairs = _recoded(Ledger(_plain_pairs(new, kinds[0]), NO_TIMES), known, items).entries
     taken_in = _plain_pairs(old, kinds[1])
@@ -144,6 +143,11 @@ def _count_overlap(
     if kinds[0] != kinds[1]:
         return Overlap(len(before), pairs.nnz, pairs.nnz)
     return Overlap(np.count_nonzero(before == after if kinds[0] == "rating" else before >= after), pairs.nnz, pairs.nnz)
+
+
+def _without_values(ledger: Ledger) -> Ledger:
+    """Two logs may have been read with different columns for their values."""
+    return Ledger(ledger.entries.with_values(np.zeros(ledger.entries.nnz, np.float32)), ledger.times)
 
 
 def _plain_pairs(stripe: Stripe, kind: str) -> Csr:

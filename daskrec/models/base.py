@@ -99,7 +99,7 @@ class Model(Settings, ABC):
         """
         fitted, model = self._fitted_state()
         if not isinstance(log, Log):
-            log = _read_like(fitted.matrix, log)
+            log = _read_like(fitted.matrix, log, exact_ids)
         matrix = grown(fitted.matrix, log, all_new=all_new, exact_ids=exact_ids)
         if matrix is None:
             logging.getLogger("daskrec").info("The model has these rows already, and is unchanged")
@@ -246,10 +246,10 @@ class Model(Settings, ABC):
                 fitted.write(writer)
 
 
-def _read_like(matrix: Interactions, source: Any) -> Log:
+def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:
     if not matrix.facts.settings:
         raise SettingError("This model was not trained on a log, so it does not know the columns. Pass a Log.")
-    return read_log(source, **matrix.facts.settings)
+    return read_log(source, **matrix.facts.settings | ({"exact_ids": True} if exact_ids else {}))
 
 
 def _liked(stripe: Stripe, purchases: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from daskrec.io.matching import match_ids
 from daskrec.kernels.csr import Csr, union
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import AMOUNT, DAY, RATING
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.stripe import Strays, Stripe
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions, Vocabulary
 
@@ -38,6 +38,7 @@ class Rules:
     ratings: bool = False
     categories: Array | None = None  # a code for each item; −1 for one without a category, which has no cap
     cap: int = 0
+    strays: Strays = field(default_factory=Strays)
 
     @classmethod
     def of(
@@ -79,6 +80,7 @@ class Rules:
             matrix.facts.kind == "rating",
             codes,
             max_per_category or 0,
+            matrix.facts.strays,
         )
 
     @property
@@ -90,7 +92,7 @@ class Rules:
         """For each user: what they have seen, what they have returned, and `extra`."""
         blocks = [block for block in (stripe.returned, extra) if block]
         if self.seen_after is not None and stripe.ledger:
-            pairs, last = stripe.ledger.fold(RATING if self.ratings else AMOUNT)
+            pairs, last = self.strays.mended(stripe.ledger).fold(RATING if self.ratings else AMOUNT)
             blocks.append(pairs.where(last > self.seen_after))
         elif self.exclude_seen:
             blocks.append(stripe.pairs)

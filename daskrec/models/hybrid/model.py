@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
@@ -153,7 +153,7 @@ class Hybrid(FactorModel):
         Parameters.of(layout, side, own, known.shared, features).write(learnt)
         if ignored := features.ignored(side):
             logging.getLogger("daskrec").info("%s", ignored)
-        return self.restore(replace(copy(model).adopt(matrix, learnt).fitted, inputs=fitted.inputs))
+        return self.restore(copy(model).adopt(matrix, learnt).fitted.following(fitted))
 
     def _newcomers(self, side: int, frame: Any) -> FeatureTable:
         table = feature_table(frame, "features", self.fitted.matrix.facts.settings.get(SIDES[side]))
@@ -220,20 +220,29 @@ class Hybrid(FactorModel):
         return vectors[:, : self.factors].any(axis=1) | (fitted.matrix.item_counts[start : start + len(vectors)] > 0)
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-        """A term for each of the item's features, one for the item itself, and the baseline that all items share."""
-        layout, known = Training(self, fitted.matrix).layout(fitted.learnt.facts), Parameters.read(fitted.learnt, ITEMS)
-        vector = fitted.learnt.users["vectors"].rows(np.array([user]))[0]
+        """A term for each of the item's features, one for the item itself, and the baseline that all items share.
+
+        A factorization machine adds the products of those features, and a rating what it takes to stay on the scale.
+        """
+        layout = Training(self, fitted.matrix).layout(fitted.learnt.facts)
+        known = Parameters.read(fitted.learnt, ITEMS)
         weights = known.features.weights.span(item, item + 1)
         rows = [known.own_rows(layout, np.array([item])), known.shared[weights.indices] * weights.values[:, None]]
-        own_bias = float(vector[self.factors])
-        amounts = (layout.vectors(ITEMS, np.concatenate(rows)) @ vector - own_bias).tolist()
-        terms = dict(zip(["item", *map(known.features.encoding.label, weights.indices)], amounts, strict=True))
-        product, reading = float(known.vectors.rows(np.array([item]))[0] @ vector), self.reading(fitted)
+        parts = layout.vectors(ITEMS, np.concatenate(rows)).astype(np.float64)
+        vector = fitted.learnt.users["vectors"].rows(np.array([user]))[0]
+        user_bias = float(vector[self.factors])
+        labels = ["item", *map(known.features.encoding.label, weights.indices)]
+        terms = list(zip(labels, (parts @ vector - user_bias).tolist(), strict=True))
         if self.machine:
-            terms["feature pairs"] = product - own_bias - sum(amounts)
-        score = float(np.clip(product + reading.offset, *reading.scale)) if reading.scale else product
-        terms["baseline"] = score - sum(terms.values())
-        return [(part, -1, amount) for part, amount in terms.items() if abs(amount) > 1e-6]
+            factors = parts[:, : self.factors]
+            products = (np.square(factors.sum(axis=0)).sum() - np.square(factors).sum()) / 2
+            terms.append(("feature pairs", float(products * vector[self.factors + 1])))
+        reading = self.reading(fitted)
+        terms.append(("baseline", user_bias + reading.offset))
+        if reading.scale:
+            score = sum(amount for _, amount in terms)
+            terms.append(("limit of the scale", float(np.clip(score, *reading.scale)) - score))
+        return [(part, -1, amount) for part, amount in terms if abs(amount) > 1e-6]
 
     @property
     def user_biases(self) -> "pd.Series":

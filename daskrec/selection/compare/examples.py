@@ -72,9 +72,9 @@ class Examples:
 
     def _history(self, past: Stripe) -> list[dict[str, Any]]:
         ratings = self.train.facts.kind == "rating"
-        pairs, order = (
-            past.ledger.fold(RATING if ratings else AMOUNT) if past.ledger else (past.pairs, past.pairs.values)
-        )
+        pairs, order = past.pairs, past.pairs.values
+        if past.ledger:
+            pairs, order = self.train.facts.strays.mended(past.ledger).fold(RATING if ratings else AMOUNT)
         places = [place for place in np.argsort(-order, kind="stable") if ratings or pairs.values[place] > 0]
         return [self._item(pairs.indices[p], value=float(f"{pairs.values[p]:.7g}")) for p in places[:SHOWN]]
 
