@@ -11,8 +11,30 @@ from daskrec.errors import LogError
 from daskrec.io import times
 from daskrec.io.ids import flat, is_text, to_text
 from daskrec.io.numbers import MISSING
+from daskrec.io.options import Options
 
 _FIRST_VALUES = 20  # a column with no date among these is not looked at any further
+
+
+def with_dates(table: pa.Table, options: Options, source: str) -> pa.Table:
+    """The table with timestamps for its dates. The first column holds ids, which stay as they are.
+
+    A column of 01/02/2024 and 03/04/2024 borrows the order of day and month from the others.
+    """
+    columns = {name: flat(table[name]) for name in table.column_names[1:]}
+    dates = {name: _by_pattern(cells, options.time_format) for name, cells in columns.items()}
+    spelt = {name: cells for name, cells in columns.items() if dates[name] is None and holds_dates(cells)}
+    shared_order = _day_order(spelt.values())
+    for name, cells in spelt.items():
+        orders = options.dayfirst, _day_order([cells]), shared_order
+        try:
+            dates[name] = to_dates(cells, next((order for order in orders if order is not None), None))
+        except LogError as error:
+            raise LogError(f"{source}, column {name!r}: {error}.") from None
+    for name, found in dates.items():
+        if found is not None:
+            table = table.set_column(table.column_names.index(name), name, found)
+    return table
 
 
 def holds_dates(cells: pa.Array) -> bool:
@@ -29,7 +51,7 @@ def holds_dates(cells: pa.Array) -> bool:
     return len(others) <= len(values) / 2
 
 
-def day_order(columns: Iterable[pa.Array]) -> bool | None:
+def _day_order(columns: Iterable[pa.Array]) -> bool | None:
     """Whether the day comes first, if the dates in these columns show one order."""
     proofs = {order for cells in columns for order in times.clues(times.numbered_days(cells))[0]}
     return proofs.pop() if len(proofs) == 1 else None
@@ -53,7 +75,7 @@ def to_dates(cells: pa.Array, dayfirst: bool | None = None) -> pa.Array:
     return _stamps(times.to_times(text, dayfirst))
 
 
-def by_pattern(cells: pa.Array, time_format: str | None) -> pa.Array | None:
+def _by_pattern(cells: pa.Array, time_format: str | None) -> pa.Array | None:
     """A text column as timestamps, if all of it fits the pattern that the user gave."""
     if "%" not in (time_format or "") or not is_text(cells.type) or cells.null_count == len(cells):
         return None

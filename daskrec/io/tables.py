@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io import date_columns, numbers
+from daskrec.io import numbers
 from daskrec.io.cleaning import blame, without_ids
+from daskrec.io.date_columns import with_dates
 from daskrec.io.ids import TEXT, alike, flat, has_byte, is_text, narrow, nullify, to_text
 from daskrec.io.inputs import Column, Input, loose
 from daskrec.io.options import Options, listed
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SHEET_ERRORS = ["", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
+_MOSTLY = 0.8  # the share of a column's distinct values that makes it a column of amounts
 Part = tuple[Input, int, pa.Array]
 
 
@@ -65,7 +67,7 @@ def pair_columns(path: Any, settings: Mapping[str, Any], too_wide: str | None = 
     places = {loose(name): place for place, name in reversed(list(enumerate(columns)))}
     found = [places.get(loose(in_log.get(side, side)), places.get(side)) for side in ("user", "item")]
     if None in found and too_wide and len(columns) != 2:
-        raise LogError(f"{path}: {too_wide.format(len(columns))}")
+        raise LogError(f"{first.name}: {too_wide.format(len(columns))}")
     others = (place for place in range(3) if place not in found)
     return [next(others) if place is None else columns[place] for place in found]
 
@@ -94,7 +96,8 @@ def read_features(
     key = first.find(id, "id")
     named = _by_name(first, [key, *_positions(opened, columns)])
     name = next(iter(named))
-    table = read_columns(opened, named, [name], True, chosen)
+    parts = _without_notes(_read_parts(opened, named, [name], chosen), name)
+    table = _typed_table(parts, [name], True, chosen.decimal)
     if columns is None:  # what a trailing separator or pandas' own row numbers leave
         table = table.drop_columns([n for n, i in named.items() if i != key and _is_filler(table[n], first, i)])
     dropped = {"no id": table[name].null_count}
@@ -106,7 +109,9 @@ def read_features(
     table = table.filter(table[name].is_valid())
     if not len(table):
         raise LogError(f"{opened.name}: no row has an id in column {name!r}.")
-    table = _with_dates(table.set_column(0, name, narrow(table[name])), chosen, opened.name)
+    table = with_dates(table.set_column(0, name, narrow(table[name])), chosen, opened.name)
+    if not first.types:
+        _refuse_stray_text(table, opened.name)
     distinct = _one_row_each(table, repeats, opened.name)
     dropped["repeated id"] = len(table) - len(distinct)
     frame = to_pandas(distinct).set_index(name)
@@ -116,21 +121,34 @@ def read_features(
     return frame
 
 
-def _with_dates(table: pa.Table, options: Options, source: str) -> pa.Table:
-    """A column of 01/02/2024 and 03/04/2024 borrows the order of day and month from the others."""
-    columns = {name: flat(table[name]) for name in table.column_names[1:]}
-    dates = {name: date_columns.by_pattern(cells, options.time_format) for name, cells in columns.items()}
-    spelt = {name: cells for name, cells in columns.items() if dates[name] is None and date_columns.holds_dates(cells)}
-    for name, cells in spelt.items():
-        orders = options.dayfirst, date_columns.day_order([cells]), date_columns.day_order(spelt.values())
-        try:
-            dates[name] = date_columns.to_dates(cells, next((order for order in orders if order is not None), None))
-        except LogError as error:
-            raise LogError(f"{source}, column {name!r}: {error}.") from None
-    for name, found in dates.items():
-        if found is not None:
-            table = table.set_column(table.column_names.index(name), name, found)
-    return table
+def _without_notes(parts: dict[str, list[Part]], key: str) -> dict[str, list[Part]]:
+    """The words in a row without an id, such as a row of units, must not turn a column of numbers into text."""
+    cleared: dict[str, list[Part]] = {name: [] for name in parts}
+    for name, found in parts.items():
+        for (one, position, cells), (_, _, ids) in zip(found, parts[key], strict=True):
+            if ids.null_count and cells.type == TEXT:
+                words = pc.invert(pc.match_substring_regex(cells, r"^-?\d[\d.,]*\W?$"))
+                cells = nullify(cells, pc.and_(ids.is_null(), words))
+            cleared[name].append((one, position, cells))
+    return cleared
+
+
+def _refuse_stray_text(table: pa.Table, source: str) -> None:
+    """One "on request" among prices would make a category of each price. Sizes such as 8, 8.5 and XL are categories."""
+    for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
+        if column.type != TEXT:
+            continue
+        distinct = column.unique().drop_null()
+        amounts = pc.match_substring_regex(distinct, r"^\W{0,3}(0|[1-9]\d*)([.,]\d*)?\W{0,3}$")
+        fractions = pc.match_substring_regex(distinct.filter(amounts), r"[.,](\d\d|[1-46-9])")
+        if not pc.any(fractions).as_py() or len(fractions) < _MOSTLY * len(distinct):
+            continue
+        for text in distinct.filter(pc.invert(amounts)).to_pylist():
+            if not numbers.readings(text):
+                raise LogError(
+                    f"{source}, column {name!r}: {text!r:.80} is not a number, as nearly all the other values are. "
+                    f"Correct it, count it as empty with missing=[{text!r:.80}], or leave the column out with columns=."
+                )
 
 
 def _positions(opened: Source, columns: Sequence[Column] | None) -> list[int]:
@@ -166,6 +184,13 @@ def read_columns(
 ) -> pa.Table:
     """All rows of `columns`, which are keyed by the names that they get. `ids` and `numeric` as in `read_table`."""
     options = options or Options()
+    return _typed_table(_read_parts(opened, columns, ids, options), ids, numeric, options.decimal)
+
+
+def _read_parts(
+    opened: Source, columns: Mapping[str, Column], ids: list[str], options: Options
+) -> dict[str, list[Part]]:
+    """Each column batch by batch, with its text still as text."""
     missing = options.missing or ()
     parts: dict[str, list[Part]] = {name: [] for name in columns}
     for one, fields in opened.locate(columns):
@@ -174,13 +199,17 @@ def read_columns(
                 with blame(one, position):
                     cells = without_ids(one.ids(array), missing) if name in ids else _cells(one.words(array), missing)
                 parts[name].append((one, position, cells))
+    return parts
+
+
+def _typed_table(parts: dict[str, list[Part]], ids: list[str], numeric: bool, decimal: str | None) -> pa.Table:
     counted = {name: found for name, found in parts.items() if numeric and name not in ids and _all_numbers(found)}
     # A column of 1.234 and 2.500 borrows its decimal mark from the others.
     marks = {name: _marks(found) for name, found in counted.items()}
     everywhere = set().union(*marks.values())
     for name, found in counted.items():
         shown = marks[name] or everywhere
-        parts[name] = _as_numbers(found, options.decimal or (next(iter(shown)) if len(shown) == 1 else None))
+        parts[name] = _as_numbers(found, decimal or (next(iter(shown)) if len(shown) == 1 else None))
     return pa.table({name: _unmarked(_joined(found, name in ids)) for name, found in parts.items()})
 
 
@@ -195,6 +224,8 @@ def _cells(array: pa.Array, missing: Sequence[str]) -> pa.Array:
         return array
     raw = array.cast(TEXT)
     text = pc.utf8_trim_whitespace(raw)
+    if has_byte(raw, "\0"):  # the padding of fixed-width exports
+        text = pc.utf8_trim(text, " \0")
     if has_byte(raw, numbers.TYPED):  # the mark is needed until the column is known to be text
         text = pc.if_else(pc.ends_with(raw, numbers.TYPED), pa.concat_arrays([raw]), text)
     return nullify(text, pc.is_in(text, pa.array([*_SHEET_ERRORS, *missing], TEXT)))

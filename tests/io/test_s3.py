@@ -26,3 +26,11 @@ def test_a_log_in_a_bucket(bucket, listed):
         listed(log)
     with pytest.raises(LogError, match="no such file"):
         read_log("s3://shop/other", "u", "i", storage_options=options)
+
+
+def test_a_delta_table_in_a_bucket_is_refused_by_any_path(bucket):
+    bucket.fs.pipe("shop/lake/sales/_delta_log/0.json", b"{}")
+    bucket.fs.pipe("shop/lake/sales/year=2025/a.parquet", pd.DataFrame({"u": [1], "i": [2]}).to_parquet())
+    for path in ("lake", "lake/sales/year=2025", "lake/*/*/*.parquet", "lake/sales/year=2025/a.parquet"):
+        with pytest.raises(LogError, match="s3://shop/lake/sales: this is a Delta table"):
+            read_log(f"s3://shop/{path}", "u", "i", storage_options=bucket.options)

@@ -209,3 +209,16 @@ def test_dates_in_features_take_the_options_of_logs(write):
 def test_missing_applies_to_the_ids_and_text_of_a_typed_table():
     frame = pd.DataFrame({"id": [1, 2, 0], "colour": ["red", "?", "blue"]})
     assert read_features(frame, "id", missing=["?", 0])["colour"].isna().to_dict() == {1: False, 2: True}
+
+
+def test_a_row_of_units_does_not_turn_numbers_into_text(write):
+    features = read_features(write("id,kind,price\n,,EUR\n1,tea\0,2.5\n2,jam,3\n"), "id")
+    assert features.to_dict("list") == {"kind": ["tea", "jam"], "price": [2.5, 3]}
+
+
+def test_a_word_among_prices_is_refused_but_one_among_sizes_is_not(write):
+    path = write("id,price,size\n1,2.99,8\n2,3,8.5\n3,4.5,9\n4,12,10\n5,on request,XL\n")
+    with pytest.raises(LogError, match=r"column 'price'.*missing=\['on request'\]"):
+        read_features(path, "id")
+    features = read_features(path, "id", missing=["on request"])
+    assert features.loc[1].tolist() == [2.99, "8"]

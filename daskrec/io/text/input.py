@@ -18,7 +18,7 @@ from daskrec.io.options import Options
 from daskrec.io.text import records
 from daskrec.io.text.decoding import is_decoded, printable, require_text, text_if_utf8, to_utf8, undecodable
 from daskrec.io.text.dialect import UNIT, Dialect, sniff
-from daskrec.io.text.parsing import parse, prepared, without_formula_guard
+from daskrec.io.text.parsing import parse, prepared, without_guards
 from daskrec.io.text.records import Malformed
 from daskrec.io.text.streams import full_size, reading
 
@@ -125,8 +125,8 @@ class TextInput(Input):
         cells = ([None if row[i] in self.missing else row[i] for row in rows] for i in fields)
         raw = ([cell and to_utf8(cell) for cell in column] for column in cells)
         arrays = [text_if_utf8(pa.array(column, pa.large_binary())) for column in raw]
-        guarded = any(row[i].startswith("'") for row in rows for i in fields)
-        return [without_formula_guard(array) for array in arrays] if guarded else arrays
+        guarded = any(row[i].startswith(("'", "=")) for row in rows for i in fields)
+        return [without_guards(array) for array in arrays] if guarded else arrays
 
     def ids(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
         array = self.words(array)
@@ -196,8 +196,6 @@ def _plain_ids(ids: pa.Array, dialect: Dialect) -> pa.Array:
         ids = pc.utf8_trim(ids, " \0\u200b\ufeff")
     if has_byte(ids, "."):
         _require_ungrouped(ids)
-    if has_byte(ids, "="):  # ="007" keeps a spreadsheet from dropping the zeros
-        ids = pc.replace_substring_regex(ids, r'^="([^"]*)"$', r"\1")
     return ids
 
 

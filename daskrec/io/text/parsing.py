@@ -73,16 +73,21 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
     arrays = [text_if_utf8(flat(column)) for column in table.columns]
     if quotes and len(dialect.separator) > 1:
         arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
-    if b"'" in block:
-        arrays = [without_formula_guard(array) for array in arrays]
+    if b"'" in block or b"=" in block:
+        arrays = [without_guards(array) for array in arrays]
     return arrays
 
 
-def without_formula_guard(cells: pa.Array) -> pa.Array:
-    """Take off the one apostrophe that our CSV files, like many others, put before text that looks like a formula."""
-    if not pc.any(pc.starts_with(cells, "'")).as_py():
-        return cells
-    return pc.replace_substring_regex(cells, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
+def without_guards(cells: pa.Array) -> pa.Array:
+    """Take off what keeps a spreadsheet from changing a cell.
+
+    ="007" keeps its zeros. One apostrophe, which our own CSV files add, keeps text from being run as a formula.
+    """
+    if pc.any(pc.starts_with(cells, '="')).as_py():
+        cells = pc.replace_substring_regex(cells, r'^="([^"]*)"$', r"\1")
+    if pc.any(pc.starts_with(cells, "'")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
+    return cells
 
 
 def _single_spaces(block: bytes, quoted: bool) -> bytes:
