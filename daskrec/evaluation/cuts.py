@@ -15,7 +15,10 @@ from daskrec.kernels.draws import SPAN, lots
 from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NEVER
+from daskrec.kernels.stripe import Strays
 from daskrec.limits import Limits
+from daskrec.matrix.histogram import Histogram
+from daskrec.matrix.strays import ordinary_times
 from daskrec.matrix.vocabulary import factorize, keys
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
@@ -39,7 +42,7 @@ class Keyed(NamedTuple):
     users: Callable[[], Array]
     items: Callable[[], Array]
     values: Array | None
-    times: Array  # as they count: a row with a stray time is from the log's first
+    times: Array
 
 
 class Scan(Protocol):
@@ -52,6 +55,17 @@ class Scan(Protocol):
 
 
 Cut = Callable[[Keyed], Array]  # true for the rows that are held out
+
+
+@dataclass(frozen=True)
+class Redated:
+    """A cut, or any other function of rows, that sees each stray time as the log's first."""
+
+    function: Callable[..., Any]
+    strays: Strays
+
+    def __call__(self, rows: Keyed, *args: Any) -> Any:
+        return self.function(rows._replace(times=self.strays.redated(rows.times)), *args)
 
 
 @dataclass(frozen=True)
@@ -166,24 +180,44 @@ class Plan:
         seed = Limits(int, low=0).checked("seed", seed)
         return cls(by, kind == "rating", has_time, moment, float(fraction), seed, int(basket_minutes * MINUTE))
 
-    def cut(self, scan: Scan) -> Cut:
-        if self.by == "time":
-            return From(_quantile(scan, 1 - self.fraction) if self.at is None else self.at)
+    def cut(self, scan: Scan, redated: bool = False) -> Cut:
+        """`redated`: whether `scan` has dealt with stray times already, as a matrix can."""
+        if self.by not in ("time", "leave-one-out"):
+            return Lottery(self.by, unused_seed(scan, self.by, self.seed), 0, self.fraction)
+        if self.by == "time" and self.at is not None and redated:
+            return From(self.at)
+        cut, days = self._cut_in_time(scan)
+        span = ordinary_times(days)
+        if redated or not span.strays:
+            return cut or From(_quantile(scan, days, 1 - self.fraction))
+
+        strays = Strays(times=(int(span.low), int(span.high)))
+
+        def redating_scan(function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
+            return scan(Redated(function, strays), *args, lazily=lazily)
+
+        return Redated(self.cut(redating_scan, redated=True), strays)
+
+    def _cut_in_time(self, scan: Scan) -> tuple[Cut | None, Histogram]:
+        """One pass, which gives the rows of each day and, unless it is at a quantile, the cut."""
         if self.by == "leave-one-out":
             return self._last(scan)
-        return Lottery(self.by, unused_seed(scan, self.by, self.seed), 0, self.fraction)
+        return None if self.at is None else From(self.at), Histogram.merge(scan(_days))
 
-    def _last(self, scan: Scan) -> Last:
+    def _last(self, scan: Scan) -> tuple[Last, Histogram]:
         seed = None if self.has_time and not self.ratings else self.seed
         parts: list[_Ends] = []
-        for part in scan(_Ends.of, self.ratings, seed):
+        days = []
+        for part, some_days in scan(_ends_and_days, self.ratings, seed):
             parts.append(part)
+            days.append(some_days)
             if sum(len(later.users) for later in parts[1:]) > len(parts[0].users):
                 parts = [_Ends.merge(parts)]
         users, _, last, low, high = _Ends.merge(parts)
         marks = last - self.basket
         keeps_some = low < (marks if seed is None else high)  # a user's only basket or item stays in training
-        return Last(KeyTable(users[keeps_some]), np.append(marks[keeps_some], np.iinfo(np.int64).max), seed)
+        cut = Last(KeyTable(users[keeps_some]), np.append(marks[keeps_some], np.iinfo(np.int64).max), seed)
+        return cut, Histogram.merge(days)
 
 
 class _Ends(NamedTuple):
@@ -221,21 +255,32 @@ class _Ends(NamedTuple):
         return cls(table.distinct, latest, last, -highest(-low), highest(high))
 
 
-def _quantile(scan: Scan, share: float) -> int:
+def _days(rows: Keyed) -> Histogram:
+    return Histogram.of_times(rows.times)
+
+
+def _ends_and_days(rows: Keyed, ratings: bool, seed: int | None) -> tuple[_Ends, Histogram]:
+    return _Ends.of(rows, ratings, seed), _days(rows)
+
+
+def _quantile(scan: Scan, days: Histogram, share: float) -> int:
     """The time before which most nearly `share` of the rows lie, with some on each side. Passes narrow it down."""
-    low, high, before, total, shift = int(NEVER), -int(NEVER) - 1, 0, 0, 32
+    counts, lows, highs = days.counts, days.lows, days.highs
+    total, before, shift = int(counts.sum()), 0, 40
+    if not total:
+        return 0
     while True:
+        ends = before + counts.cumsum()
+        here = min(int(np.searchsorted(ends, share * total)), len(ends) - 1)
+        before, low, high = int(ends[here] - counts[here]), int(lows[here]), int(highs[here])
+        if low == high:
+            break
+        shift = max(shift - 16, 0) if counts[here] > FEW_TIMES else 0
         found = [np.concatenate(column) for column in zip(*scan(_count_times, low, high, shift), strict=True)]
         periods, places = np.unique(found[0], return_inverse=True)
         counts = np.bincount(places, found[1]).astype(np.int64)
-        if not (total := total or int(counts.sum())):
-            return 0
-        ends = before + counts.cumsum()
-        here = min(int(np.searchsorted(ends, share * total)), len(ends) - 1)
-        before, low = int(ends[here] - counts[here]), int(periods[here]) << shift
-        if not shift:
-            break
-        high, shift = low + (1 << shift) - 1, shift - 16 if counts[here] > FEW_TIMES else 0
+        lows = np.maximum(periods << shift, low)
+        highs = np.minimum((periods << shift) + ((1 << shift) - 1), high)
     options = [
         (abs(rows - share * total), time) for rows, time in ((before, low), (ends[here], low + 1)) if rows % total
     ]

@@ -55,7 +55,7 @@ def hold_out(
     def scan(function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
         return results(tasks("find-split", _apply, function, *args), lazily)
 
-    cut = engine.hold(plan.cut(scan))
+    cut = engine.hold(plan.cut(scan, redated=True))
     kept, held, asked, *times = np.array(list(scan(_outline, cut, end))).T
     if not kept.any() or not asked.any():
         raise SettingError(f"This split leaves no row {'to test on' if kept.any() else 'to train on'}. Choose another.")

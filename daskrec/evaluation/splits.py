@@ -38,6 +38,8 @@ def split(
         on. For ratings it is the latest pair, and without times one pair at random. A user who would have nothing
         left stays in training.
     fraction: the share to hold out; by default 0.2.
+
+    A row with a stray date, such as a mistyped year, counts as being from the log's first time.
     """
     log = _for_splitting(log)
     plan = Plan.of(log.kind, log.has_time, log.cleaner.time_format, by, at, fraction, seed, basket_minutes)

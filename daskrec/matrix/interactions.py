@@ -11,7 +11,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.engine.progress import Stage
 from daskrec.engine.striped import Side
-from daskrec.errors import SettingError
+from daskrec.errors import LogError, SettingError
 from daskrec.io.outputs import PathLike, Place
 from daskrec.io.store import Reader, saving
 from daskrec.kernels.hashing import digest_entries
@@ -20,7 +20,7 @@ from daskrec.kernels.ledger import AMOUNT, NEVER, RATING
 from daskrec.kernels.stripe import Folding, Purchases, Strays, Stripe
 from daskrec.matrix import shuffle
 from daskrec.matrix.histogram import Histogram
-from daskrec.matrix.strays import day_text, ordinary_ratings, ordinary_times
+from daskrec.matrix.strays import closures, day_text, ordinary_ratings, ordinary_times
 from daskrec.matrix.vocabulary import Vocabulary, keys
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import scipy.sparse
     from matplotlib.figure import Figure
+
+COUNTED_TIMES = 25_000_000_000  # a log that ends before this, 25,000 seconds into 1970, has counts for times
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Facts:
     stray_ratings: int = 0
     stray_examples: dict[str, list[str]] = field(default_factory=dict)  # the commonest "times" and "ratings"
     rating_range: list[float] = field(default_factory=list)  # of the ordinary rows, if some ratings are strays
+    closures: list[list[int]] = field(default_factory=list)  # the days, since 1970, before and after each
 
     def judged(self, times: Histogram, ratings: Histogram) -> "Facts":
         """These facts with the time span, the rating scale and the strays of a log that has these histograms."""
@@ -73,6 +76,7 @@ class Facts:
             stray_ratings=scale.strays,
             stray_examples={name: values for name, values in examples.items() if values},
             rating_range=[scale.low, scale.high] if scale.strays else [],
+            closures=closures(times, span),
         )
 
     @property
@@ -83,6 +87,22 @@ class Facts:
     @property
     def folding(self) -> Folding:
         return Folding(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays)
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the log has times that are more than an order, as 1, 2, 3 would be."""
+        return self.has_time and not 0 <= self.first_time < self.last_time < COUNTED_TIMES
+
+    def require_dates(self, name: str) -> None:
+        """Refuse a setting that counts days where the log's times cannot tell one day from another."""
+        if not self.has_time:
+            raise SettingError(f"{name} needs times, and this log has none. Name the column with time= (--time).")
+        if not self.has_dates:
+            raise SettingError(
+                f"{name} counts days, but the log's times run from {self.first_time / 1e6:g} to "
+                f"{self.last_time / 1e6:g} and were read as seconds. If they count days or weeks, say so with "
+                "time_format= (--time-format)."
+            )
 
     def stray_notes(self) -> list[str]:
         """A sentence for the user on stray times, and one on stray ratings, where there are any."""
@@ -167,7 +187,7 @@ class Interactions:
         """A saved matrix, or the one inside a saved model."""
         from daskrec.matrix.storage import read
 
-        return read(Reader(Place(path, storage_options), "matrix", "model"))
+        return Reader(Place(path, storage_options), "matrix", "model").whole(read)
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         from daskrec.matrix.storage import write
@@ -255,6 +275,42 @@ class Interactions:
     def require_liked(self, liked_from: float | None) -> None:
         if liked_from is not None and self.facts.kind == "rating" and liked_from > self.facts.highest:
             raise SettingError(f"No rating reaches liked_from={liked_from:g}: the highest is {self.facts.highest:g}.")
+
+    def require_learnable(self, liked_from: float | None) -> None:
+        """Refuse a fit from which nothing can be learnt, or that would ignore `liked_from`."""
+        facts = self.facts
+        if facts.kind != "rating" and liked_from is not None:
+            raise SettingError(
+                "liked_from is a rating, and this log has none. Name their column with rating= (--rating), or leave "
+                "liked_from out."
+            )
+        if facts.kind == "rating" and facts.lowest == facts.highest and self.nnz > 1 and liked_from is None:
+            raise LogError(
+                f"Every rating is {facts.lowest:g}{', apart from strays' if facts.stray_ratings else ''}, so they "
+                "cannot tell one item from another. If a row just means a purchase or a like, leave out rating= "
+                "(--rating). Otherwise name the column that holds the ratings."
+            )
+        self.require_liked(liked_from)
+
+    @property
+    def scale(self) -> Histogram:
+        """The matrix's ratings in outline, against which a few others can be judged. Empty for amounts."""
+        if self.facts.kind != "rating":
+            return Histogram.empty()
+        levels = Histogram.of_ratings(np.linspace(self.facts.lowest, self.facts.highest, 5, dtype=np.float32))
+        return levels._replace(counts=levels.counts * (self.nnz // 5 + 1))
+
+    def require_on_scale(self, ratings: Array) -> None:
+        """Refuse ratings from elsewhere, such as a visitor's, that would be strays in this matrix."""
+        if self.facts.kind != "rating":
+            return
+        scale = ordinary_ratings(Histogram.merge([self.scale, Histogram.of_ratings(ratings)]))
+        ordinary = Strays(ratings=(scale.low, scale.high)).on_scale(ratings) & self.facts.strays.on_scale(ratings)
+        if not ordinary.all():
+            raise SettingError(
+                f"A rating of {ratings[~ordinary][0]:g} is off this model's scale, which runs from "
+                f"{self.facts.lowest:g} to {self.facts.highest:g}. Correct it, or leave that item out."
+            )
 
     def item_totals(self, name: str, pairs: Callable[..., Any], *args: Any) -> Array:
         """For each item, the sum of the values in `pairs(stripe, *args) -> Csr` over all stripes of users."""

@@ -40,6 +40,8 @@ def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life
     matrix = assemble(read_tasks(log), facts, blocks)
     if not matrix.nnz:
         raise LogError("No pair of user and item has an amount above 0: every purchase is cancelled by a return.")
+    if half_life is not None or signal == "occasions":
+        matrix.facts.require_dates('signal="occasions"' if half_life is None else "half_life")
     return matrix
 
 
@@ -101,7 +103,8 @@ def aligned(log: Log, matrix: Interactions) -> Interactions:
     ids = [engine.hold(Vocabulary(side.ids).prepared()) for side in matrix.vocabularies]
     everyone = engine.task("encode", _all_ids, *ids, store=True)
     tasks = [*read_tasks(log.map(_known_rows, *ids)), everyone]
-    return assemble(tasks, Facts(log.kind, log.has_time), bounds=matrix.by_user.bounds)
+    scale = matrix.scale if log.kind == "rating" else None
+    return assemble(tasks, Facts(log.kind, log.has_time), bounds=matrix.by_user.bounds, scale=scale)
 
 
 def _all_ids(users: Vocabulary, items: Vocabulary) -> Coded:
@@ -113,8 +116,17 @@ def _known_rows(rows: Rows, users: Vocabulary, items: Vocabulary) -> Rows:
     return rows.keep(items.codes(rows.items) >= 0, "unknown item")
 
 
-def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None, bounds: Array | None = None) -> Interactions:
-    """Pivot the Coded parts that `tasks` make. The rows that they read are added to the counts in `facts`."""
+def assemble(
+    tasks: list[Any],
+    facts: Facts,
+    blocks: int | None = None,
+    bounds: Array | None = None,
+    scale: Histogram | None = None,
+) -> Interactions:
+    """Pivot the Coded parts that `tasks` make. The rows that they read are added to the counts in `facts`.
+
+    scale: other ratings that help to tell which of these are strays.
+    """
     available = engine.resources()
     available.require("pivot")
     with engine.stage("read", len(tasks)) as progress:
@@ -127,7 +139,7 @@ def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None, bounds: 
         raise LogError("The log has no usable rows." + (f" All were dropped ({reasons})." if reasons else ""))
     facts = facts.judged(
         Histogram.merge(outline.days for outline in outlines),
-        Histogram.merge(outline.ratings for outline in outlines),
+        Histogram.merge([scale or Histogram.empty(), *(outline.ratings for outline in outlines)]),
     )
 
     with engine.stage("encode ids"):

@@ -1,7 +1,7 @@
 """Which times and ratings of a log are strays: mistyped values and placeholders, far from all the rest.
 
-This decides a log's first time, its "now" and its rating scale. Both rules start from the middle of a histogram and
-take in its bins towards each end for as long as they look real. `kernels.stripe.Strays` says what a stray counts as.
+This decides a log's first time, its "now", its closures and its rating scale.
+Strays are sought from the middle of a histogram towards each end. `kernels.stripe.Strays` says what they count as.
 """
 
 from collections.abc import Callable
@@ -24,6 +24,9 @@ SILENT_ROWS = 100  # a gap is remarkable only if the log would usually have had 
 NEARBY_DAYS = 10  # with rows, from which the rate of rows at an end of the log is taken
 BATCH_ROWS = 5  # are enough to show that trade has resumed
 TRICKLE_DAYS = 8  # with rows, are enough to make a thin tail
+MONTH = 28
+IDLE = 1 / 50  # of the usual rate of rows, or less, is not trade
+BUSY = 1 / 5  # of the rows of a usual day make a day of trade
 
 FEWEST_RATINGS = 5  # that can show a scale
 STARS = 0.5, 5  # these ratings are ordinary on any scale that they could belong to
@@ -53,6 +56,7 @@ def ordinary_times(days: Histogram) -> Ordinary:
     events = days.counts if dates_only else np.where(instant, 1, days.counts)
     last = _last_ordinary_day(days.keys, days.counts, events, middle)
     first = end - _last_ordinary_day(-days.keys[::-1], days.counts[::-1], events[::-1], end - middle)
+    last = first + _last_before_trickle(days.keys[first : last + 1], days.counts[first : last + 1])
     return _ordinary(days, first, last, day_text)
 
 
@@ -69,9 +73,9 @@ def _last_ordinary_day(days: Array, counts: Array, events: Array, middle: int) -
 
         too_heavy = _weight(events[start:stop]) > MINORITY * _weight(counts[: last + 1])
         quiet_anyway = gap * usual_rate < SILENT_ROWS
-        long_reopened = length >= 28 and rows >= length * usual_rate / 4
-        # A first batch may be small. A run that stays at a fiftieth of the usual rate is rows with the wrong year.
-        enough = max(min(BATCH_ROWS, counts.sum() / 100), (length - 7) * usual_rate / 50)
+        long_reopened = length >= MONTH and rows >= length * usual_rate / 4
+        # A first batch may be small. A run that stays idle for more than a week is rows with the wrong year.
+        enough = max(min(BATCH_ROWS, counts.sum() / 100), (length - 7) * usual_rate * IDLE)
         trickle = days[start : start + TRICKLE_DAYS]
         thin_tail = len(trickle) == TRICKLE_DAYS and gap <= trickle[-1] - trickle[0] <= 2 * LONGEST_CLOSURE
         if (
@@ -81,6 +85,50 @@ def _last_ordinary_day(days: Array, counts: Array, events: Array, middle: int) -
         ):
             last = stop - 1
     return last
+
+
+def _last_before_trickle(days: Array, counts: Array) -> int:
+    """The place of the last day, unless steady trade stops dead and a trickle of rows goes on for months.
+
+    That is what scattered rows look like when their year is one too high. A real tail thins out by degrees.
+    """
+    last, rows_so_far = len(days) - 1, counts.cumsum()
+    nearly_last = int(np.searchsorted(rows_so_far, (1 - IDLE) * rows_so_far[-1]))
+    usual = _usual_day(days, counts, nearly_last)
+    cliff = int(np.flatnonzero(counts > BUSY * usual)[-1])
+    if cliff < nearly_last or last - cliff < TRICKLE_DAYS or days[last] - days[cliff + 1] < 3 * MONTH:
+        return last
+    next_month = counts[(days > days[cliff]) & (days <= days[cliff] + MONTH)].sum()
+    return cliff if next_month <= IDLE * usual * MONTH else last
+
+
+def _usual_day(days: Array, counts: Array, place: int) -> float:
+    """The median number of rows on the days of the month that ends at this place, those without any included."""
+    start = int(np.searchsorted(days, days[place] - MONTH, "right"))
+    month = counts[start : place + 1]
+    return float(np.median(np.pad(month, (0, MONTH - len(month)))))
+
+
+def closures(days: Histogram, span: Ordinary) -> list[list[int]]:
+    """Where steady trade stopped for a month or more: the day before and the day after, as days since 1970."""
+    inside = (days.lows >= span.low) & (days.highs <= span.high)
+    keys, counts = days.keys[inside], days.counts[inside]
+    if not len(keys):
+        return []
+    # A few returns or late orders do not end a closure, but the last day does, however small its first batch.
+    typical = np.quantile(counts, 0.25, weights=counts, method="inverted_cdf")
+    busy = np.union1d(np.flatnonzero(counts > BUSY * typical), [len(keys) - 1])
+    found = []
+    for gap in np.flatnonzero(np.diff(keys[busy]) > MONTH).tolist():
+        before, after = busy[gap], busy[gap + 1]
+        expected = _usual_day(keys, counts, before) * (keys[after] - keys[before] - 1)
+        # Trade resumes after the longest silence, and perhaps slowly.
+        resumed = before + 1 + int(np.diff(keys[before : after + 1]).argmax())
+        if keys[resumed] - keys[resumed - 1] > MONTH:
+            after = resumed
+        if expected >= SILENT_ROWS and counts[before + 1 : after].sum() <= IDLE * expected:
+            found.append([int(keys[before]), int(keys[after])])
+    return found
 
 
 def ordinary_ratings(ratings: Histogram) -> Ordinary:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.ledger import AMOUNT, DAY, NEVER, OCCASIONS, RATING
@@ -35,8 +34,8 @@ class Popular(Model):
 
     def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt:
         for name in "days", "half_life":
-            if getattr(self, name, None) is not None and not matrix.facts.has_time:
-                raise SettingError(f"{name} needs times, and this log has none. Name the column with time= (--time).")
+            if getattr(self, name, None) is not None:
+                matrix.facts.require_dates(name)
         purchases, users = matrix.purchases("binary", self.liked_from), matrix.shape[0]
         ever = matrix.item_counts
         if purchases.liked_from is not None:

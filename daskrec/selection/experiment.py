@@ -131,7 +131,7 @@ class Experiment:
         if self.by == "time":
             times = self.train.facts.first_time, self.train.facts.last_time, facts.last_time
             found["times"] = [str(np.datetime64(time, "us").astype("datetime64[m]")) for time in times]
-        return found | {"features": list(self.features)}
+        return found | {"features": list(self.features), "strays": facts.stray_notes()}
 
 
 def notes(data: dict[str, Any]) -> list[str]:
@@ -147,7 +147,7 @@ def notes(data: dict[str, Any]) -> list[str]:
         found.append(f"{data['cold_rows']:,} test rows have a user or an item that training lacks, and were left out.")
     if data["dropped"]:
         found.append(f"Rows dropped: {', '.join(f'{why} {count:,}' for why, count in data['dropped'].items())}.")
-    return found
+    return found + data["strays"]
 
 
 def _grouped(options: dict[str, Any]) -> list[dict[str, Any]]:

@@ -105,7 +105,7 @@ def test_a_fraction_cuts_at_the_nearest_time_and_never_inside_one(times, fractio
             with pytest.raises(SettingError, match="same time"):
                 plan.cut(scan)
         else:
-            held, aim = np.sum(times >= plan.cut(scan).time), fraction * len(times)
+            held, aim = np.sum(times >= plan.cut(scan, redated=True).time), fraction * len(times)
             assert abs(held - aim) == pytest.approx(min(abs(size - aim) for size in sizes))
 
 

@@ -200,7 +200,7 @@ def blend_scorer(fitted: Fitted, weights: Weights) -> engine.Inline:
                 yield block.with_values(np.maximum(block.values**2 * gates[block.indices, number], SMALLEST))
 
     sparse = Rows.argument(tables(), n_items * learnt.facts["recipe"]["neighbours"] * (len(names) - 2))
-    reader = Recipe(**learnt.facts["recipe"]).reader(n_items, clock)
+    reader = Recipe(**learnt.facts["recipe"]).reader(fitted.matrix, clock)
     if fitted.matrix.facts.kind != "rating":  # in validation, ratings have been read as purchases already
         reader = replace(reader, liked_from=None)
     shop = Shop(reader, clock, learnt.facts["typical"], rank, traits, gates, weights)

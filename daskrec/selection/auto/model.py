@@ -1,6 +1,7 @@
 """The model itself: its settings, and which of its two kinds of blend answers."""
 
 import hashlib
+import logging
 import math
 from dataclasses import dataclass
 from types import ModuleType
@@ -8,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import dask
 
-from daskrec.engine.graphs import serial_blas
 from daskrec.engine.progress import accounted_as
 from daskrec.engine.training import Progress
 from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
+from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
 from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
@@ -69,8 +70,8 @@ class Auto(Model):
         """Features are DataFrames indexed by id. Their users and items need not be in the log."""
         tables = feature_tables(data, user_features, item_features)
         described = any(table is not None for table in tables)
-        if self.loss and not described:
-            raise SettingError("loss is for the part of Auto that reads features. Give features, or use Hybrid.")
+        if not described:
+            self._check_hybrid_settings()
         matrix = with_described(self.matrix_of(data, checkpoint), tables)
         # Tables that do not suit the log are refused here, before any training.
         Features.of(tables[USERS], matrix.user_ids, matrix.user_counts, USERS)
@@ -78,6 +79,17 @@ class Auto(Model):
         with accounted_as(f"train {self.name}"):
             digest = checkpoint and described and _digest(user_features, item_features)
             return self.adopt(matrix, self.learn(matrix, checkpoint, tables if described else None, digest))
+
+    def _check_hybrid_settings(self) -> None:
+        """Without features there is no Hybrid part for its settings to go to."""
+        if self.loss is not None:
+            raise SettingError("loss is for the part of Auto that reads features. Give features, or use Hybrid.")
+        if self.epochs is None:
+            return
+        unused = "epochs is for the part of Auto that reads features, and none were given."
+        if self.iterations is None:
+            raise SettingError(f"{unused} To set the length of training, give iterations (--iterations).")
+        logging.getLogger("daskrec").warning("%s Auto trains for its %d iterations.", unused, self.iterations)
 
     def check_kind(self, kind: str) -> None:
         predicts = kind == "rating" and self.liked_from is None

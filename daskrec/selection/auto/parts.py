@@ -1,6 +1,6 @@
 """The parts of a blend, each trained on the purchases up to some moment."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -22,6 +22,7 @@ from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.knn import ItemKNN
 from daskrec.models.neighbour_search import Measure, Search
+from daskrec.selection.auto.calendar import Calendar
 from daskrec.selection.auto.nesting import as_amounts, nest, part_of
 from daskrec.selection.auto.periods import Fold
 
@@ -49,8 +50,9 @@ class Recipe:
     def with_als(self, **settings: Any) -> "Recipe":
         return replace(self, als=self.als | settings)
 
-    def reader(self, n_items: int, clock: Clock) -> "Reader":
-        return Reader(n_items, Folding(False, self.signal, self.half_life, clock.now), self.liked_from)
+    def reader(self, matrix: Interactions, clock: Clock) -> "Reader":
+        folding = Folding(False, self.signal, self.half_life, clock.now)
+        return Reader(matrix.shape[1], folding, self.liked_from, Calendar.of(matrix.facts))
 
 
 @dataclass(frozen=True)
@@ -60,22 +62,25 @@ class Reader:
     n_items: int
     folding: Folding
     liked_from: float | None
+    calendar: Calendar = field(default_factory=Calendar)
 
     def __call__(self, stripe: Stripe, first_user: int = 0, fold: Fold | None = None) -> Stripe:
         """With a fold, only its rows to train on."""
-        ledger = stripe.rows_as_read(self.n_items)
+        ledger = self.calendar(stripe.rows_as_read(self.n_items))
         if fold is not None:
             ledger = ledger.where(fold.sides(ledger, np.arange(first_user, first_user + len(stripe)))[0])
         return self.folding(self._liked(ledger), stripe.ledger is not None)
 
     def truth(self, stripe: Stripe, users: Array, fold: Fold) -> Csr:
         """The purchases that a fold holds out. `users` has the code of each of the stripe's users."""
-        ledger = stripe.rows_as_read(self.n_items)
+        ledger = self.calendar(stripe.rows_as_read(self.n_items))
         return Folding(False)(self._liked(ledger.where(fold.sides(ledger, users)[1])), False).pairs
 
     def purchases(self, stripe: Stripe) -> Stripe:
         """Unweighted, where that saves the work."""
-        return stripe if self.liked_from is None else self(stripe)
+        if self.liked_from is not None:
+            return self(stripe)
+        return Stripe(stripe.pairs, stripe.returned, stripe.ledger and self.calendar(stripe.ledger))
 
     def _liked(self, ledger: Ledger) -> Ledger:
         """A pair's latest rating decides, so any cut in time has to be made first."""
@@ -86,9 +91,10 @@ class Reader:
 
 
 def past_of(matrix: Interactions, recipe: Recipe, clock: Clock, fold: Fold | None = None) -> Interactions:
-    """The purchases to train on."""
+    """The purchases to train on, with the times of Auto's calendar."""
     facts = {"kind": "amount", "signal": recipe.signal, "half_life": recipe.half_life, "last_time": clock.now}
-    return matrix.derive("auto-weigh", recipe.reader(matrix.shape[1], clock), fold, **facts)
+    settled = {"stray_times": 0, "stray_ratings": 0, "closures": []}
+    return matrix.derive("auto-weigh", recipe.reader(matrix, clock), fold, **facts, **settled)
 
 
 def factor_model(past: Interactions, recipe: Recipe) -> ImplicitALS:

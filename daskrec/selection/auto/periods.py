@@ -13,6 +13,7 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import DAY, Ledger
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions, Vocabulary, shuffle
+from daskrec.selection.auto.calendar import Calendar
 
 PERIOD_SHARE = 1 / 12  # of the rows
 MONTH, MONTH_ROWS = 30, 20_000  # a period is cut back to a month, if that leaves it this many rows
@@ -55,13 +56,11 @@ def some_users(counts: Array, seed: int, most_users: float, most_pairs: float) -
 
 
 def clock_of(matrix: Interactions, sample: Stripe, period: int | None = None, tick: int | None = None) -> Clock:
-    """A period is the time of the last twelfth of the rows. A few rows with stray dates move neither it nor now."""
-    if sample.ledger is None or not len(times := sample.ledger.times):
+    """A period is the time of the last twelfth of the rows."""
+    if sample.ledger is None or not len(times := Calendar.of(matrix.facts)(sample.ledger).times):
         return Clock(matrix.facts.last_time)
     first, nearly_last = np.quantile(times, [0.002, 0.998], method="nearest").tolist()
     now, span = matrix.facts.last_time, nearly_last - first
-    if now - nearly_last > max(span // 10, DAY):
-        now = int(times[times <= nearly_last + span // 10].max())
     if period is None or tick is None:
         tick = DAY if span >= FEWEST_TICKS * DAY // 2 else max(span // FEWEST_TICKS, 1)
         shares = [PERIOD_SHARE, min(MONTH_ROWS / max(matrix.facts.ledger_rows, 1), PERIOD_SHARE)]
@@ -82,15 +81,17 @@ def askable(matrix: Interactions, folds: list[Fold], newcomers: bool = False) ->
     With `newcomers`, a user needs no row to train on.
     """
     blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
-    ratings = matrix.facts.kind == "rating"
-    tasks = (engine.task("auto-survey", _askable, b, a, matrix.shape[1], folds, ratings) for b, (a, _) in blocks)
+    shared = matrix.shape[1], folds, matrix.facts.kind == "rating", Calendar.of(matrix.facts)
+    tasks = (engine.task("auto-survey", _askable, block, first, *shared) for block, (first, _) in blocks)
     flags, kept, rows = zip(*engine.compute(tasks), strict=True)
     before, after = np.concatenate(flags, axis=2).swapaxes(0, 1)
     return after & (before | newcomers), np.sum(kept, axis=0) / max(sum(rows), 1)
 
 
-def _askable(stripe: Stripe, first: int, n_items: int, folds: list[Fold], ratings: bool) -> tuple[Array, Array, int]:
-    ledger, users = stripe.rows_as_read(n_items), np.arange(first, first + len(stripe))
+def _askable(
+    stripe: Stripe, first: int, n_items: int, folds: list[Fold], ratings: bool, calendar: Calendar
+) -> tuple[Array, Array, int]:
+    ledger, users = calendar(stripe.rows_as_read(n_items)), np.arange(first, first + len(stripe))
     rows, counted = ledger.entries.entry_rows(), ratings | (ledger.entries.values > 0)
     flags, kept = np.zeros((len(folds), 2, len(stripe)), bool), np.zeros(len(folds))
     for number, fold in enumerate(folds):

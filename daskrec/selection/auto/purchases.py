@@ -45,7 +45,7 @@ def validate(matrix: Interactions, given: dict[str, Any], tables: Any) -> dict[s
         liked_from=matrix.purchases("binary", given.get("liked_from")).liked_from,
     )
     if facts.has_time:
-        sample = recipe.reader(matrix.shape[1], clock)(sample)
+        sample = recipe.reader(matrix, clock)(sample)
         recipe = replace(recipe, baskets=baskets(sample, clock).nnz > BASKET_SHARE * sample.pairs.nnz)
     free = set(PICKED) - set(given)
     if not weighted:

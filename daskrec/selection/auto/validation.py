@@ -19,6 +19,7 @@ from daskrec.models.fitted import Fitted, Learnt
 from daskrec.ranking.scorer import Users
 from daskrec.selection.auto import evidence, lessons
 from daskrec.selection.auto.blend import BlendScorer, Weights, blend_scorer
+from daskrec.selection.auto.calendar import Calendar
 from daskrec.selection.auto.lessons import Lesson, Options
 from daskrec.selection.auto.parts import Recipe, add_factors, add_neighbours, fit_parts, part_names, past_of
 from daskrec.selection.auto.periods import Drawn, Fold, Period, askable, last_periods, sampled, some_users
@@ -47,7 +48,7 @@ class Snapshot:
     @classmethod
     def of(cls, matrix: Interactions, past: Interactions, learnt: Learnt, fold: Fold, codes: Array) -> "Snapshot":
         fitted, recipe = Fitted(past, learnt, {}), Recipe(**learnt.facts["recipe"])
-        truth = recipe.reader(matrix.shape[1], Clock()).truth(matrix.by_user.rows(codes), codes, fold)
+        truth = recipe.reader(matrix, Clock()).truth(matrix.by_user.rows(codes), codes, fold)
         if recipe.hybrid is None:
             truth = truth.where(past.item_counts[truth.indices] > 0)
         return cls(fitted, codes, fitted.users(codes), truth)
@@ -106,7 +107,9 @@ class Validator:
                 weights = lessons.learn_weights(taught, prior, weights.mixture, DECAY if timed else 1)
                 progress.advance()
         weights, verdicts = scores.guarded(weights)
-        periods = [[fold.start, fold.stop] for fold, _ in folds if isinstance(fold, Period)]
+        calendar, length = Calendar.of(self.matrix.facts), self.clock.period * self.clock.tick
+        starts = [calendar.real_time(fold.start) for fold, _ in folds if isinstance(fold, Period)]
+        periods = [[start, start + length] for start in starts]
         report = {"folds": len(folds), "periods": periods, "scores": scores.rows(), "kept": verdicts}
         return Outcome(recipe, weights, report)
 

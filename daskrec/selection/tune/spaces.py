@@ -22,7 +22,7 @@ HALF_LIVES = [None, 14, 30, 60, 120, 240, 480]  # days
 def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, Any]:
     """A pair is a range and a list is a choice. `errors`: the aim is to predict ratings, not to list items."""
     facts, spread = matrix.facts, max(matrix.facts.deviation, 1e-3)
-    amounts, timed = facts.kind == "amount", facts.has_time
+    amounts, timed = facts.kind == "amount", facts.has_dates
     scale = {"scale": [name for name in SCALES if name != "linear"]} if amounts else {}
     weighting = {}
     if amounts and timed and facts.signal == "amount" and facts.half_life is None:

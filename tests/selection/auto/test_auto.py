@@ -122,6 +122,7 @@ def test_given_settings_are_kept():
         ({"alpha": 3}, "rating", "alpha does not apply"),
         ({"nonnegative": True}, "value", "nonnegative does not apply"),
         ({"loss": "bpr"}, "value", "Give features"),
+        ({"epochs": 5}, "value", "give iterations"),
         ({"liked_from": 9}, "rating", "No rating reaches"),
     ],
 )
@@ -222,7 +223,7 @@ ODD = {
     "nothing shared": ROWS.assign(item=range(len(ROWS))),
     "everything bought": shop(4000, 40, 4),
     "huge amounts": ROWS.assign(value=ROWS["value"] * 1e12),
-    "three rows": table([(1, "a", 1, DAY), (1, "b", 2, DAY), (2, "a", 1, DAY)]).assign(rating=3),
+    "three rows": table([(1, "a", 1, DAY), (1, "b", 2, DAY), (2, "a", 1, DAY)]).assign(rating=[3, 4, 3]),
 }
 
 
