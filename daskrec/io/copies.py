@@ -1,6 +1,7 @@
 """Find two files of one log that hold the same export, whose rows would count twice.
 
 What is known of a file once it is opened picks the few suspects. Only those are read, and only their first block.
+Exports that overlap but start at different rows show no such sign, so a fixed number of files is searched for those.
 """
 
 import re
@@ -68,11 +69,39 @@ def refuse_copies(located: Located, cleaner: Cleaner) -> None:
             similar.sort(key=lambda export: (export.opening, export.first_cells, _estimated_rows(export)))
             for first, second in pairwise(similar):
                 if _is_copy(first, second):
-                    raise LogError(
-                        f"{first.input.name} and {second.input.name} are the same export, or one begins with all of "
-                        "the other, so those rows would count twice. Remove one, or name the right files with a glob. "
-                        "If both are meant to count, set allow_copies=True (--allow-copies)."
+                    raise _doubled(
+                        first.input, second.input, "are the same export, or one begins with all of the other"
                     )
+    if "time" in cleaner.roles:
+        _refuse_overlap(exports)
+
+
+def _doubled(first: Input, second: Input, finding: str) -> LogError:
+    return LogError(
+        f"{first.name} and {second.name} {finding}, so rows would count twice. Remove the doubled rows, or name the "
+        "right files with a glob. If both are meant to count, set allow_copies=True (--allow-copies)."
+    )
+
+
+def _refuse_overlap(exports: list[_Export]) -> None:
+    """Fail if the first lines of a text file stand within its neighbour, as in nightly exports of the last week.
+
+    Such exports overlap all through a folder, so the first two files and the last two stand for the others.
+    """
+    texts = [
+        export.input
+        for export in exports
+        if isinstance(export.input, TextInput) and max(export.fields) < len(export.input.names)
+    ]
+    for pair in dict.fromkeys([tuple(texts[:2]), tuple(texts[-2:])]) if len(texts) > 1 else ():
+        lines = {one: one.first_lines() for one in pair}
+        for inner, outer in (pair, pair[::-1]):
+            rows = inner.first_rows[:_OPENING_ROWS]
+            count = len(rows) + sum(cell.count("\n") for row in rows for cell in row)
+            opening = re.match(rb"(?:[\r\n]*+[^\r\n]++){%d}" % count, lines[inner])
+            distinct = len(set(map(tuple, rows))) == _OPENING_ROWS
+            if distinct and opening and b"\n" + opening[0].lstrip(b"\r\n") in lines[outer]:
+                raise _doubled(*pair, "overlap: the first rows of one are also in the other")
 
 
 def _groups(exports: Iterable[_Export], key: Callable[[_Export], Hashable]) -> list[list[_Export]]:

@@ -1,5 +1,6 @@
 """Refuse the files of Delta, Iceberg and Hudi tables, where only the table's own log tells which rows are live."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable
@@ -45,7 +46,8 @@ class TableCheck:
         suspects = [path for path in paths if not _NEVER_IN_TABLES.search(path) and not re.search(r"://.*\?", path)]
         folders = sorted(_folders_above(suspects) - self.cleared)
         if isinstance(self.fs, LocalFileSystem):
-            listings = [self._list(f"{folder}/{name}") for folder in folders for name in _FORMATS]
+            places = [f"{folder}/{name}" for folder in folders for name in _FORMATS]
+            listings = [self._list(place) for place in places if os.access(place, os.F_OK)]
         else:
             # Partitions that differ only in their values are laid out alike, so one stands for the others.
             layouts = {re.sub(r"=[^/]*|(?<=/)[\d-]+(?=/|$)", "=", folder): folder for folder in folders}

@@ -45,6 +45,18 @@ def test_a_copy_is_refused_and_both_files_are_named(pair, time, write, tmp_path,
     assert len(whole(read_log(tmp_path, "u", "i", time=time, allow_copies=True))) == sum(each)
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_nightly_exports_of_the_last_week_are_refused(newest_first, write, tmp_path, whole):
+    orders = ORDERS.assign(t=pd.date_range("2025-03-01", periods=100, freq="3h"))
+    for night in range(3):
+        rows = orders[8 * night : 8 * night + 56]
+        write(text(rows[::-1] if newest_first else rows), f"weeks/{night}.csv")
+        write(text(rows[:8]), f"days/{night}.csv")
+    with pytest.raises(LogError, match=r"0\.csv and .*1\.csv overlap.*allow_copies="):
+        read_log(tmp_path / "weeks", "u", "i", time="t")
+    assert len(whole(read_log(tmp_path / "days", "u", "i", time="t"))) == 24
+
+
 def test_an_export_whose_other_columns_have_changed_is_a_copy(write, tmp_path):
     write(text(ORDERS.assign(status="open")), "a.csv")
     write(text(ORDERS.assign(status="paid")), "b.csv")

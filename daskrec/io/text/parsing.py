@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from daskrec.io.ids import TEXT, flat
+from daskrec.io.ids import TEXT, flat, has_byte
 from daskrec.io.inputs import Arrays
 from daskrec.io.text import records
 from daskrec.io.text.decoding import decode, text_if_utf8, to_utf8
@@ -83,9 +83,9 @@ def without_guards(cells: pa.Array) -> pa.Array:
 
     ="007" keeps its zeros. One apostrophe, which our own CSV files add, keeps text from being run as a formula.
     """
-    if pc.any(pc.starts_with(cells, '="')).as_py():
+    if has_byte(cells, "=") and pc.any(pc.starts_with(cells, '="')).as_py():
         cells = pc.replace_substring_regex(cells, r'^="([^"]*)"$', r"\1")
-    if pc.any(pc.starts_with(cells, "'")).as_py():
+    if has_byte(cells, "'") and pc.any(pc.starts_with(cells, "'")).as_py():
         cells = pc.replace_substring_regex(cells, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
     return cells
 
