@@ -15,7 +15,9 @@ from daskrec.cli.options import (
     column,
     given,
     id_column,
+    reading_tables,
     split_ids,
+    with_encoding,
     with_groups,
 )
 from daskrec.cli.output import print_json, say
@@ -70,6 +72,7 @@ class Features:
     def paths(self) -> list[str]:
         return [path for path in (self.user_features, self.item_features) if path]
 
+    @reading_tables()
     def read(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Keywords for `fit`. `settings` are the log's."""
         from daskrec.io import preview, read_features
@@ -125,13 +128,17 @@ def train(
         "user_features": features.user_features,
         "item_features": features.item_features,
     }
+    taken = inspect.signature(learner.fit).parameters
     for name, path in extras.items():
-        if path and name not in inspect.signature(learner.fit).parameters:
+        if path and name not in taken:
             raise SettingError(f"The model {model} takes no --{name.replace('_', '-')}.")
+    features.table_options = with_encoding(features.table_options, columns.encoding)
     with cluster.running():
         rows = columns.read(log)
         learner.check_kind(rows.kind)
         more = features.read(rows.settings)
+        if "exact_ids" in taken:
+            more["exact_ids"] = columns.exact_ids
         if validation:
             more["validation"] = daskrec.read_log(validation, **rows.settings)
         learner.fit(daskrec.pivot(rows, **given(weighting)), checkpoint=checkpoint, **more)

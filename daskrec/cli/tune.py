@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Columns, Length, LogPath, assignments, given, with_groups
+from daskrec.cli.options import (
+    AsJson,
+    Cluster,
+    Columns,
+    Length,
+    LogPath,
+    assignments,
+    given,
+    with_encoding,
+    with_groups,
+)
 from daskrec.cli.output import print_json, say
 from daskrec.cli.split import Split
 from daskrec.cli.train import NAMES, Features, Hyperparameters, Weighting
@@ -53,6 +63,7 @@ def tune(
     ranges = kept | {name: _values(name, text) for name, text in assignments(space, "--space").items()}
     if out:
         check_destination(Place(out), "model", [*columns.inputs(log), *features.paths(), *filter(None, [validation])])
+    features.table_options = with_encoding(features.table_options, columns.encoding)
     with cluster.running():
         rows = columns.read(log)
         found = daskrec.tune(
@@ -68,6 +79,7 @@ def tune(
             seed=settings.get("seed", 0),
             refit=bool(out),
             liked_from=settings.get("liked_from"),
+            exact_ids=columns.exact_ids,
             **given(how),
             **features.read(rows.settings),
         )

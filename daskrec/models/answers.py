@@ -159,6 +159,7 @@ class Answers:
         items = labels(history.keys()) if mapping else listed_ids(history, matrix.item_ids, "history")
         codes = match_ids(items, matrix.item_ids, "the basket", "item", exact_ids=query.exact_ids)
         values = _values(history) if mapping else np.ones(len(codes), np.float32)
+        matrix.require_on_scale(values)
         order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
         times = np.full(len(order) * matrix.facts.has_time, matrix.facts.last_time)
         stripe = self._stripe(Ledger(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times))

@@ -130,6 +130,7 @@ def _days_back(matrix: Interactions, name: str, days: Any) -> int:
         raise SettingError(f"{name} must be a number of days, not {days!r}.")
     if not matrix.facts.has_time:
         raise SettingError(f"{name} needs times, and this model's log had none. Train with time= (--time).")
+    matrix.facts.require_dates(name)
     return max(matrix.facts.last_time - int(days * DAY), -(2**62))
 
 

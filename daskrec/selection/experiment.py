@@ -12,13 +12,13 @@ from daskrec.errors import SettingError
 from daskrec.evaluation import Evaluation, evaluate, hold_out
 from daskrec.evaluation.cuts import Plan
 from daskrec.evaluation.result import ERRORS, METRICS
-from daskrec.io import Log, labels
+from daskrec.io import Log
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions, pivot
-from daskrec.matrix.pivoting import aligned
+from daskrec.matrix.held_out import held_out
 from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
-from daskrec.ranking.rules import check_length
+from daskrec.ranking.rules import check_length, item_flags
 
 RATINGS, NEW, REPEATS = "ratings", "new", "repeats"  # the tasks that a model can be judged on
 RANKING_METRICS = tuple(name for name in METRICS if name not in ERRORS)
@@ -26,7 +26,7 @@ RANKING_METRICS = tuple(name for name in METRICS if name not in ERRORS)
 # The options, by where they go: to `hold_out`, to `fit`, to both `recommend` and `evaluate`, and to `evaluate` alone.
 SPLITTING = "by", "at", "fraction", "basket_minutes"
 FEATURES = "user_features", "item_features"
-RULES = "allow", "deny", "exclude", "sold_within", "repeat_after", "categories", "max_per_category"
+RULES = "allow", "deny", "exclude", "sold_within", "repeat_after", "categories", "max_per_category", "exact_ids"
 JUDGING = "liked_from", "negatives", "candidates"
 
 SPLITS = {
@@ -74,6 +74,7 @@ class Experiment:
         """`models`: those that will be fitted, if they are known yet."""
         (kind, has_time), (how, features, rules, judging) = kind_of(data), _grouped(options)
         n, seed = check_length(n), Limits(int, low=0).checked("seed", seed)
+        exact_ids = rules.get("exact_ids", False)
         for name in features:
             if models is not None and not any(_takes(model, name) for model in models):
                 raise SettingError(f"No model here takes {name}. Those that do are hybrid, fm and auto.")
@@ -83,7 +84,8 @@ class Experiment:
             if not isinstance(test, Log) or test.kind != kind:
                 raise SettingError(f"The data to judge on must be a Log of {kind}s, like the data to train on.")
             train = pivot(data) if isinstance(data, Log) else data
-            whole, truth, by = train, aligned(test, train), None
+            truth = held_out(test, train, "the log to judge on", exact_ids=exact_ids, overridable=False)
+            whole, by = train, None
         else:
             unit = data.cleaner.time_format if isinstance(data, Log) else data.facts.settings.get("time_format")
             asked: dict[str, Any] = dict.fromkeys(("by", "at", "fraction")) | how
@@ -93,20 +95,20 @@ class Experiment:
         # Every model ranks the same items, whichever more it may know from its features or from the test period's ids.
         listable = (truth if by == "item-cold" else train).item_counts > 0
         if "allow" in rules:
-            listable &= np.isin(np.arange(len(listable)), train.item_ids.codes(labels(rules["allow"])))
+            listable &= item_flags(rules["allow"], train.item_ids, "allow", exact_ids)
         allow = train.item_ids.ids.filter(pa.array(listable))
         return cls(whole, train, truth, by, features, rules | {"n": n, "allow": allow}, judging | {"seed": seed})
 
     def fit(self, model: Model, matrix: Interactions | None = None, **more: Any) -> Model:
-        features = {name: table for name, table in self.features.items() if _takes(model, name)}
-        return model.fit(self.train if matrix is None else matrix, **features, **more)
+        offered = self.features | {"exact_ids": self.rules.get("exact_ids", False)}
+        taken = {name: value for name, value in offered.items() if _takes(model, name)}
+        return model.fit(self.train if matrix is None else matrix, **taken, **more)
 
     def evaluate(self, model: Model, task: str, metrics: Any = None, per_user: bool = False) -> Evaluation:
         metrics = metrics or (ERRORS if task == RATINGS else RANKING_METRICS)
         seen = None if task == RATINGS or "repeat_after" in self.rules else task == NEW
-        return evaluate(
-            model, self.truth, exclude_seen=seen, metrics=metrics, per_user=per_user, **self.rules, **self.judging
-        )
+        options = self.rules | self.judging | {"in_sample": True}  # `of` has ruled out a leak already
+        return evaluate(model, self.truth, exclude_seen=seen, metrics=metrics, per_user=per_user, **options)
 
     def list_tasks(self, exclude_seen: bool | None) -> list[str]:
         """The kinds of list that the test data can judge. A trial with bestsellers finds any fault in the options."""

@@ -199,6 +199,19 @@ def test_ratings_from_elsewhere_are_judged_by_the_training_scale():
     model, test = daskrec.ExplicitALS(factors=4).fit(read(pairs[3:], rating="stars")), pairs[:3]
     with_typo = daskrec.evaluate(model, read(test.assign(stars=[*test["stars"][:2], 45]), rating="stars"))
     assert with_typo.metrics["rmse"] == daskrec.evaluate(model, read(test[:2], rating="stars")).metrics["rmse"]
-    model.fitted.matrix.require_on_scale(np.float32([0.5, 5]))
+    assert len(model.recommend_for({1: 0.5, 2: 5})) == 10
     with pytest.raises(SettingError, match=r"45 is off this model's scale, which runs from 1 to 5"):
-        model.fitted.matrix.require_on_scale(np.float32([4, 45]))
+        model.recommend_for({1: 4, 2: 45})
+
+
+def test_a_purchase_with_a_future_date_is_not_held_back_for_ever():
+    model = daskrec.BuyAgain().fit(read(SHOP, rows(at("2099-12-31")).assign(user=500, item=3)))
+    assert model.recommend([500], n=1, repeat_after=60)["item"].tolist() == [3]
+
+
+def test_times_that_are_counts_are_not_taken_for_days():
+    log = read(SHOP.assign(time=np.arange(len(SHOP)) // 10 + 1))
+    with pytest.raises(SettingError, match="run from 1 to 600 and were read as seconds"):
+        daskrec.pivot(log, half_life=30)
+    with pytest.raises(SettingError, match="sold_within counts days"):
+        daskrec.Popular().fit(log).recommend([1], sold_within=30)

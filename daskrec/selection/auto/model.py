@@ -66,13 +66,17 @@ class Auto(Model):
         item_features: "pd.DataFrame | None" = None,
         *,
         checkpoint: PathLike | None = None,
+        exact_ids: bool = False,
     ) -> Self:
-        """Features are DataFrames indexed by id. Their users and items need not be in the log."""
+        """Features are DataFrames indexed by id. Their users and items need not be in the log.
+
+        exact_ids: ids of a table that differ from the log's only by zeros or rounding really are other ids.
+        """
         tables = feature_tables(data, user_features, item_features)
         described = any(table is not None for table in tables)
         if not described:
             self._check_hybrid_settings()
-        matrix = with_described(self.matrix_of(data, checkpoint), tables)
+        matrix = with_described(self.matrix_of(data, checkpoint), tables, exact_ids)
         # Tables that do not suit the log are refused here, before any training.
         Features.of(tables[USERS], matrix.user_ids, matrix.user_counts, USERS)
         Features.of(tables[ITEMS], matrix.item_ids, matrix.item_counts, ITEMS)
