@@ -16,7 +16,7 @@ import numpy as np
 
 from daskrec.errors import LogError
 from daskrec.io.cleaning import Cleaner
-from daskrec.io.ids import alike
+from daskrec.io.ids import alike, flat
 from daskrec.io.inputs import Input
 from daskrec.io.parquet import ParquetInput
 from daskrec.io.rows import Rows
@@ -55,7 +55,9 @@ class _Export:
     def first_cells(self) -> list[list[str]]:
         """The first rows in all columns, also those that the log does not use."""
         columns = self.input.head(list(range(len(self.input.names))))
-        return [[str(cell) for cell in column[:_CHANCE_ROWS]] for column in columns]
+        tops = [flat(column[:_CHANCE_ROWS]) for column in columns]
+        # Arrow spells the cells, because Python's own dates end with the year 9999.
+        return [[top[row : row + 1].to_string() for row in range(len(top))] for top in tops]
 
 
 def refuse_copies(located: Located, cleaner: Cleaner) -> None:
@@ -69,9 +71,7 @@ def refuse_copies(located: Located, cleaner: Cleaner) -> None:
             similar.sort(key=lambda export: (export.opening, export.first_cells, _estimated_rows(export)))
             for first, second in pairwise(similar):
                 if _is_copy(first, second):
-                    raise _doubled(
-                        first.input, second.input, "are the same export, or one begins with all of the other"
-                    )
+                    raise _doubled(first.input, second.input, "are the same export, or one continues the other")
     if "time" in cleaner.roles:
         _refuse_overlap(exports)
 
@@ -143,7 +143,7 @@ def _fingerprint(export: _Export) -> Hashable:
 
 def _is_copy(first: _Export, second: _Export) -> bool:
     """Whether two files are more alike than chance makes them."""
-    if not first.opening or first.opening != second.opening[: len(first.opening)]:
+    if first.opening != second.opening[: len(first.opening)]:
         return False
     timed = "time" in first.cleaner.roles
     if not timed and _in_one_series(first, second) and min(map(_estimated_rows, (first, second))) <= _CHANCE_ROWS:
@@ -179,4 +179,4 @@ def _agree(first: Rows, second: Rows) -> bool:
         if not ours[:count].equals(theirs[:count]):
             return False
     numbers = (first.values, second.values), (first.times, second.times)
-    return all(a is None or b is None or np.array_equal(a[:count], b[:count]) for a, b in numbers)
+    return count > 0 and all(a is None or b is None or np.array_equal(a[:count], b[:count]) for a, b in numbers)

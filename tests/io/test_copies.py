@@ -17,6 +17,7 @@ def text(frame, **options):
     return frame.to_csv(index=False, **options).encode()
 
 
+GUESTS_FIRST = text(ORDERS.assign(u=ORDERS["u"].where(ORDERS["order"] > 80)))
 PAIRS = {
     "downloaded again": ("orders.csv", text(ORDERS[:2]), "orders (1).csv", text(ORDERS[:2])),
     "downloaded thrice": ("orders (1).csv", text(ORDERS[:2]), "orders (2).csv", text(ORDERS[:2])),
@@ -26,6 +27,7 @@ PAIRS = {
     "saved again": ("a.csv", text(ORDERS), "b.csv", text(ORDERS, sep=";", lineterminator="\r\n")),
     "grown": ("a.csv", text(ORDERS[:30]), "b.csv", text(ORDERS)),
     "grown a little": ("orders.csv", text(ORDERS[:2]), "orders (1).csv", text(ORDERS[:3])),
+    "guests first": ("a.csv", GUESTS_FIRST, "b.csv", GUESTS_FIRST),
     "parquet": ("a.parquet", ORDERS.to_parquet(), "b.parquet", ORDERS.to_parquet()),
     "recompressed": ("a.parquet", ORDERS.to_parquet(), "b.parquet", ORDERS.to_parquet(compression="zstd")),
     "converted": ("orders.csv", text(ORDERS), "orders.parquet", ORDERS.to_parquet()),
