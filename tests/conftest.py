@@ -2,9 +2,12 @@ import json
 import os
 from pathlib import Path
 from unittest import mock
+from uuid import uuid4
 
 import fsspec
+import pyarrow.fs
 import pytest
+from fsspec.implementations.arrow import ArrowFSWrapper
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -52,3 +55,33 @@ def bucket():
     with mock.patch.dict(os.environ, AWS_ENDPOINT_URL=endpoint, AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1"):
         yield Bucket(endpoint)
     server.stop()
+
+
+def folder_on(store, request):
+    """An empty folder on a disk, on the mock S3, in memory, or behind Arrow's file systems as HDFS is."""
+    tmp_path = request.getfixturevalue("tmp_path")
+    if store == "s3":
+        with request.getfixturevalue("bucket").as_default():
+            yield f"s3://shop/{uuid4().hex}"
+    elif store == "arrow":
+        fsspec.register_implementation("arrow", ArrowDisk, clobber=True)
+        yield f"arrow://{tmp_path.as_posix()}"
+    else:
+        yield str(tmp_path) if store == "disk" else f"memory://{uuid4().hex}"
+
+
+class ArrowDisk(ArrowFSWrapper):
+    protocol = "arrow"
+
+    def __init__(self, **options):
+        super().__init__(pyarrow.fs.LocalFileSystem(), **options)
+
+
+@pytest.fixture(params=["s3", "memory", "arrow"])
+def remote(request):
+    yield from folder_on(request.param, request)
+
+
+@pytest.fixture(params=["disk", "s3", "memory", "arrow"])
+def anywhere(request):
+    yield from folder_on(request.param, request)

@@ -20,7 +20,8 @@ from daskrec.models.base import Model
 def check(old: Model, week: daskrec.Log, n: int, repeats: bool, fewest_users: int) -> str | None:
     """What is wrong, if anything. The model fails if a baseline's NDCG is above its confidence interval."""
     start, end = daskrec.split(week, fraction=0.5)
-    model = copy(old).update(start, all_new=True, exact_ids=True)  # the whole week has passed both checks
+    # `update` has checked the whole week's ids, and that its rows are new, so its halves are not checked again.
+    model = copy(old).update(start, all_new=True, exact_ids=True)
     matrix = model.fitted.matrix
     baselines = {"bestsellers": daskrec.Popular()}
     if matrix.facts.has_time:
@@ -28,7 +29,7 @@ def check(old: Model, week: daskrec.Log, n: int, repeats: bool, fewest_users: in
     if repeats:
         baselines["buy again"] = daskrec.BuyAgain()
     scores = {
-        name: daskrec.evaluate(one, end, n, exclude_seen=not repeats, metrics="ndcg")
+        name: daskrec.evaluate(one, end, n, exclude_seen=not repeats, metrics="ndcg", exact_ids=True, in_sample=True)
         for name, one in ({"model": model} | {name: one.fit(matrix) for name, one in baselines.items()}).items()
     }
     for name, score in scores.items():

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, ModelPath, with_groups
+from daskrec.cli.options import AsJson, Cluster, ExactIds, ModelPath, TableEncoding, with_encoding, with_groups
 from daskrec.cli.output import print_json, say
 from daskrec.cli.train import Features
 from daskrec.errors import SettingError
@@ -16,6 +16,8 @@ def add(
     features: Features,
     cluster: Cluster,
     out: Annotated[str | None, Option(metavar="MODEL", help="[default: the model's own folder]")] = None,
+    encoding: TableEncoding = None,
+    exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
     """Add users or items to a hybrid or fm model by their features, with no training.
@@ -30,6 +32,7 @@ def add(
 
     if not features.paths():
         raise SettingError("Name a table with --user-features or --item-features.")
+    features.table_options = with_encoding(features.table_options, encoding)
     with reserved(Place(out or model), "model", features.paths()), cluster.running():
         learner = daskrec.load(model)
         if not hasattr(learner, "add_items"):
@@ -40,7 +43,7 @@ def add(
         report = {}
         for name, table in features.read(learner.fitted.matrix.facts.settings).items():
             side, before = name.removesuffix("_features"), sum(learner.fitted.matrix.shape)
-            getattr(learner, f"add_{side}s")(table)
+            getattr(learner, f"add_{side}s")(table, exact_ids=exact_ids)
             added = sum(learner.fitted.matrix.shape) - before
             report[f"{side}s"] = {"added": added, "known": len(table) - added, "unseen": learner.unseen_values[side]}
         learner.save(out or model)

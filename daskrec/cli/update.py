@@ -34,7 +34,8 @@ def update(
     with reserved(Place(out or model), "model", columns.inputs(log)), cluster.running():
         learner = daskrec.load(model)
         before = learner.fitted
-        learner.update(columns.read(log, before.matrix.facts.settings), all_new=all_new)
+        rows = columns.read(log, before.matrix.facts.settings)
+        learner.update(rows, all_new=all_new, exact_ids=columns.exact_ids)
         changed = learner.fitted is not before
         if changed or out:
             learner.save(out or model)

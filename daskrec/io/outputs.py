@@ -17,6 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from daskrec.engine.scratch import scratch_folder
 from daskrec.errors import StoreError
 from daskrec.io import commits
+from daskrec.io.urls import without_secrets
 
 PathLike = str | os.PathLike[str]
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", commits.LOCK}
@@ -37,7 +38,7 @@ class Place:
             else:
                 self.fs, self.path = fs, fs._strip_protocol(self.given)
         except (ImportError, ValueError) as error:
-            raise StoreError(f"{self.given}: {error}") from error
+            raise StoreError(without_secrets(f"{self}: {error}")) from error
         self.local = isinstance(self.fs, LocalFileSystem)
         self.path = Path(self.path).resolve().as_posix() if self.local else self.path.rstrip("/")
         self.fs.invalidate_cache()
@@ -56,10 +57,10 @@ class Place:
         except FileNotFoundError as error:
             raise StoreError(f"Cannot reach {self}: there is no {bucket!r} there.") from error
         except Exception as error:  # each store has its own, such as for missing credentials
-            raise StoreError(f"Cannot reach {self}: {error}") from error
+            raise StoreError(without_secrets(f"Cannot reach {self}: {error}")) from error
 
     def __str__(self) -> str:
-        return self.given
+        return without_secrets(self.given)
 
     @property
     def address(self) -> str:
@@ -78,13 +79,17 @@ class Place:
 
     def refuse_inputs(self, inputs: Iterable[PathLike]) -> None:
         """An output may not be an input, hold one, or lie inside an input folder."""
-        for given in inputs:
-            if self.local == ("://" in os.fspath(given).removeprefix("file://")):
+        for source in inputs:
+            given = os.fspath(source)
+            if "::" in given and "://" in given:  # a member of an archive, or a cached file: the last link holds it
+                given = given.rpartition("::")[2]
+            if self.local == ("://" in given.removeprefix("file://")):
                 continue
-            other = Place(given).path if self.local else self.fs._strip_protocol(os.fspath(given)).rstrip("/")
+            other = Place(given).path if self.local else self.fs._strip_protocol(given).rstrip("/")
             same = self.local and all(map(os.path.exists, (other, self.path))) and Path(other).samefile(self.path)
             if same or f"{other}/".startswith(f"{self.path}/") or self.path.startswith(f"{other}/"):
-                raise StoreError(f"The output {self} would replace or change the input {given}. Name another path.")
+                name = without_secrets(given)
+                raise StoreError(f"The output {self} would replace or change the input {name}. Name another path.")
 
     def require_writable(self) -> None:
         if commits.protocols(self.fs) & {"http", "https"}:
@@ -115,7 +120,7 @@ def failing_clearly(place: Place, action: str = "write") -> Iterator[None]:
             "Run it again."
         ) from None
     except OSError as error:
-        raise StoreError(f"Cannot {action} {place}: {error.strerror or error}.") from error
+        raise StoreError(f"Cannot {action} {place}: {without_secrets(str(error.strerror or error))}.") from error
 
 
 def not_ours(place: Place, foreign: set[str]) -> StoreError:

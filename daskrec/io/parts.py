@@ -58,7 +58,7 @@ class _Marker:
         return self.parts | self.arriving | self.replaced
 
     def encode(self) -> bytes:
-        return json.dumps({key: sorted(names) for key, names in vars(self).items() if names}).encode()
+        return json.dumps({key: sorted(names) for key, names in vars(self).items()}).encode()
 
 
 def _files(place: Place, entries: set[str], ours: frozenset[str]) -> set[str]:
@@ -80,7 +80,7 @@ def check_parts(place: Place, inputs: Iterable[PathLike] = ()) -> set[str]:
             entries = place.entries()
             marker = commits.read_if_present(place.fs, f"{place.path}/{MARKER}") if MARKER in entries else None
             ours = _Marker.parse(marker).names
-            found = _files(place, entries, ours) - ({MARKER} if ours else set())
+            found = _files(place, entries, ours) - ({MARKER} if marker and b'"parts"' in marker else set())
             foreign = {name for name in found - ours if not _DRAFT.fullmatch(PurePosixPath(name).name)}
             if not foreign:
                 return found

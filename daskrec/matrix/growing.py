@@ -27,13 +27,13 @@ def grown(matrix: Interactions, log: Log, *, all_new: bool = False, exact_ids: b
         have, given = (f"{side.kind}s {'with' if side.has_time else 'without'} times" for side in (old, log))
         raise SettingError(f"The model was trained on {have}, but the new log has {given}. Name the same columns.")
     batch = assemble(read_tasks(log), Facts(log.kind, log.has_time))
-    for side, given_ids, known in zip(("user", "item"), batch.vocabularies, matrix.vocabularies, strict=True):
-        match_ids(given_ids.canonical, known, "the new rows", side, exact_ids=exact_ids)
+    sides = zip(("user", "item"), batch.vocabularies, matrix.vocabularies, strict=True)
+    codes = [match_ids(ids.canonical, known, "the new rows", side, exact_ids=exact_ids) for side, ids, known in sides]
     batches = old.batches or ([] if old.has_time else [matrix.digest])
     if all_new:
         if batch.digest in batches and 0 < len(known_files(matrix, log)) == len(log.sources):
             return None
-    elif batch.digest in batches or is_taken_in(matrix, log, batch):
+    elif batch.digest in batches or is_taken_in(matrix, log, batch, codes):
         return None
     facts = replace(
         old,

@@ -28,27 +28,37 @@ FALSE_ALARMS = 0.01  # the most that chance alone may cause
 _REMEDY = "or train afresh. If every one of them is new, give all_new=True (--all-new)."
 
 
-def is_taken_in(matrix: Interactions, log: Log, batch: Interactions) -> bool:
-    """Whether all of the batch, which is `log` pivoted, is in the matrix. If only some of it is, that is an error."""
+def is_taken_in(matrix: Interactions, log: Log, batch: Interactions, codes: list[Array]) -> bool:
+    """Whether all of the batch is in the matrix. If only some of it is, that is an error.
+
+    batch: `log` pivoted. codes: for its users and for its items, their codes in the matrix, or −1.
+    """
     if matrix.facts.has_time:
         return _is_taken_in_with_times(matrix, log, batch)
     repeated = known_files(matrix, log)
     if repeated and len(repeated) < len(log.sources):
         raise LogError(f"{repeated[0]} is in the model already. Give only the files that are new, or train afresh.")
     if not repeated:
-        _refuse_too_many_known_pairs(matrix, log, batch)
+        _refuse_too_many_known_pairs(matrix, batch, codes)
     return bool(repeated)
 
 
 def known_files(matrix: Interactions, log: Log) -> list[str]:
-    """The log's files that the matrix has read, and that have not changed since."""
-    return [name for name, stamp in log.stamps.items() if matrix.facts.stamps.get(name) == stamp]
+    """The log's files that the matrix has read, and that have not changed since.
+
+    A stamp without a version is only a size, which two exports from one web address may share.
+    """
+    versioned = {name: stamp for name, stamp in log.stamps.items() if not stamp.endswith(" ()")}
+    return [name for name, stamp in versioned.items() if matrix.facts.stamps.get(name) == stamp]
 
 
 def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions) -> bool:
-    # The facts' first and last times leave stray ones out, so the rows themselves are asked.
-    last = max(_each(_last_time, matrix))
-    if min(_each(_first_time, batch)) > last:
+    last = matrix.facts.last_time
+    first = batch.facts.first_time
+    if matrix.facts.stray_times or batch.facts.stray_times:  # which those two leave out
+        last = max(_each(_last_time, matrix))
+        first = min(_each(_first_time, batch))
+    if first > last:
         return False
     rows = batch.facts.ledger_rows
     common = sum(_each(_count_common_rows, matrix, aligned(log, matrix)))
@@ -65,34 +75,64 @@ def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions)
             return False
         alike = "date"
         usual = f" Of the rows of one day, the log's own repeats would explain {rate:.1%}."
+    latest = np.datetime64(matrix.facts.last_time, "us").astype("datetime64[s]")
     raise LogError(
         f"{common:,} of the {rows:,} new rows are in the model already, with the same user, item, {alike} and value."
-        f"{usual} Its last row is from {np.datetime64(last, 'us').astype('datetime64[s]')}. "
+        f"{usual} Its last row is from {latest}. "
         f"Give only the rows that are new (--since may help), {_REMEDY}"
     )
 
 
-def _refuse_too_many_known_pairs(matrix: Interactions, log: Log, batch: Interactions) -> None:
+def _refuse_too_many_known_pairs(matrix: Interactions, batch: Interactions, codes: list[Array]) -> None:
     facts = matrix.facts
     most = WHOLE_LOG * matrix.nnz
     may_be_whole_log = batch.nnz >= most >= ENOUGH_PAIRS
     if facts.kind == "rating" and not may_be_whole_log:
         return  # a rating that comes again replaces itself
-    common = sum(_each(_count_common_pairs, matrix, aligned(log, matrix)))
+    common = _known_pairs(matrix, batch, *codes)
     if may_be_whole_log and common >= most:
         raise LogError(
             "The new log repeats nearly every pair of the model, so it seems to hold the old rows too. "
             f"Give only the rows that are new, {_REMEDY}"
         )
-    pairs = matrix.nnz + facts.returned
-    rows = max(facts.read - sum(facts.dropped.values()), pairs)
-    rate = next_repeat_rate(rows + 1, pairs)  # one more, since a short log without repeats rules none out
-    if facts.kind != "rating" and is_beyond(rate, common, batch.user_counts):
+    if facts.kind == "rating" or not common:
+        return
+    rate = _pair_repeat_rate(matrix)
+    if is_beyond(rate, common, batch.user_counts):
         raise LogError(
             f"{common:,} of the {batch.nnz:,} pairs of user and item in the new rows ({common / batch.nnz:.0%}) are in "
             f"the model already, where the log's own repeat purchases would explain {rate:.0%}. So they seem to hold "
             f"old rows, which without times would count twice. Give only the rows that are new, {_REMEDY}"
         )
+
+
+def _pair_repeat_rate(matrix: Interactions) -> float:
+    """The chance that the next row of a log without times is of a pair that it has.
+
+    By Good and Turing, the chance of a new pair is the share of rows that are alone in their pair. The matrix keeps
+    only sums, so those rows are estimated from the pairs whose amount is 1, as if amounts were geometric. That is
+    rough, so the result is kept between the rates of a long-tailed log and of an even one.
+    """
+    facts = matrix.facts
+    pairs = matrix.nnz + facts.returned
+    rows = max(facts.read - sum(facts.dropped.values()), pairs) + 1  # a short log without repeats rules none out
+    mean_amount = facts.mean * matrix.nnz / rows
+    alone = sum(_each(_count_units, matrix)) * mean_amount
+    return min(max(1 - alone / rows, _long_tailed_repeat_rate(rows, pairs)), next_repeat_rate(rows, pairs))
+
+
+def _known_pairs(matrix: Interactions, batch: Interactions, users: Array, items: Array) -> int:
+    """How many of the batch's pairs the matrix has. `users` and `items` are the batch's ids as the matrix's codes."""
+    held_items = engine.hold(items)
+    tasks = []
+    for block, (start, stop) in zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True):
+        here = (users >= start) & (users < stop)
+        if len(places := np.flatnonzero(here)):
+            first, end = int(places[0]), int(places[-1]) + 1
+            rows = engine.hold(np.where(here, users - start, -1)[first:end])
+            new = batch.by_user.span(first, end)
+            tasks.append(engine.task("find-overlap", _count_common_pairs, block, new, rows, held_items))
+    return sum(engine.compute(tasks))
 
 
 def next_repeat_rate(rows: int, distinct: int) -> float:
@@ -101,16 +141,24 @@ def next_repeat_rate(rows: int, distinct: int) -> float:
     Rows that fall evenly on their kinds, λ to a kind, meet a share m = 1 − exp(−λ) of them, so that distinct / rows is
     m / λ. The next row is a repeat with chance m. Rows that fall unevenly, as real ones do, give somewhat less.
     """
-    if distinct >= rows:
-        return 0.0
+    return _solve(lambda rate: rate / -math.log1p(-rate), distinct / rows)
+
+
+def _long_tailed_repeat_rate(rows: int, distinct: int) -> float:
+    """The same chance m under Fisher's logarithmic series, where distinct / rows is −(1 − m) log(1 − m) / m."""
+    return _solve(lambda rate: (1 - rate) * -math.log1p(-rate) / rate, distinct / rows)
+
+
+def _solve(distinct_share: Callable[[float], float], found: float) -> float:
+    """The rate, from 0 to 1, at which a falling function has the value that was found."""
     low, high = 0.0, 1.0
     for _ in range(40):
-        rate = (low + high) / 2
-        if rate / -math.log1p(-rate) > distinct / rows:
-            low = rate
+        middle = (low + high) / 2
+        if distinct_share(middle) > found:
+            low = middle
         else:
-            high = rate
-    return rate
+            high = middle
+    return low if found < 1 else 0.0
 
 
 def is_beyond(rate: float, repeats: int, per_user: Array) -> bool:
@@ -168,6 +216,10 @@ def _rows_on(stripe: Stripe, days: Array) -> Array:
     return np.bincount(stripe.ledger.entries.entry_rows()[np.isin(_times(stripe) // DAY, days)])
 
 
+def _count_units(stripe: Stripe) -> int:
+    return int(np.count_nonzero(stripe.pairs.values == 1))
+
+
 def _count_repeated_rows(stripe: Stripe) -> int:
     assert stripe.ledger
     return repeated_rows(stripe.ledger)
@@ -177,5 +229,8 @@ def _count_common_rows(old: Stripe, new: Stripe) -> int:
     return common_rows(old.ledger, new.ledger) if old.ledger and new.ledger else 0
 
 
-def _count_common_pairs(old: Stripe, new: Stripe) -> int:
-    return int(np.count_nonzero(old.pairs.find(new.pairs.entry_rows(), new.pairs.indices) >= 0))
+def _count_common_pairs(old: Stripe, new: Stripe, to_row: Array, to_column: Array) -> int:
+    rows = to_row[new.pairs.entry_rows()]
+    columns = to_column[new.pairs.indices]
+    known = (rows >= 0) & (columns >= 0)
+    return int(np.count_nonzero(old.pairs.find(rows[known], columns[known]) >= 0))

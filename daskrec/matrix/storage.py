@@ -1,6 +1,6 @@
 """A matrix in a saved folder: one array for each field, whatever the blocks were."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from daskrec.io.ids import flat
 from daskrec.io.store import Reader, Writer
+from daskrec.io.urls import without_secrets
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.ledger import Ledger
 from daskrec.kernels.stripe import Stripe
@@ -33,7 +34,10 @@ class _CsrWriter:
 
 def write(matrix: Interactions, writer: Writer) -> None:
     facts, rows = matrix.facts, matrix.shape[0]
-    writer.facts["matrix"] = asdict(facts)
+    # A matrix that was opened from a folder of format 1 may name its files by signed URLs.
+    sources = [without_secrets(source) for source in facts.sources]
+    stamps = {without_secrets(source): stamp for source, stamp in facts.stamps.items()}
+    writer.facts["matrix"] = asdict(replace(facts, sources=sources, stamps=stamps))
     writer.table("users", pa.table({"id": matrix.user_ids.ids, "pairs": matrix.user_counts}))
     writer.table("items", pa.table({"id": matrix.item_ids.ids, "pairs": matrix.item_counts}))
     pairs = _CsrWriter(writer, "pairs", rows, matrix.nnz)

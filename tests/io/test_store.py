@@ -5,12 +5,17 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
 
 import daskrec
 from daskrec.io import commits, store
+from daskrec.io.outputs import Place
 from tests.samples import log_of, quick, shop, table
 
 ROWS = shop()
@@ -152,3 +157,71 @@ def test_a_mistyped_bucket_is_not_created(bucket):
     with pytest.raises(daskrec.DaskrecError, match="there is no 'shpo'"):
         MODEL.save("s3://shpo/model", storage_options=bucket.options)
     assert not bucket.fs.exists("shpo")
+
+
+def test_a_remote_folder_with_brackets_loses_its_old_data(remote):
+    for model in MODEL, OTHER:
+        model.save(f"{remote}/model [1]")
+    assert len(Place(f"{remote}/model [1]").entries()) == 2
+    pd.testing.assert_frame_equal(daskrec.load(f"{remote}/model [1]").item_factors, OTHER.item_factors)
+
+
+def test_credentials_that_are_limited_to_a_prefix_suffice(bucket, monkeypatch):
+    call = type(bucket.fs)._call_s3
+
+    async def within_the_prefix(fs, method, *args, **request):
+        if not request.get("Key", request.get("Prefix", "")).startswith("team/") and method != "delete_objects":
+            raise PermissionError("Access Denied")
+        return await call(fs, method, *args, **request)
+
+    monkeypatch.setattr(type(bucket.fs), "_call_s3", within_the_prefix)
+    with bucket.as_default():
+        for _ in range(2):
+            MODEL.save("s3://shop/team/model")
+            for name in "lists", "lists.csv":
+                daskrec.load("s3://shop/team/model").lists([1000]).write(f"s3://shop/team/{name}")
+        assert len(pd.read_csv("s3://shop/team/lists.csv")) == 10
+        with pytest.raises(daskrec.DaskrecError, match="Access Denied"):
+            MODEL.save("s3://shop/others/model")
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address of `tmp_path` on a web server."""
+    pytest.importorskip("aiohttp")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_model_loads_from_a_web_server(saved, served):
+    pd.testing.assert_frame_equal(daskrec.load(f"http://{served}/model").item_factors, MODEL.item_factors)
+    with pytest.raises(daskrec.DaskrecError, match="no such folder"):
+        daskrec.load(f"http://{served}/other")
+    with pytest.raises(daskrec.DaskrecError, match="can only be read"):
+        MODEL.save(f"http://{served}/model")
+
+
+def test_no_secret_is_saved_in_a_manifest(tmp_path, served, bucket):
+    ROWS[:2000].to_csv(tmp_path / "old.csv", index=False)
+    bucket.fs.pipe("shop/secrets/new.csv", ROWS[2000:].to_csv(index=False).encode())
+    model = daskrec.Popular().fit(log_of(f"http://ana:hidden@{served}/old.csv?X-Amz-Signature=hidden"))
+    model.update(log_of("s3://shop/secrets/new.csv", storage_options=bucket.options)).save(tmp_path / "model")
+    manifest = (tmp_path / "model" / store.MANIFEST).read_text()
+    assert "old.csv" in manifest
+    assert "hidden" not in manifest
+
+
+def test_a_signature_in_an_earlier_manifest_is_not_saved_again(tmp_path):
+    matrix = daskrec.pivot(log_of(ROWS))
+    url = "https://example.com/log.csv?sig=hidden"
+    matrix.facts = replace(matrix.facts, sources=[url], stamps={url: "1 ()"})
+    matrix.save(tmp_path / "matrix")
+    assert "hidden" not in (tmp_path / "matrix" / store.MANIFEST).read_text()
+
+
+def test_an_updated_model_still_keeps_lists_out_of_its_folder(saved):
+    later = table([(1000, "new", 1, pd.Timestamp("2025-08-01"))])
+    with pytest.raises(daskrec.DaskrecError, match="would replace or change the input"):
+        daskrec.load(saved).update(later).lists().write(saved / store.MANIFEST, "csv")
