@@ -68,6 +68,7 @@ _FLAG_WORDS = {"true", "false", "yes", "no", "y", "n", "t", "f"}
 _NOBODY = {"0", "0.0", "-1", "null", "none", "nan", "n/a", "guest", "(not set)"}
 NEARLY_AS_FULL = 0.95  # a likelier name wins unless its column has less than this share of another's values
 WIDEST_WITHOUT_HEADER = 5
+MANY_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,9 @@ def _could_be(role: str, sample: Sample, orders: Sample) -> bool:
         return False
     if not sample.cells:
         return True  # only the header is there to judge by
-    if not sample.filled or _is_on_first_lines_only(sample, orders):
+    if not sample.filled:
+        return role == "user" and len(sample.cells) >= MANY_ROWS  # a log may start with a long sale to a guest
+    if _is_on_first_lines_only(sample, orders):
         return False
     if role in ("user", "item"):
         return not _is_flag(role, sample) and sample.kind != "time"

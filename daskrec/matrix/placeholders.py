@@ -27,7 +27,7 @@ _CHARGE = (
 )
 
 OUTSIZE = 10  # times the rows of the average other user
-RESERVED_SHARE, LEADER_SHARE = 0.01, 0.1  # of all rows
+RESERVED_SHARE, LEADER_SHARE = 0.01, 0.5  # of all rows
 LEAD = 3  # times the items of the next user
 NUMBERED_SHARE = 0.98  # of a catalogue's ids are long numbers, for one that is not to stand out
 
@@ -36,7 +36,7 @@ def placeholder_users(log: Log, matrix: Interactions, rows_used: int) -> list[di
     """Users who probably stand for many people, the largest first.
 
     A word such as "guest" tells that by itself. A number such as 0 must also hold an outsize share of the rows,
-    and any other id a far larger one.
+    and any other id most of them.
     """
     ids, counts = matrix.user_ids.canonical, matrix.user_counts
     words = _matching(ids, _NOBODY)

@@ -90,8 +90,8 @@ def shoppers(*, guest=None, guest_rows=0, items=40):
         ("99999", 100, 40, True),
         ("(not set)", 3, 40, True),
         ("Walk-in Customer", 3, 40, True),
-        ("till@example.com", 400, 40, True),
-        ("wholesale@example.com", 60, 40, False),
+        ("till@example.com", 1200, 40, True),
+        ("wholesale@example.com", 600, 40, False),
     ],
 )
 def test_a_placeholder_user_is_named_and_missing_drops_it(guest, rows, items, named):
@@ -133,5 +133,5 @@ def test_of_the_public_logs_only_online_retail_has_placeholders(shared_data):
         return found.placeholder_users, {entry["item"] for entry in found.placeholder_items}
 
     assert placeholders("online-retail/by-day") == ([], {"POST", "M", "C2", "D", "DOT", "CRUK", "BANK CHARGES", "PADS"})
-    for path in "ml-100k/u.data", "superstore/Sample - Superstore.csv", "lists/citeulike/train.parquet":
+    for path in "ml-latest-small/tags.csv", "superstore/Sample - Superstore.csv", "lists/citeulike/train.parquet":
         assert placeholders(path) == ([], set())
