@@ -14,7 +14,7 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.least_squares import Explicit
 from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.matrix import Interactions
-from daskrec.matrix.pivoting import aligned
+from daskrec.matrix.held_out import held_out
 from daskrec.models.alternating import AlternatingModel
 from daskrec.models.factors import item_table
 from daskrec.models.fitted import Fitted, Learnt
@@ -61,10 +61,12 @@ class ExplicitALS(AlternatingModel):
         validation: Interactions | Log | None = None,
         *,
         checkpoint: PathLike | None = None,
+        exact_ids: bool = False,
     ) -> Self:
         """With a `validation` log, `history` has its RMSE, over the pairs whose user and item are in training.
 
         A matrix serves too, if it comes from the same `hold_out` as `data`.
+        exact_ids: validation ids that look like damaged forms of the log's, such as 101 for 0101, really are different.
         """
         if validation is not None:
             if not isinstance(validation, Interactions | Log):
@@ -72,7 +74,7 @@ class ExplicitALS(AlternatingModel):
             self.check_kind(validation.kind if isinstance(validation, Log) else validation.facts.kind)
         if self.patience is not None and validation is None:
             raise SettingError("patience stops on the RMSE of a validation log. Give one to fit (--validation).")
-        return super().fit(data, checkpoint=checkpoint, validation=validation)
+        return super().fit(data, checkpoint=checkpoint, validation=validation, exact_ids=exact_ids)
 
     def check_kind(self, kind: str) -> None:
         if kind != "rating":
@@ -82,19 +84,24 @@ class ExplicitALS(AlternatingModel):
             )
 
     def learn(
-        self, matrix: Interactions, checkpoint: PathLike | None = None, validation: Interactions | Log | None = None
+        self,
+        matrix: Interactions,
+        checkpoint: PathLike | None = None,
+        validation: Interactions | Log | None = None,
+        exact_ids: bool = False,
     ) -> Learnt:
         if validation is None:
             return super().learn(matrix, checkpoint)
-        held_out, rule = aligned(validation, matrix) if isinstance(validation, Log) else validation, self.rule(matrix)
-        if not held_out.user_ids.ids.equals(matrix.user_ids.ids) or not held_out.item_ids.ids.equals(
-            matrix.item_ids.ids
-        ):
+        if isinstance(validation, Log):
+            validation = held_out(validation, matrix, "the validation log", exact_ids=exact_ids, overridable=False)
+        sides = zip(validation.vocabularies, matrix.vocabularies, strict=True)
+        if not all(theirs.ids.equals(ours.ids) for theirs, ours in sides):
             raise SettingError("The validation matrix has other ids than the training matrix. Give its Log instead.")
-        if not held_out.nnz:
+        if not validation.nnz:
             raise SettingError("No row of the validation log has both a user and an item that are in training.")
-        saved = self.checkpoint_for(checkpoint, matrix, validation_data=checkpoint and held_out.digest)
-        checked = Validation(held_out.by_item, rule.prepare_held_out, rule.errors)
+        rule = self.rule(matrix)
+        saved = self.checkpoint_for(checkpoint, matrix, validation_data=checkpoint and validation.digest)
+        checked = Validation(validation.by_item, rule.prepare_held_out, rule.errors)
         return self._alternate(matrix, validation=checked, checkpoint=saved)
 
     def rule(self, matrix: Interactions) -> Explicit:

@@ -117,6 +117,7 @@ EXPORTS = {
         "Order=order_once, Customer=email_once, Date=time_once, Product=sku",
         "-, Product, -, -",
     ),
+    "guests at first": ("InvoiceNo=order, StockCode=sku, CustomerID=blank", "CustomerID, StockCode, -, -"),
     "guests": ("InvoiceNo=order, StockCode=sku, CustomerID=blank_for_guests", "CustomerID, StockCode, -, -"),
 }
 

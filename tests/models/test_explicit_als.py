@@ -151,3 +151,16 @@ def test_as_it_comes_it_beats_svd_plus_plus_on_movielens(shared_data):
     log = daskrec.read_log(shared_data / "ml-100k" / "u.data", 0, 1, rating=2)
     fits = ((daskrec.ExplicitALS().fit(train), test) for train, test in daskrec.folds(log))
     assert np.mean([daskrec.evaluate(*fit, metrics="rmse", cold="fallback").rmse for fit in fits]) < 0.919
+
+
+def test_a_validation_log_that_leaks_or_has_lost_its_zeros_is_refused():
+    rows = shop().drop_duplicates(["user", "item"])
+    rows = rows.assign(item="0" + rows["item"].str[3:])
+    train, later = log_of(rows[:1200], "rating"), rows[1200:]
+    model = daskrec.ExplicitALS(factors=3, iterations=2)
+    with pytest.raises(daskrec.DaskrecError, match="already taken in rows of the validation log"):
+        model.fit(train, log_of(rows[600:], "rating"))
+    damaged = log_of(later.assign(item=later["item"].replace("0001", "1")), "rating")
+    with pytest.raises(daskrec.DaskrecError, match="exact_ids"):
+        model.fit(train, damaged)
+    assert model.fit(train, damaged, exact_ids=True).history["validation_rmse"].notna().all()
