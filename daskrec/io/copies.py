@@ -101,7 +101,7 @@ def _refuse_overlap(exports: list[_Export]) -> None:
             opening = re.match(rb"(?:[\r\n]*+[^\r\n]++){%d}" % count, lines[inner])
             distinct = len(set(map(tuple, rows))) == _OPENING_ROWS
             if distinct and opening and b"\n" + opening[0].lstrip(b"\r\n") in lines[outer]:
-                raise _doubled(*pair, "overlap: the first rows of one are also in the other")
+                raise _doubled(pair[0], pair[1], "overlap: the first rows of one are also in the other")
 
 
 def _groups(exports: Iterable[_Export], key: Callable[[_Export], Hashable]) -> list[list[_Export]]:
