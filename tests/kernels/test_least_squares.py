@@ -11,7 +11,7 @@ from daskrec.kernels import rule as rules
 from daskrec.kernels.least_squares import Explicit, Implicit
 from daskrec.kernels.rule import ITEMS, USERS, Factors
 from daskrec.kernels.stripe import Purchases
-from tests.kernels.dense import RANKS, SEEDS, half_step, padded_table, sparse_rows
+from tests.kernels.dense import RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 
 
 def implicit_rule(rank, steps, **options):
@@ -113,6 +113,7 @@ def test_long_rows_take_another_path_to_the_same_solution(monkeypatch, steps):
     amounts, y = problem(5, 7)
     usual, usual_sums = half_step(implicit_rule(7, steps), USERS, amounts, y)
     monkeypatch.setattr(rules, "LONG_ROW", int(np.median((amounts > 0).sum(axis=1))))
+    assert 0 < len(rules.Work.of(csr_of(amounts), 0.0).long_rows) < len(amounts)
     apart, sums = half_step(implicit_rule(7, steps), USERS, amounts, y)
     np.testing.assert_allclose(apart, usual, atol=2e-4)
     assert sums.objective == pytest.approx(usual_sums.objective, rel=1e-4)

@@ -9,7 +9,7 @@ from daskrec.kernels import rule as rules
 from daskrec.kernels.nmf import SWEEPS, NonNegative
 from daskrec.kernels.rule import USERS, Factors
 from daskrec.kernels.stripe import Purchases
-from tests.kernels.dense import RANKS, SEEDS, half_step, padded_table, sparse_rows
+from tests.kernels.dense import RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 
 
 def rule_of(rank, multiplicative):
@@ -63,4 +63,5 @@ def test_long_rows_give_the_same_update(monkeypatch):
     x, u, v = problem(1, 5)
     usual, _ = half_step(rule_of(5, False), USERS, x, v, u)
     monkeypatch.setattr(rules, "LONG_ROW", int(np.median((x > 0).sum(axis=1))))
+    assert 0 < len(rules.Work.of(csr_of(x), 0.0).long_rows) < len(x)
     np.testing.assert_allclose(half_step(rule_of(5, False), USERS, x, v, u)[0], usual, atol=1e-5)
