@@ -218,7 +218,7 @@ def _counts_up(numbers: np.ndarray) -> bool:
 
 def _restarts_often(sample: Sample) -> bool:
     numbers = sample.numbers
-    return _counts_up(numbers) and np.count_nonzero(np.diff(numbers) < 0) >= 3
+    return _counts_up(numbers) and int(np.count_nonzero(np.diff(numbers) < 0)) >= 3
 
 
 def _likeliest_full(role: str, candidates: list[Sample]) -> Sample:

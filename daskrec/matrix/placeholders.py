@@ -52,7 +52,8 @@ def placeholder_users(log: Log, matrix: Interactions, rows_used: int) -> list[di
         return []
 
     suspects = ids.take(list(least_shares))
-    row_counts = sum(engine.stream(log.tasks(partial(_rows_of, suspects), name="inspect-users")))
+    tasks = log.tasks(partial(_rows_of, suspects), name="inspect-users")
+    row_counts = np.sum(list(engine.stream(tasks)), axis=0)
     usual = (rows_used - row_counts.sum()) / max(len(counts) - len(suspects), 1)
     found = [
         {"user": matrix.user_ids.ids[code].as_py(), "items": int(counts[code]), "rows": int(rows)}
