@@ -249,7 +249,8 @@ class Model(Settings, ABC):
 def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:
     if not matrix.facts.settings:
         raise SettingError("This model was not trained on a log, so it does not know the columns. Pass a Log.")
-    return read_log(source, **matrix.facts.settings | ({"exact_ids": True} if exact_ids else {}))
+    options: dict[str, Any] = {"exact_ids": True} if exact_ids else {}
+    return read_log(source, **matrix.facts.settings | options)
 
 
 def _liked(stripe: Stripe, purchases: Any) -> Any:

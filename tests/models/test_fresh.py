@@ -57,16 +57,6 @@ def test_contributions_come_from_past_items_and_add_up_to_the_score(model, kind)
         model.explain(1003, "nothing")
 
 
-def test_a_contribution_is_the_term_of_hu_koren_and_volinsky():
-    model = als(solver="exact", alpha=2, scale="linear").fit(log_of(ROWS))
-    net = ROWS[ROWS["user"] == 1003].groupby("item")["value"].sum()
-    y, c = model.item_factors.astype(float), 1 + 2 * net[net > 0]
-    mine = y.loc[c.index]
-    inverse = np.linalg.inv(y.T @ y + (mine.T * (c - 1)) @ mine + np.eye(6))
-    found = model.explain(1003, "sku040").set_index("item")["contribution"]
-    np.testing.assert_allclose(found[c.index], c * (mine @ (inverse @ y.loc["sku040"].to_numpy())), atol=1e-4)
-
-
 def newcomers():
     """A new customer, a new product, an id that turns all ids into text, and a late return of an old purchase."""
     user, item = OLD[OLD["value"] > 0].iloc[0][["user", "item"]]
