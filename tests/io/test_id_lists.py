@@ -36,3 +36,12 @@ def test_id_lists_with_help(write, tmp_path):
         read_ids(write("order_id,user_id\n1,2\n"))
     pd.DataFrame({"x": [2.0, None]}).to_parquet(tmp_path / "ids.parquet")
     assert read_ids(tmp_path / "ids.parquet").to_pylist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [("sku\n1\n2\nsku\n3\n", None), ("sku\n1\n2\nsku\n3\n", "sku"), ("sku,n\n1,5\n2,5\n\ufeffsku,n\n3,5\n", "sku")],
+)
+def test_files_that_were_joined_repeat_no_header_as_an_id(tmp_path, text, column):
+    (tmp_path / "joined.csv").write_text(text, "utf-8")
+    assert read_ids(tmp_path / "joined.csv", column).to_pylist() == [1, 2, 3]

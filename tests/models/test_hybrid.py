@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import combinations
 
 import dask
 import numpy as np
@@ -10,6 +11,8 @@ from daskrec import FactorizationMachine, Hybrid
 from daskrec.engine import stratified
 from daskrec.engine.progress import listening
 from daskrec.io.synthetic import purchases
+from daskrec.kernels.sgd import BIAS
+from daskrec.models.hybrid.parameters import Parameters
 from tests.clusters import processes
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, shop
@@ -122,6 +125,33 @@ def test_an_explanation_adds_up_to_the_score(kind, loss):
         assert terms["aisle=a1"] > 0.1
         assert ("item" in terms) == (item not in NEW_ITEMS)
         assert ("feature pairs" in terms) == (kind is FactorizationMachine)
+
+
+@BOTH
+@pytest.mark.parametrize("loss", ["warp", "squared"])
+def test_each_term_of_an_explanation_matches_a_dense_computation(kind, loss):
+    model = fitted(kind, loss=loss)
+    matrix, rank = model.fitted.matrix, model.factors
+    stored = Parameters.read(model.fitted.learnt, 1)
+    unit = matrix.facts.deviation if loss == "squared" else 1.0
+    factors = stored.shared[:, :rank].astype(np.float64) * unit**0.5
+    biases = stored.shared[:, rank + BIAS].astype(np.float64) * unit
+    for user, item in (1001, "sku030"), (1001, "sku032"), (1002, "sku005"), (NEW_USERS[1], "sku100"):
+        p, q = model.user_factors.loc[user].to_numpy(float), model.item_factors.loc[item].to_numpy(float)
+        row = stored.features.weights.rows(matrix.item_ids.codes([item]))
+        weighted = dict(zip(row.indices, row.values, strict=True))
+        expected = {stored.features.encoding.label(f): w * (p @ factors[f] + biases[f]) for f, w in weighted.items()}
+        parts = [w * factors[f] for f, w in weighted.items()]
+        own = q - sum(parts)
+        pairs = sum(a @ b for a, b in combinations([own, *parts], 2)) if kind is FactorizationMachine else 0.0
+        own_bias = model.item_biases[item] - pairs - sum(w * biases[f] for f, w in weighted.items())
+        expected |= {"item": p @ own + own_bias, "feature pairs": pairs}
+        expected["baseline"] = model.user_biases[user] + (matrix.facts.mean if loss == "squared" else 0)
+        raw = sum(expected.values())
+        expected["limit of the scale"] = np.clip(raw, 1, 5) - raw if loss == "squared" else 0.0
+        found = model.explain(user, item).set_index("part")["contribution"].to_dict()
+        assert dict.fromkeys(expected, 0.0) | found == pytest.approx(expected, abs=1e-4)
+        assert sum(found.values()) == pytest.approx(model.predict(user, item)[0], abs=1e-4)
 
 
 @BOTH
