@@ -113,7 +113,9 @@ class Model(Settings, ABC):
             check_destination(Place(checkpoint), "checkpoint")
         if isinstance(data, Interactions | Log):
             self.check_kind(data.facts.kind if isinstance(data, Interactions) else data.kind)
-        return data if isinstance(data, Interactions) else pivot(data)
+        matrix = data if isinstance(data, Interactions) else pivot(data)
+        matrix.require_learnable(getattr(self, "liked_from", None))
+        return matrix
 
     def adopt(self, matrix: Interactions, learnt: Learnt) -> Self:
         """Become the model that has learnt this of this matrix."""

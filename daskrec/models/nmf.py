@@ -59,7 +59,9 @@ class NMF(AlternatingModel):
     def reading(self, fitted: Fitted) -> Reading:
         return Reading(floor=1e-30)
 
-    def plot_components(self, n: int = 8, names: Any = None, components: Any = None) -> "Figure":
+    def plot_components(
+        self, n: int = 8, names: Any = None, components: Any = None, *, exact_ids: bool = False
+    ) -> "Figure":
         """The n heaviest items of each of `components`, by default the first 16. Needs matplotlib.
 
         names: a dict or a Series that gives the name of each item id.

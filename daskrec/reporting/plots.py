@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from daskrec.errors import SettingError
 from daskrec.limits import Limits
@@ -85,13 +86,14 @@ def long_tail(matrix: Interactions) -> Figure:
     return figure
 
 
-def components(model: NMF, n: int, names: Any, which: Iterable[int] | None) -> Figure:
+def components(model: NMF, n: int, names: Any, which: Iterable[int] | None, exact_ids: bool = False) -> Figure:
     n, factors = Limits(int, 1, 100).checked("n", n), model.item_factors
     rank = factors.shape[1]
     asked = range(min(rank, MOST_COMPONENTS)) if which is None else np.atleast_1d(np.array(which, object))
     if not (chosen := [Limits(int, 0, rank - 1).checked("A component", number) for number in asked]):
         raise SettingError("components is empty. Name some, or leave it out.")
-    named = by_item(model.fitted.matrix.item_ids, {} if names is None else names, "names")
+    items = model.fitted.matrix.item_ids
+    named = pa.nulls(len(items)) if names is None else by_item(items, names, "names", exact_ids)
     figure, panels = _panels(len(chosen), (3.8, 0.7 + 0.22 * n), across=3)
     for panel, number in zip(panels, chosen, strict=True):
         top = factors.iloc[:, number].reset_index(drop=True).nlargest(n)

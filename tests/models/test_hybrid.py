@@ -148,7 +148,7 @@ def test_each_term_of_an_explanation_matches_a_dense_computation(kind, loss):
         expected |= {"item": p @ own + own_bias, "feature pairs": pairs}
         expected["baseline"] = model.user_biases[user] + (matrix.facts.mean if loss == "squared" else 0)
         raw = sum(expected.values())
-        expected["limit of the scale"] = np.clip(raw, 1, 5) - raw if loss == "squared" else 0.0
+        expected["cut to scale"] = np.clip(raw, 1, 5) - raw if loss == "squared" else 0.0
         found = model.explain(user, item).set_index("part")["contribution"].to_dict()
         assert dict.fromkeys(expected, 0.0) | found == pytest.approx(expected, abs=1e-4)
         assert sum(found.values()) == pytest.approx(model.predict(user, item)[0], abs=1e-4)

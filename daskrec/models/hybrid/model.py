@@ -38,6 +38,7 @@ from daskrec.models.hybrid.features import (
 from daskrec.models.hybrid.parameters import Parameters
 from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
+from daskrec.models.terms import cut_to_scale
 from daskrec.ranking.scorer import Reading
 
 if TYPE_CHECKING:
@@ -241,7 +242,7 @@ class Hybrid(FactorModel):
         terms.append(("baseline", user_bias + reading.offset))
         if reading.scale:
             score = sum(amount for _, amount in terms)
-            terms.append(("limit of the scale", float(np.clip(score, *reading.scale)) - score))
+            terms += [(part, amount) for part, _, amount in cut_to_scale(score, reading.scale)]
         return [(part, -1, amount) for part, amount in terms if abs(amount) > 1e-6]
 
     @property
