@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskrec.kernels.csr import tally
-from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.ledger import DAY, NEVER, count_days
 
 # Times before 1800 share one bin, and so do those from 2300 on, which bounds the size of a histogram.
 FIRST_DAY, LAST_DAY = np.array(["1800-01-01", "2300-01-01"], "datetime64[D]").astype(np.int64).tolist()
-DROPPED_BITS = 16  # of a float32 rating, so that a bin is under 1% wide
+CHUNK = 1 << 16  # ratings, whose temporary arrays fit in the cache
+FLOAT_STEP = DAY >> 16  # the time from one float32 to the next, which puts 65,536 of them in a day
 
 
 class Histogram(NamedTuple):
@@ -42,13 +41,13 @@ class Histogram(NamedTuple):
 
     @classmethod
     def of_ratings(cls, ratings: Array) -> "Histogram":
-        if not len(ratings):
-            return cls.empty()
-        table = KeyTable(plain(ratings, np.float32).view(np.int32).astype(np.int64))
-        values = table.distinct.astype(np.int32).view(np.float32) + np.float32(0)  # the sum turns −0 into 0
-        sizes = np.abs(values).view(np.int32).astype(np.int64) >> DROPPED_BITS
-        keys = np.where(values < 0, -sizes - 1, sizes)
-        return cls.merge([cls(keys, tally(table.codes, len(values)).astype(np.int64), values, values)])
+        """Bins under 1% wide. Each rating is mapped to a time, in the same order, so that one kernel counts both."""
+        if len(ratings) > CHUNK:
+            return cls.merge(cls.of_ratings(ratings[start : start + CHUNK]) for start in range(0, len(ratings), CHUNK))
+        bits = (np.asarray(ratings, np.float32) + np.float32(0)).view(np.int32)  # the sum turns −0 into 0
+        days = cls.of_times(np.multiply(_in_order(bits), FLOAT_STEP, dtype=np.int64))
+        lows, highs = (_in_order((times // FLOAT_STEP).astype(np.int32)) for times in (days.lows, days.highs))
+        return cls(days.keys, days.counts, lows.view(np.float32), highs.view(np.float32))
 
     @classmethod
     def merge(cls, parts: Iterable["Histogram"]) -> "Histogram":
@@ -65,3 +64,8 @@ class Histogram(NamedTuple):
             np.minimum.reduceat(lows[order], starts),
             np.maximum.reduceat(highs[order], starts),
         )
+
+
+def _in_order(bits: Array) -> Array:
+    """From the bits of float32s to int32s that sort as the floats do, and back."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)

@@ -107,7 +107,7 @@ class Experiment:
     def evaluate(self, model: Model, task: str, metrics: Any = None, per_user: bool = False) -> Evaluation:
         metrics = metrics or (ERRORS if task == RATINGS else RANKING_METRICS)
         seen = None if task == RATINGS or "repeat_after" in self.rules else task == NEW
-        options = self.rules | self.judging | {"in_sample": True}  # `of` has ruled out a leak already
+        options: dict[str, Any] = self.rules | self.judging | {"in_sample": True}  # `of` has ruled out a leak already
         return evaluate(model, self.truth, exclude_seen=seen, metrics=metrics, per_user=per_user, **options)
 
     def list_tasks(self, exclude_seen: bool | None) -> list[str]:
