@@ -272,10 +272,6 @@ class Interactions:
             liked_from = float(np.nextafter((low + high) / 2, high))
         return Purchases(scale, liked_from)
 
-    def require_liked(self, liked_from: float | None) -> None:
-        if liked_from is not None and self.facts.kind == "rating" and liked_from > self.facts.highest:
-            raise SettingError(f"No rating reaches liked_from={liked_from:g}: the highest is {self.facts.highest:g}.")
-
     def require_learnable(self, liked_from: float | None) -> None:
         """Refuse a fit from which nothing can be learnt, or that would ignore `liked_from`."""
         facts = self.facts
@@ -290,7 +286,8 @@ class Interactions:
                 "cannot tell one item from another. If a row just means a purchase or a like, leave out rating= "
                 "(--rating). Otherwise name the column that holds the ratings."
             )
-        self.require_liked(liked_from)
+        if liked_from is not None and liked_from > facts.highest:
+            raise SettingError(f"No rating reaches liked_from={liked_from:g}: the highest is {facts.highest:g}.")
 
     @property
     def scale(self) -> Histogram:

@@ -41,7 +41,6 @@ class Training:
             return {"rank": model.factors, "loss": loss, "centre": facts.mean, "unit": facts.deviation or 1.0}
         purchases, unit = matrix.purchases(model.scale, model.liked_from), 1.0
         if purchases.liked_from is not None:
-            matrix.require_liked(model.liked_from)
             loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
         elif model.scale != "binary":
             sample, stripes = Examples(loss, purchases).sample, matrix.by_user

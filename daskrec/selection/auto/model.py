@@ -116,7 +116,6 @@ class Auto(Model):
         """The checkpoint keeps what validation settled. Each part's last fit has a checkpoint inside it."""
         blend, saved = self._blend(matrix), self.checkpoint_for(checkpoint, matrix, feature_data=feature_data)
         given = {name: value for name, value in self.get_params().items() if value is not None}
-        matrix.require_liked(self.liked_from)
         with serial_blas():
             if progress := saved and saved.load():
                 plan = progress.history[0]
