@@ -22,7 +22,7 @@ _ID_NAME = re.compile(r"(^|[ _-])(?i:id|sku|ean|code)$|[a-z](I[dD]|Code)$")
 _THING = re.compile("item|product|article|movie|film|user|customer")
 _DESCRIPTION = re.compile("name|title|category|price|quantity|qty|amount|value|rating|count|date|time")
 _TABLE_SUFFIXES = ".csv", ".txt", ".tsv", ".parquet", ".xlsx", ".gz"
-_WIDE_ITEM = re.compile("item_[0-9]+")
+_WIDE_ITEM = re.compile("item[0-9]+")
 
 
 def has_table_suffix(text: str) -> bool:
@@ -32,7 +32,7 @@ def has_table_suffix(text: str) -> bool:
 
 def wide_columns(names: Sequence[Any]) -> list[Any]:
     """The columns that hold the items of lists with one row for each user."""
-    return [name for name in names if _WIDE_ITEM.fullmatch(str(name).lower())]
+    return [name for name in names if _WIDE_ITEM.fullmatch(loose(str(name)))]
 
 
 def read_ids(

@@ -142,7 +142,8 @@ def _count_overlap(
     before, after = taken_in.values[places[places >= 0]], pairs.values[places >= 0]
     if kinds[0] != kinds[1]:
         return Overlap(len(before), pairs.nnz, pairs.nnz)
-    return Overlap(np.count_nonzero(before == after if kinds[0] == "rating" else before >= after), pairs.nnz, pairs.nnz)
+    contained = before == after if kinds[0] == "rating" else before >= after
+    return Overlap(int(contained.sum()), pairs.nnz, pairs.nnz)
 
 
 def _without_values(ledger: Ledger) -> Ledger:

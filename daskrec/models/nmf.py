@@ -64,8 +64,8 @@ class NMF(AlternatingModel):
     ) -> "Figure":
         """The n heaviest items of each of `components`, by default the first 16. Needs matplotlib.
 
-        names: a dict or a Series that gives the name of each item id.
+        names: a dict or a Series that gives the name of each item id. exact_ids: as in `recommend`.
         """
         from daskrec.reporting import plots
 
-        return plots.components(self, n, names, components)
+        return plots.components(self, n, names, components, exact_ids)
