@@ -7,13 +7,15 @@ from typing import Any
 import dask
 from distributed import Client
 
-from daskrec.engine.cluster import embedded, hurry
+from daskrec.engine import _compat
+from daskrec.engine.cluster import embedded
+from daskrec.engine.remote import fetch_before_closing
 from daskrec.errors import ClusterError, SettingError
 from daskrec.reporting import compiling, watching
 
 
 class Session(Client):
-    """A Client that, when it closes, also ends what was started for it."""
+    """A Client that, when it closes, fetches the unsaved models and then ends what was started for it."""
 
     def __init__(self, address: Any, cleanup: ExitStack) -> None:
         try:
@@ -30,6 +32,8 @@ class Session(Client):
         return watching.link(self)
 
     def close(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.asynchronous and self.status == "running":
+            fetch_before_closing(self)
         if not self.asynchronous and self.cluster is None:
             watching.flush(self)  # a scheduler that we joined goes on showing the job
         result = super().close(*args, **kwargs)
@@ -71,7 +75,7 @@ def cluster(
         session.cleanup = cleanup.pop_all()
     try:
         if scheduler is None:
-            hurry(session, address)
+            _compat.disable_batching(session)
         if dashboard_port is None:
             compiling.hear_workers(session)
         else:

@@ -19,8 +19,8 @@ def demo(
     import tempfile
 
     import daskrec
-    from daskrec.engine.scratch import scratch_folder
     from daskrec.io.synthetic import purchases
+    from daskrec.storage.scratch import scratch_folder
 
     with cluster.running(), tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as temporary:
         folder = out or temporary

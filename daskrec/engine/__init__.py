@@ -1,28 +1,31 @@
-"""Dask graphs and loops. Nothing here knows any maths."""
+"""Dask graphs and the training loops. Nothing here knows any maths.
 
-from daskrec.engine.graphs import Inline, frame, opened, piece, task
-from daskrec.engine.held import Held, hold
+These modules import Dask inside their functions, so that a loaded model can answer queries without it.
+"""
+
+from daskrec.engine.calls import Call
+from daskrec.engine.graphs import frame, piece, ship, span, task
 from daskrec.engine.progress import stage
+from daskrec.engine.remote import outlive_cluster
 from daskrec.engine.resources import Resources, resources
-from daskrec.engine.running import compute, keep, peek, ready, start, stream
-from daskrec.engine.striped import Striped
+from daskrec.engine.running import compute, persist, place_of, stream, stream_calls, submit, tree_reduce
 
 __all__ = [
-    "Held",
-    "Inline",
+    "Call",
     "Resources",
-    "Striped",
     "compute",
     "frame",
-    "hold",
-    "keep",
-    "opened",
-    "peek",
+    "outlive_cluster",
+    "persist",
     "piece",
-    "ready",
+    "place_of",
     "resources",
+    "ship",
+    "span",
     "stage",
-    "start",
     "stream",
+    "stream_calls",
+    "submit",
     "task",
+    "tree_reduce",
 ]

@@ -6,73 +6,95 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from daskrec.engine.exchange import Step, Sweep, sums_of, total_sums
-from daskrec.engine.graphs import Inline, piece, task
-from daskrec.engine.held import Held
+from daskrec.engine.calls import Call
+from daskrec.engine.graphs import piece, span, task
+from daskrec.engine.half_steps import ROW_COST, SIDE_NAMES, Broadcast, Layout, SumsWhereFixed, half_step_for
 from daskrec.engine.progress import stage
+from daskrec.engine.remote import wait
 from daskrec.engine.resources import active_client, resources
-from daskrec.engine.running import compute, keep, start, start_parts
-from daskrec.engine.striped import Side, Striped, recut
+from daskrec.engine.running import compute, persist, submit
+from daskrec.engine.snapshots import snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, LONG_ROW, USERS, Factors, Rule, Work
+from daskrec.kernels.row_counts import RowCounts
+from daskrec.kernels.solver import ITEMS, USERS, BlockStatistics, Factors, FixedSide, Solver
 from daskrec.kernels.stripe import Stripe
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
-State = list[list[Held[Factors]]]
-
-SIDE_NAMES = "users", "items"
-ROUND = 10  # iterations between copies of the factors to the client: the most that a lost worker can cost
-BRIEF = 200_000_000  # numbers that an iteration reads. Below this, a task for each stripe costs as much as it does.
+SNAPSHOT_EVERY = 10  # iterations: the most that a lost worker can cost
+BRIEF = 200_000_000  # numbers that an iteration reads. Below this, five iterations share a graph.
 
 
-class Verdict(NamedTuple):
+class Matrix(Protocol):
+    """What the loop needs of a matrix. It asks for the blocks by item only if it is going to use them."""
+
+    @property
+    def row_counts(self) -> tuple[RowCounts, RowCounts]: ...
+
+    def blocks_by(self, side: int) -> RowBlocks[Stripe]: ...
+
+
+class EarlyStopping(NamedTuple):
     stop: bool = False
     best: bool = True  # whether these factors are the ones to end with, should no better ones come
 
 
 @dataclass(frozen=True)
 class Validation:
-    """Held-out pairs by item, and `errors`, which gives their sum of squared errors and their number."""
+    """Held-out pairs by user, and `errors(pairs, users, items)`, the sum of their squared errors."""
 
-    stripes: Striped[Stripe]
-    prepare: Callable[[Csr], Work]
-    errors: Step
+    blocks: RowBlocks[Stripe]
+    errors: Callable[[Csr, Array, Array], float]
+
+
+class _State(NamedTuple):
+    """For users and for items: the blocks of Factors, and the BlockStatistics of each. They may not be computed yet."""
+
+    factors: list[list[Any]]
+    statistics: list[list[Any]]
+
+    @classmethod
+    def of(cls, factors: list[list[Any]]) -> "_State":
+        return cls(factors, [_statistics(blocks) for blocks in factors])
 
 
 def alternate(
-    rule: Rule,
-    sides: Sequence[Side],
+    solver: Solver,
+    matrix: Matrix,
     *,
     name: str,
     iterations: int,
-    judge: Callable[[History], Verdict] = lambda _: Verdict(),
-    warm: Sequence[Striped[Array]] | None = None,
+    stopping: Callable[[History], EarlyStopping] = lambda _: EarlyStopping(),
+    warm: Sequence[RowBlocks[Array]] | None = None,
     validation: Validation | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Progress:
-    """Train, from `warm` tables if given. The result is in this process."""
+    """Train, from `warm` tables if they are given. The result stays where it was computed."""
     saver = Saver(checkpoint)
     warm, history = saver.load() or (warm, [])
-    with stage("train " + name, iterations, rows_per_step=int(sides[USERS].counts.sum())) as progress:
+    with stage("train " + name, iterations, rows_per_step=matrix.row_counts[USERS].pairs) as progress:
         for row in history:
             progress.advance(**_figures(row))
-        loop = _Loop(rule, sides, validation)
+        loop = _Loop(solver, matrix, validation)
         best = loop.first_state(warm)
-        states, clock = loop.states(best, len(history), iterations), time.perf_counter()
-        while len(history) < iterations and not (history and judge(history).stop):
+        states = loop.states(best, len(history), iterations)
+        clock = time.perf_counter()
+        while len(history) < iterations and not (history and stopping(history).stop):
             state = next(states)
             figures = loop.figures(state)
-            began, clock = clock, time.perf_counter()
-            history.append({"iteration": len(history) + 1, **figures, "seconds": clock - began})
+            now = time.perf_counter()
+            history.append({"iteration": len(history) + 1, **figures, "seconds": now - clock})
+            clock = now
             progress.advance(**figures)
-            if judge(history).best:
+            if stopping(history).best:
                 best = state
                 saver.offer(partial(loop.progress, state, history), force=len(history) == iterations)
         del states
@@ -84,106 +106,194 @@ def _figures(row: dict[str, Any]) -> dict[str, float]:
 
 
 class _Loop:
-    def __init__(self, rule: Rule, sides: Sequence[Side], validation: Validation | None) -> None:
-        self.rule, self.validation = rule, validation
-        available, row = resources(), 4 * rule.width
-        self.whole = [len(sides[1 - side].counts) * row <= available.table_bytes for side in (USERS, ITEMS)]
-        self.bounds = []
-        for side, (stripes, counts) in enumerate(sides):
-            sizes = counts * np.float32(16) + np.float32(3 * row + 32)
-            if not self.whole[side]:
-                sizes += np.where(counts > LONG_ROW, 0, counts) * np.float32(1.5 * row)
-            available.require(f"train at rank {rule.rank}", task=float(sizes.max()))
-            self.bounds.append(recut(stripes.bounds, sizes))
-        self.sweeps = [self._sweep(side, sides[side].stripes, rule.prepare) for side in (USERS, ITEMS)]
-        if validation:
-            self.held_out = self._sweep(ITEMS, validation.stripes, validation.prepare)
-        self.ahead = int(all(self.whole) and active_client() is not None)
-        numbers = rule.width * sum(int(counts.sum()) + 8 * len(counts) for _, counts in sides)
-        self.batch = ROUND // 2 if all(self.whole) and numbers < BRIEF else 1
-        few = max(map(len, self.bounds)) - 1 <= available.threads
-        self.together = self.batch > 1 and few and available.local and active_client() is not None
+    def __init__(self, solver: Solver, matrix: Matrix, validation: Validation | None) -> None:
+        self.solver = solver
+        self.validation = validation
+        available, counts = resources(), matrix.row_counts
+        kinds = [half_step_for(solver, counts[side].rows, counts[1 - side].rows) for side in (USERS, ITEMS)]
+        self.layouts = [self._layout(matrix, side, kinds[side]) for side in (USERS, ITEMS)]
 
-    def _sweep(self, side: int, stripes: Striped[Stripe], prepare: Callable[[Csr], Work]) -> Sweep:
-        spans = (stripes.span(*bounds) for bounds in pairwise(self.bounds[side]))
-        work = keep(task(f"weigh-{SIDE_NAMES[side]}", _prepare, prepare, span, store=True) for span in spans)
-        return Sweep(self.rule, side, work, self.bounds[1 - side])
+        # Sums are taken over the blocks of the fixed side, so the side that they solve needs none.
+        blocks_of = [1 - side if kinds[side] is SumsWhereFixed else side for side in (USERS, ITEMS)]
+        prepared = {side: self._prepared(matrix.blocks_by(side), side) for side in sorted(set(blocks_of))}
+        self.half_steps = [
+            kinds[side](solver, side, self.layouts[side], self.layouts[1 - side], prepared[blocks_of[side]])
+            for side in (USERS, ITEMS)
+        ]
+        constants = compute(piece("sum-up", _constants, solver, block) for block in prepared[blocks_of[USERS]])
+        self.constant = sum(constant for constant, _ in constants)
+        self.entries = sum(entries for _, entries in constants)
 
-    def first_state(self, warm: Sequence[Striped[Array]] | None) -> State:
-        state = []
-        for side, sweep in enumerate(self.sweeps):
-            name, ranges = f"start-{SIDE_NAMES[side]}", pairwise(self.bounds[side])
+        # The next iteration is queued while this one runs, unless memory is too short for a third set of factors.
+        roomy = 4 * solver.width * max(side.rows for side in counts) <= available.table_bytes * available.workers
+        self.ahead = int(roomy and active_client() is not None)
+        numbers = solver.width * sum(side.pairs + ROW_COST * side.rows for side in counts)
+        self.per_graph = SNAPSHOT_EVERY // 2 if roomy and numbers < BRIEF else 1
+
+    def _layout(self, matrix: Matrix, side: int, kind: type) -> Layout:
+        available, counts = resources(), matrix.row_counts[side]
+        row_bytes = 12 * self.solver.width + 32 if kind is Broadcast else self.solver.exchange.row_bytes
+        if kind is SumsWhereFixed:
+            pair_bytes = 0
+            ranges = max(available.workers, 2 * available.worker_threads if available.worker_threads > 1 else 1)
+            divisions = counts.balanced(ranges, ROW_COST)
+        else:
+            pair_bytes = 16 if kind is Broadcast else 32
+            divisions = matrix.blocks_by(side).divisions
+        available.require(f"train at rank {self.solver.rank}", task=pair_bytes * counts.largest + row_bytes)
+        return Layout(counts, counts.rechunk(divisions, available.task_bytes, pair_bytes, row_bytes))
+
+    def _prepared(self, blocks: RowBlocks[Stripe], side: int) -> list[BlockRef[Csr]]:
+        layout = self.layouts[side]
+        return persist(
+            task(f"weigh-{SIDE_NAMES[side]}", _prepare, self.solver, span(blocks, *rows), spill="resident", place=place)
+            for rows, place in zip(layout.ranges, layout.places, strict=True)
+        )
+
+    def first_state(self, warm: Sequence[RowBlocks[Array]] | None) -> _State:
+        factors = []
+        for side, layout in enumerate(self.layouts):
             if warm:
-                tasks = (task(name, Factors.of, warm[side].span(*bounds), store=True) for bounds in ranges)
+                starts = (span(warm[side], *rows) for rows in layout.ranges)
             else:
-                pairs = zip(ranges, sweep.work, strict=True)
-                tasks = (task(name, _start, self.rule, side, low, work, store=True) for (low, _), work in pairs)
-            state.append(keep(tasks))
-        self.sweeps = [sweep if self.whole[sweep.side] else sweep.by_name() for sweep in self.sweeps]
-        if self.validation and not self.whole[ITEMS]:
-            self.held_out = self.held_out.by_name()
-        return state
+                pairs = zip(layout.ranges, self.half_steps[side].marginals(), strict=True)
+                starts = (Call(self.solver.start, side, first, marginals) for (first, _), marginals in pairs)
+            name = f"start-{SIDE_NAMES[side]}"
+            placed = zip(starts, layout.places, strict=True)
+            factors.append(
+                persist(task(name, Factors.of, rows, spill="resident", place=place) for rows, place in placed)
+            )
+        return _State.of(factors)
 
-    def states(self, state: State, done: int, iterations: int) -> Iterator[State]:
+    def states(self, state: _State, done: int, iterations: int) -> Iterator[_State]:
         """The state after each further iteration. Those to come are queued, so that no core waits for the client."""
-        queued: deque[State] = deque()
+        queued: deque[_State] = deque()
         while done < iterations:
-            count = min(ROUND - done % ROUND, iterations - done, self.batch)
-            queued += self._started(state, count)
-            state, done = queued[-1], done + count
-            while queued and (len(queued) > self.ahead or done % ROUND == 0 or done == iterations):
+            count = min(SNAPSHOT_EVERY - done % SNAPSHOT_EVERY, iterations - done, self.per_graph)
+            queued += self._submitted(state, count)
+            state = queued[-1]
+            done += count
+            due = done % SNAPSHOT_EVERY == 0
+            while queued and (len(queued) > self.ahead or due or done == iterations):
                 yield queued.popleft()
-            if done % ROUND == 0:
-                # Dask remembers how each result was made, and would replay every iteration to replace a lost one.
-                state = [[block.bring() for block in blocks] for blocks in state]
+            if due and done < iterations:
+                state = _State.of([snapshot(blocks) for blocks in state.factors])
 
-    def _started(self, state: State, count: int) -> list[State]:
+    def _submitted(self, state: _State, count: int) -> list[_State]:
         """So many iterations, in one graph."""
-        planned: list[Any] = [state]
+        planned = []
         for _ in range(count):
-            planned.append(self._iteration(planned[-1]))
-        if not all(self.whole):
-            return planned[1:]
-        flat = [block for sides in planned[1:] for blocks in sides for block in blocks]
-        started: Iterator[Any] = iter(start_parts(flat) if self.together else start(flat))
-        return [[[next(started) for _ in blocks] for blocks in state] for _ in range(count)]
+            planned.append(state := self._iteration(state))
+        lists = [blocks for factors, statistics in planned for blocks in (*factors, *statistics)]
+        tasks = [block for blocks in lists for block in blocks if not isinstance(block, Call)]
+        started = dict(zip(map(id, tasks), submit(tasks), strict=True))
 
-    def _iteration(self, state: list[list[Any]]) -> list[list[Any]]:
-        """The tasks of one iteration or, where a table is sent by name, their results."""
-        blocks = list(state)
-        if self.rule.balanced:
-            sums = ([piece("sum-up", sums_of, block) for block in side] for side in state)
-            turns: Any = task("balance", self.rule.balance, *sums)
-            turns = turns if all(self.whole) else compute([turns])[0]
-            blocks = [[Inline(Factors.times, [block, turns, side]) for block in state[side]] for side in (USERS, ITEMS)]
-        for side in self.rule.order:
-            name = f"solve-{SIDE_NAMES[side]}"
-            tasks = self.sweeps[side].tasks(name, self.rule.solve, blocks[side], blocks[1 - side], self.together)
-            blocks[side] = list(tasks) if all(self.whole) else keep(tasks)
-        return blocks
+        def replaced(argument: Any) -> Any:
+            """A task by its result, also inside a piece."""
+            if isinstance(argument, Call):
+                return Call(argument.function, *map(replaced, argument.args))
+            return started[id(argument)]
 
-    def figures(self, state: State) -> dict[str, float]:
-        first, second = (total_sums(state[side]) for side in self.rule.order)
-        figures = self.rule.summarise(first, second)
+        return [_State(*([list(map(replaced, blocks)) for blocks in part] for part in one)) for one in planned]
+
+    def _iteration(self, state: _State) -> _State:
+        factors, statistics = list(state.factors), list(state.statistics)
+        whole: Any
+        for side in self.solver.order:
+            if self.solver.balanced and side == self.solver.order[0]:
+                balance = task("balance", _balance, self.solver, 1 - side, *statistics)
+                whole = Call(getitem, balance, 2)
+                for each in USERS, ITEMS:
+                    factors[each] = [
+                        Call(Factors.times, block, Call(getitem, balance, each)) for block in factors[each]
+                    ]
+            else:
+                whole = task("fix-side", _fixed_side, self.solver, statistics[1 - side])
+            factors[side] = self.half_steps[side].tasks(factors[side], factors[1 - side], whole)
+            statistics[side] = _statistics(factors[side])
+        return _State(factors, statistics)
+
+    def figures(self, state: _State) -> dict[str, float]:
+        for blocks in state.factors:
+            for block in blocks:
+                wait(block)
+        first, second = (
+            BlockStatistics.total([part.open() for part in state.statistics[side]]) for side in self.solver.order
+        )
+        figures = self.solver.summarise(first, second, self.constant, self.entries)
         if not all(math.isfinite(x) for x in (*figures.values(), second.objective, second.gram.sum())):
             raise TrainingError(
                 "Training overflowed: the values are too large for 32-bit floats. "
                 'Use scale="log", a smaller alpha or more regularization, or remove the outliers that `inspect` shows.'
             )
         if self.validation:
-            tasks = self.held_out.tasks("validate", self.validation.errors, state[ITEMS], state[USERS])
-            squares, count = np.sum(compute(tasks), axis=0)
-            figures["validation_rmse"] = float(squares / count) ** 0.5
+            figures["validation_rmse"] = self._validation_rmse(self.validation, state)
         return figures
 
-    def progress(self, state: State, history: History) -> Progress:
-        plain = (keep(task("finish", Factors.plain, block, store=True) for block in blocks) for blocks in state)
-        return Progress([Striped(*table).bring() for table in zip(self.bounds, plain, strict=True)], history)
+    def _validation_rmse(self, validation: Validation, state: _State) -> float:
+        users, items = self.layouts
+        tasks = (
+            task(
+                "validate",
+                _errors,
+                validation.errors,
+                span(validation.blocks, *rows),
+                block,
+                state.factors[ITEMS],
+                items.divisions,
+                place=place,
+            )
+            for rows, block, place in zip(users.ranges, state.factors[USERS], users.places, strict=True)
+        )
+        squares, count = np.sum(compute(tasks), axis=0)
+        return float(squares / count) ** 0.5
+
+    def progress(self, state: _State, history: History) -> Progress:
+        tables = []
+        for layout, blocks in zip(self.layouts, state.factors, strict=True):
+            placed = zip(blocks, layout.places, strict=True)
+            plain = persist(
+                task("finish", Factors.plain, block, spill="resident", place=place) for block, place in placed
+            )
+            tables.append(RowBlocks(layout.divisions, plain))
+        return Progress(tables, history)
 
 
-def _prepare(prepare: Callable[[Csr], Work], stripe: Stripe) -> Work:
-    return prepare(stripe.pairs)
+def _statistics(blocks: list[Any]) -> list[Any]:
+    return [piece("sum-up", attrgetter("statistics"), block) for block in blocks]
 
 
-def _start(rule: Rule, side: int, first_row: int, work: Work) -> Factors:
-    return Factors.of(rule.start(side, first_row, work))
+def _prepare(solver: Solver, block: Stripe) -> Csr:
+    return solver.prepare(block.pairs)
+
+
+def _constants(solver: Solver, prepared: Csr) -> tuple[float, int]:
+    return solver.constant(prepared), prepared.nnz
+
+
+@np.errstate(all="ignore")
+def _fixed_side(solver: Solver, blocks: Sequence[BlockStatistics]) -> FixedSide:
+    return solver.fixed_side(BlockStatistics.total(list(blocks)))
+
+
+@np.errstate(all="ignore")
+def _balance(solver: Solver, fixed: int, *sides: Sequence[BlockStatistics]) -> tuple[Array, Array, FixedSide]:
+    """The users' and the items' scaling, and the `fixed` side once it is scaled."""
+    totals = [BlockStatistics.total(list(blocks)) for blocks in sides]
+    scalings = solver.balance(*totals)
+    return *scalings, solver.fixed_side(totals[fixed].times(scalings[fixed]))
+
+
+def _errors(
+    errors: Callable[[Csr, Array, Array], float],
+    held_out: Stripe,
+    users: Factors,
+    items: Sequence[Factors],
+    divisions: Array,
+) -> tuple[float, int]:
+    pairs, vectors = held_out.pairs, users.plain()
+    squares = 0.0
+    for block, start, stop in zip(items, divisions, divisions[1:], strict=False):
+        some = pairs.where((pairs.indices >= start) & (pairs.indices < stop))
+        squares += errors(some._replace(indices=some.indices - np.int32(start)), vectors, block.plain())
+    return squares, pairs.nnz

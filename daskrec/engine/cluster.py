@@ -7,15 +7,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Nanny, Worker
-from distributed.system import MEMORY_LIMIT
+from distributed import LocalCluster, Nanny, Worker
 
-from daskrec.engine.panes import Panes
-from daskrec.engine.resources import Resources
-from daskrec.engine.scratch import scratch_folder
+from daskrec.engine import _compat
 from daskrec.errors import SettingError
+from daskrec.storage.memory import Budget, machine_cores, machine_memory
+from daskrec.storage.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"
 
@@ -25,7 +23,7 @@ QUIET = {
     "distributed.admin.system-monitor.disk": False,
 }
 # A worker in our process counts the user's own arrays against its limit, and would pause for good.
-# Blocks keep to the limit by themselves (see scratch.py).
+# Blocks keep to the limit by themselves (see storage/locations.py).
 IN_PROCESS = {
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
@@ -33,6 +31,7 @@ IN_PROCESS = {
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.worker-ttl": None,
+    "distributed.admin.large-graph-warning-threshold": "1PB",  # within one process, arrays are not copied
 }
 
 
@@ -43,8 +42,8 @@ class _Worker(Worker):
 
     async def start_unsafe(self) -> Any:
         await super().start_unsafe()
-        Panes(self, "distributed.dashboard.worker")
-        self.batched_stream.interval = 0  # see `hurry`
+        _compat.add_lazy_dashboard(self, "distributed.dashboard.worker")
+        _compat.disable_worker_batching(self)
         return self
 
 
@@ -52,13 +51,6 @@ class _Nanny(Nanny):
     def __init__(self, *args: Any, **options: Any) -> None:
         options["worker_class"] = _Worker
         super().__init__(*args, **options)
-
-
-def hurry(client: Client, started: LocalCluster) -> None:
-    """Send messages at once. Dask holds them for up to 10 ms, which quadruples the time of a small graph."""
-    scheduler = started.scheduler
-    for stream in client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values():
-        stream.interval = 0
 
 
 def embedded(
@@ -69,12 +61,12 @@ def embedded(
         if count is not None and count < 1:
             raise SettingError(f"{name} must be at least 1, not {count}.")
     workers = workers or 1
-    threads = threads or max(CPU_COUNT // workers, 1)
+    threads = threads or max(machine_cores() // workers, 1)
     try:
-        memory = MEMORY_LIMIT // workers if memory_limit is None else parse_bytes(memory_limit)
+        memory = machine_memory() // workers if memory_limit is None else parse_bytes(memory_limit)
     except ValueError as error:
         raise SettingError(f"The memory limit {memory_limit!r} is not a size such as 4GB.") from error
-    Resources(threads * workers, workers, memory, local=workers == 1).require("work")
+    Budget(memory, threads).require("work")
     try:
         folder = scratch_folder()
     except OSError as error:
@@ -82,7 +74,8 @@ def embedded(
 
     # Dask would put the machine's network address in the link. A user's own pattern, such as a proxy's, stays.
     link = {"distributed.dashboard.link": dask.config.get("distributed.dashboard.link").replace("{host}", LOOPBACK)}
-    cleanup.enter_context(dask.config.set(QUIET | link | (IN_PROCESS if workers == 1 else {})))
+    limit = {"daskrec.memory-limit": memory, "num_workers": threads}  # the client keeps to a worker's budget too
+    cleanup.enter_context(dask.config.set(QUIET | link | limit | (IN_PROCESS if workers == 1 else {})))
     cleanup.callback(_restore_environment, dict(os.environ))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Port .* is already in use")
@@ -100,7 +93,7 @@ def embedded(
             scheduler_kwargs={"dashboard": False},
         )
     if port is not None:
-        Panes(started.scheduler, "distributed.dashboard.scheduler")
+        _compat.add_lazy_dashboard(started.scheduler, "distributed.dashboard.scheduler")
     return cleanup.enter_context(started)
 
 

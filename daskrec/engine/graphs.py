@@ -1,144 +1,127 @@
-"""Build delayed graphs. Nothing here computes."""
+"""Build delayed graphs. Nothing here waits for a result."""
 
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from operator import getitem
-from typing import TYPE_CHECKING, Any
+import io
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from uuid import uuid4
-
-from dask.delayed import Delayed
-from dask.task_spec import List, Task, TaskRef
+from weakref import WeakKeyDictionary
 
 from daskrec._version import __version__
-from daskrec.engine.held import Held, hold
-from daskrec.engine.lending import Claim, Loan
-from daskrec.engine.resources import resources, wrong_version
-from daskrec.engine.scratch import Stored
+from daskrec.engine import _compat
+from daskrec.engine.calls import Call
+from daskrec.engine.remote import OnCluster
+from daskrec.engine.resources import active_client, current_worker, resources, workers_can_read, wrong_version
 from daskrec.kernels.blas import serial_blas
+from daskrec.storage import memory, scratch
+from daskrec.storage.blocks import BlockRef, Blocks, Lazy, opened
+from daskrec.storage.row_blocks import RowBlocks, stack
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
+    from dask.delayed import Delayed
+    from distributed import Client
+
+Spill = Literal["resident", "shuffle"] | None
+
+_uploads: "WeakKeyDictionary[BlockRef[Any], OnCluster]" = WeakKeyDictionary()
+_in_transit: "dict[str, _Plan]" = {}  # between a client and a scheduler in the same process
+_by_reference: ContextVar[bool] = ContextVar("by_reference", default=False)
 
 
-class Node(Delayed):
-    """A delayed task that keeps alive the held values it rests on."""
+def task(
+    name: str, function: Callable[..., Any], *args: Any, spill: Spill = None, place: float | None = None
+) -> "Delayed":
+    """`function(*args)` as a task, shown on the dashboard as `name`: lower-case words joined by hyphens.
 
-    __slots__ = ("rests_on",)
+    An argument may be a Delayed, a BlockRef, a Call or a list of those, and the function gets their values. Pass
+    anything large as a BlockRef. The progress pane cuts a name of more than 15 characters down to its first 12.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Delayed, (self.key, self.dask)
-
-
-class _Unique(Task):
-    """Its key is new, so Dask need not hash its arguments to tell it from others."""
-
-    __slots__ = ()
-
-    def __dask_tokenize__(self) -> Any:
-        return self.key
-
-
-class Inline:
-    """A call made inside the task that reads its result."""
-
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
-        self.function, self.args = function, args
-
-
-class Part(Inline):
-    """One of the results of a task that was made by `together`."""
-
-    def __init__(self, whole: Delayed | Held[Any], index: int) -> None:
-        super().__init__(getitem, [whole, index])
-
-    def bring(self) -> Held[Any]:
-        return hold(opened(self))
-
-
-class Opened(Sequence[Any]):
-    """A list argument. Each element is opened when it is read, so that a task need not hold them all."""
-
-    def __init__(self, elements: Sequence[Any]) -> None:
-        self._elements = elements
-
-    def __len__(self) -> int:
-        return len(self._elements)
-
-    def __getitem__(self, index: Any) -> Any:
-        return opened(self._elements[index])
-
-
-def task(name: str, function: Callable[..., Any], *args: Any, store: bool = False, passing: bool = False) -> Delayed:
-    """`function(*args)` as a task, shown on the dashboard as `name` (lower-case words joined by hyphens).
-
-    The progress pane cuts a name of more than 15 characters down to its first 12.
-
-    An argument may be a Delayed, a Held, a piece, or a list of them; the function gets their values. Pass anything
-    large as a Held. With `store`, the result waits in a scratch file when memory is short; such a result is only
-    for other tasks of ours, or for `keep`. One that is `passing` goes before training starts, and gets more room.
+    spill: the result is a block, which waits in a scratch file once that share of the memory is full.
+    place: from 0 up to 1. Tasks with the same place run on the same worker, and so find each other's blocks there.
     """
-    available = resources()
-    graph: dict[Any, Any] = {}
-    rests_on: list[object] = []
-
-    def refer(arg: Any) -> Any:
-        if isinstance(arg, Delayed):
-            graph.update(arg.__dask_graph__())
-            if isinstance(arg, Node):
-                rests_on.append(arg.rests_on)
-            return TaskRef(arg.key)
-        if isinstance(arg, Held):
-            if not isinstance(arg.place, Loan):
-                rests_on.append(arg.lineage)
-                return arg.future()
-            rests_on.append(arg.place)
-            if available.local:
-                return arg.place
-            key = f"send-{arg.place.token}"
-            graph[key] = Task(key, _claim, arg.place)
-            return TaskRef(key)
-        if _refers(arg):
-            return Task(None, Opened, List(*map(refer, arg)))
-        if isinstance(arg, Inline):
-            return Task(None, Inline, arg.function, List(*map(refer, arg.args)))
-        return arg
-
-    key = f"{name}-{uuid4().hex}"
-    allowance = available.passing_bytes if passing else available.resident_bytes if store else None
-    graph[key] = _Unique(key, _run, __version__, allowance, function, *map(refer, args))
-    # `refer` is in a cycle with itself, which would keep the graph's blocks and futures until a garbage collection.
-    refer = None  # type: ignore[assignment]
-    node = Node(key, graph)
-    object.__setattr__(node, "rests_on", rests_on)
-    return node
+    return _Builder(lazy=False).task(name, Call(function, *args), spill, place)
 
 
-def piece(name: str, function: Callable[..., Any], *args: Any) -> Delayed | Inline:
-    """The part of a block that another task needs.
+def piece(name: str, function: Callable[..., Any], *args: Any) -> "Delayed | Call[Any]":
+    """The part of a block that its reader needs.
 
     Across processes it is a task of its own, so that only the part travels. In one process the reader cuts it itself.
     """
-    return Inline(function, args) if resources().local else task(name, function, *args, store=True)
+    return Call(function, *args) if resources().local else task(name, function, *args, spill="resident")
 
 
-def together(name: str, calls: Sequence[Inline]) -> list[Part]:
-    """One task that makes each call on a thread of its own, for calls that are briefer than scheduling them."""
-    whole = task(name, _on_threads, list(calls), store=True)
-    return [Part(whole, index) for index in range(len(calls))]
+def span(table: RowBlocks[Any], start: int, stop: int) -> Any:
+    """The rows from `start` up to `stop`, as an argument for a task."""
+    parts: list[Any] = []
+    for block, (low, high) in zip(table.blocks, table.ranges(), strict=True):
+        if start <= low and high <= stop:
+            parts.append(block)
+        elif low < stop and start < high:
+            parts.append(_rows(block, max(start, low) - low, min(stop, high) - low))
+    return parts[0] if len(parts) == 1 else Call(stack, parts)
 
 
-_threads = ThreadPoolExecutor(thread_name_prefix="daskrec-together")
+def _rows(block: BlockRef[Any], start: int, stop: int) -> Any:
+    """A block on a cluster is cut where it is, and any other by its reader."""
+    if isinstance(block.location, OnCluster):
+        return piece("cut", _slice, block, start, stop)
+    return Call(_slice, block, start, stop)
 
 
-def _on_threads(calls: Opened) -> list[Any]:
-    others = _threads.map(calls.__getitem__, range(1, len(calls)))
-    return [calls[0], *others]
+def _slice(block: Any, start: int, stop: int) -> Any:
+    return block[start:stop]
 
 
-def frame(tasks: Sequence[Delayed], meta: "pd.DataFrame") -> "dd.DataFrame":
-    """A lazy Dask DataFrame with one partition per task."""
+def ship(value: Any) -> Lazy[Any]:
+    """An object that holds BlockRefs, such as a fitted model, as an argument for a task.
+
+    Blocks that are on the cluster reach the task from there, without passing through the client.
+    """
+    if resources().local:
+        return BlockRef.of(value)
+    outline = io.BytesIO()
+    pickler = _BlockCollector(outline, protocol=5)
+    pickler.blocks = []
+    pickler.dump(value)
+    return Call(_reassemble, BlockRef.of(outline.getvalue()), pickler.blocks)
+
+
+class _BlockCollector(pickle.Pickler):
+    blocks: list[BlockRef[Any]]
+
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, BlockRef):
+            return None
+        self.blocks.append(value)
+        return len(self.blocks) - 1
+
+
+class _BlockInserter(pickle.Unpickler):
+    blocks: Sequence[Any]
+
+    def persistent_load(self, index: int) -> BlockRef[Any]:
+        element = self.blocks[index]
+        return element if isinstance(element, BlockRef) else BlockRef.spill(opened(element))
+
+
+def _reassemble(outline: bytes, blocks: Sequence[Any]) -> Any:
+    unpickler = _BlockInserter(io.BytesIO(outline))
+    unpickler.blocks = blocks.elements if isinstance(blocks, Blocks) else blocks
+    return unpickler.load()
+
+
+def lazy_tasks(name: str, calls: Iterable[Call[Any]]) -> list["Delayed"]:
+    """Tasks for a collection that the user computes. The client's blocks are in the graph, so it runs anywhere."""
+    return [_Builder(lazy=True).task(name, call, None, None) for call in calls]
+
+
+def frame(tasks: Sequence["Delayed"], meta: "pd.DataFrame") -> "dd.DataFrame":
+    """A lazy Dask DataFrame with a partition for each task."""
     import dask
     import dask.dataframe as dd
 
@@ -146,34 +129,154 @@ def frame(tasks: Sequence[Delayed], meta: "pd.DataFrame") -> "dd.DataFrame":
         return dd.from_delayed(list(tasks), meta=meta, verify_meta=False)
 
 
-def opened(arg: Any) -> Any:
-    """The value of a task's argument. The client may ask too, for any argument that involves no Delayed."""
-    if isinstance(arg, Loan | Claim):
-        return arg.stored.open()
-    if isinstance(arg, Held):
-        return arg.get()
-    if _refers(arg):
-        return Opened(arg)
-    if isinstance(arg, Stored):
-        return arg.open()
-    if isinstance(arg, Inline):
-        return arg.function(*map(opened, arg.args))
-    return arg
+class _Dependency(NamedTuple):
+    """Stands, in a plan's call, for the result of another task."""
+
+    number: int
 
 
-def _refers(arg: Any) -> bool:
-    return isinstance(arg, list) and any(isinstance(element, Delayed | Held | Inline) for element in arg)
+class _Plan:
+    """The function that Dask calls for one task, with the results of its dependencies.
+
+    files: the blocks that it reads by their paths, which the client must keep alive. They do not travel.
+    """
+
+    def __init__(self, call: Call[Any], budget: memory.Budget, allowance: int | None, version: str) -> None:
+        self.call = call
+        self.budget = budget
+        self.allowance = allowance
+        self.version = version
+        self.token = uuid4().hex
+        self.files: set[BlockRef[Any]] = set()
+
+    def __call__(self, *results: Any) -> Any:
+        if self.version != __version__:
+            raise wrong_version("A worker that joined", f"{__version__}, but the client has {self.version}")
+        if (worker := current_worker()) is not None:
+            _compat.register_block_sizes()
+            if not worker.address.startswith("inproc://"):
+                scratch.use_worker_folder(worker.local_directory)
+        with serial_blas(), memory.within(self.budget):
+            result = _filled(self.call, results).open()
+        return result if self.allowance is None else BlockRef.spill(result, self.allowance)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not _by_reference.get():
+            return _Plan, (self.call, self.budget, self.allowance, self.version)
+        _in_transit[self.token] = self
+        return _same_plan, (self.token,)
 
 
-def _claim(loan: Loan | Claim) -> Stored:
-    stored = loan.stored
-    stored.maker = threading.get_ident()
-    return stored
+def _same_plan(token: str) -> _Plan:
+    return _in_transit.pop(token)
 
 
-def _run(version: str, allowance: int | None, function: Callable[..., Any], *args: Any) -> Any:
-    if version != __version__:
-        raise wrong_version("A worker that joined", f"{__version__}, but the client has {version}")
-    with serial_blas():
-        result = function(*map(opened, args))
-    return result if allowance is None else Stored(result, allowance)
+def _filled(argument: Any, results: Sequence[Any]) -> Any:
+    if isinstance(argument, _Dependency):
+        return results[argument.number]
+    if isinstance(argument, Call):
+        return Call(argument.function, *(_filled(inner, results) for inner in argument.args))
+    if isinstance(argument, list):
+        return [_filled(element, results) for element in argument]
+    return argument
+
+
+@contextmanager
+def by_reference() -> Iterator[None]:
+    """Dask pickles a graph even for a scheduler in this process. Within this, only each task's token is pickled."""
+    token = _by_reference.set(True)
+    try:
+        yield
+    finally:
+        _by_reference.reset(token)
+
+
+def files_read_by(graph: Any) -> set[BlockRef[Any]]:
+    """The blocks whose files the tasks of this graph, or those that they depend on, read by their paths."""
+    plans = (getattr(node, "func", None) for node in graph.values())
+    return {block for plan in plans if isinstance(plan, _Plan) for block in plan.files}
+
+
+class _Builder:
+    """Turns one call into a Delayed, and its arguments into dependencies or into parts of its plan."""
+
+    def __init__(self, lazy: bool) -> None:
+        self.lazy = lazy
+        self.client = active_client()
+        self.available = resources()
+        self.dependencies: list[Any] = []
+        self.files: set[BlockRef[Any]] = set()
+
+    def task(self, name: str, call: Call[Any], spill: Spill, place: float | None) -> "Delayed":
+        import dask
+
+        available = self.available
+        allowance = None if spill is None else getattr(available, f"{spill}_bytes")
+        plan = _Plan(
+            self._argument(call), memory.Budget(available.memory, available.worker_threads), allowance, __version__
+        )
+        plan.files = self.files
+        placement: Any = nullcontext()
+        if place is not None and available.workers > 1:
+            placement = dask.annotate(
+                workers=[available.addresses[int(place * available.workers)]], allow_other_workers=True
+            )
+        with placement:
+            return dask.delayed(plan, name=name, traverse=False)(
+                *self.dependencies, dask_key_name=f"{name}-{plan.token}"
+            )
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, BlockRef):
+            return self._block(argument)
+        if isinstance(argument, Call):
+            return Call(argument.function, *map(self._argument, argument.args))
+        if isinstance(argument, list):
+            return [self._argument(element) for element in argument]
+        if hasattr(type(argument), "__dask_graph__") and hasattr(type(argument), "key"):
+            return self._depend_on(argument)
+        return argument
+
+    def _depend_on(self, source: Any) -> _Dependency:
+        self.dependencies.append(source)
+        return _Dependency(len(self.dependencies) - 1)
+
+    def _block(self, block: BlockRef[Any]) -> Any:
+        location = block.location
+        if isinstance(location, OnCluster) and location.client is self.client:
+            self.files.update(location.files)
+            return self._depend_on(location.future)
+        if self.available.local:
+            return block
+        if location.url is not None and workers_can_read(location.url):
+            self.files.add(block)
+            return Call(location.url.open)
+        if self.lazy:
+            import dask
+
+            return self._depend_on(dask.delayed(block, name=f"send-{block.token}", traverse=False))
+        assert self.client is not None
+        return self._depend_on(_uploaded(self.client, block).future)
+
+
+def _uploaded(client: "Client", block: BlockRef[Any]) -> OnCluster:
+    """Send a block once. As a task, unlike scattered data, it survives the loss of its worker."""
+    upload = _uploads.get(block)
+    if upload is None or upload.client is not client:
+        with quietly_large():
+            upload = _uploads[block] = OnCluster(client.submit(partial(_identity, block), key=f"send-{block.token}"))
+    return upload
+
+
+def _identity(block: BlockRef[Any]) -> BlockRef[Any]:
+    return block
+
+
+def quietly_large() -> Any:
+    """Our graphs are large only where the client's own data has to reach the workers, and Dask's advice is no help."""
+    import dask
+
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"})

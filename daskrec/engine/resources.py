@@ -1,105 +1,171 @@
-"""What the active scheduler has to work with, and how its memory is shared out."""
+"""Which scheduler is active, and what it has to work with."""
 
+import os
 import pkgutil
+import sys
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-import dask
 import pyarrow as pa
-from dask.base import get_scheduler
-from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
-from distributed import Client
-from distributed.system import MEMORY_LIMIT
 
 from daskrec._version import __version__
+from daskrec.engine import _compat
 from daskrec.errors import ClusterError
+from daskrec.storage.config import setting
+from daskrec.storage.locations import AtUrl
+from daskrec.storage.memory import Budget, budget, machine_memory
 
-LIBRARIES = 350_000_000  # bytes that Python, Dask, Arrow and Numba take in an idle worker
-HEADROOM = 0.8  # Dask pauses a worker at this share of its limit
-RESIDENT, TABLE, TASKS = 0.2, 0.5, 0.3  # shares of what is left
-SMALLEST_TASK = 64_000_000
+if TYPE_CHECKING:
+    from distributed import Client, Worker
+
+REFRESH = 1.0  # seconds for which what we know of a cluster is taken to hold
 
 
 @dataclass(frozen=True)
-class Resources:
-    """The threads of the whole cluster, and the memory of its smallest worker."""
+class Resources(Budget):
+    """The budget of the smallest worker, and the threads of all.
+
+    addresses: of the worker processes, each in the place where it first stood. There are none where tasks run in
+        this process.
+    """
 
     threads: int
-    workers: int
-    memory: int
-    local: bool  # tasks run in this process, so results pass by reference and no worker can be lost
+    addresses: tuple[str, ...] = ()
 
     @property
-    def usable(self) -> float:
-        return max(HEADROOM * self.memory - LIBRARIES, 0)
+    def local(self) -> bool:
+        """Whether tasks run in this process, so that blocks pass by reference and no worker can be lost."""
+        return not self.addresses
 
     @property
-    def resident_bytes(self) -> int:
-        """Blocks beyond this much, in one process, wait in scratch files."""
-        return int(RESIDENT * self.usable)
-
-    @property
-    def passing_bytes(self) -> int:
-        """Blocks that go before training starts may also take half of the table's share."""
-        return self.resident_bytes + self.table_bytes // 2
-
-    @property
-    def table_bytes(self) -> int:
-        """The largest table that a worker holds whole."""
-        return int(TABLE * self.usable)
-
-    @property
-    def task_bytes(self) -> int:
-        """The working memory of one running task."""
-        return int(TASKS * self.usable / self.worker_threads)
-
-    @property
-    def worker_threads(self) -> int:
-        return -(-self.threads // self.workers)
-
-    def require(self, purpose: str, *, task: float = SMALLEST_TASK, table: float = 0) -> None:
-        """Refuse a limit that leaves a task, or a whole table, fewer bytes than it needs."""
-        needed = (max(task * self.worker_threads / TASKS, table / TABLE) + LIBRARIES) / HEADROOM
-        if needed > self.memory:
-            raise ClusterError(
-                f"A memory limit of {self.memory / 1e9:.2f} GB is too small to {purpose} on a worker with "
-                f"{self.worker_threads} thread(s). Give each worker at least {needed // 1e8 / 10 + 0.1:.1f}GB "
-                "(--memory-limit), or use fewer threads."
-            )
+    def workers(self) -> int:
+        return len(self.addresses) or 1
 
 
-def active_client() -> Client | None:
-    owner = getattr(get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, Client) else None
+@dataclass
+class _Known:
+    """What the workers of one client have told us."""
+
+    resources: Resources | None = None
+    asked: float = 0.0
+    host_memory: dict[str, int] = field(default_factory=dict)  # by the address of a worker without a limit
+    visible: dict[str, bool] = field(default_factory=dict)  # by folder
 
 
-_known: WeakKeyDictionary[Client, tuple[float, Resources]] = WeakKeyDictionary()
+_known: "WeakKeyDictionary[Client, _Known]" = WeakKeyDictionary()
+_inherited: "list[Client | None]" = []  # from the parent of a forked process, in which their event loops do not run
+
+
+def current_worker() -> "Worker | None":
+    """The worker whose task this thread is running."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import get_worker
+
+    try:
+        return get_worker()
+    except ValueError:
+        return None
+
+
+def active_client() -> "Client | None":
+    """The client that Dask would use, if we can too. Inside a task there is none: waiting for others could deadlock."""
+    if "distributed" not in sys.modules or current_worker():
+        return None
+    from dask.base import get_scheduler
+    from distributed import Client
+
+    try:
+        client = getattr(get_scheduler(), "__self__", None)
+    except RuntimeError:  # the default client is asynchronous
+        client = _compat.newest_synchronous_client()
+    return client if isinstance(client, Client) and client not in _inherited else None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited.append(active_client()))
 
 
 def resources() -> Resources:
     """Ask the scheduler, at most once a second, since workers may come and go."""
     client = active_client()
     if client is None:
-        memory = parse_bytes(dask.config.get("daskrec.memory-limit", MEMORY_LIMIT))
-        return Resources(dask.config.get("num_workers", None) or CPU_COUNT, 1, memory, local=True)
-    asked, found = _known.get(client, (0.0, None))
-    if found is not None and time.monotonic() - asked < 1:
-        return found
-    workers = _workers(client)
-    local = all(address.startswith("inproc://") for address in workers)
-    if found is None and not local:
-        _check_versions(client)
-    limits = [worker["memory_limit"] or MEMORY_LIMIT for worker in workers.values()]
+        own = budget()
+        return Resources(own.memory, own.worker_threads, 1 if current_worker() else own.worker_threads)
+    known = _known.setdefault(client, _Known())
+    if known.resources is None or time.monotonic() - known.asked > REFRESH:
+        known.resources = _ask(client, known)
+        known.asked = time.monotonic()
+        known.visible.clear()
+    return known.resources
+
+
+def _ask(client: "Client", known: _Known) -> Resources:
+    workers = worker_states(client) or _wake(client)
     threads = sum(worker["nthreads"] for worker in workers.values())
-    if local:
-        found = Resources(threads, 1, min(sum(limits), MEMORY_LIMIT), local=True)
-    else:
-        found = Resources(threads, len(workers), min(limits), local=False)
-    _known[client] = time.monotonic(), found
-    return found
+    if all(address.startswith("inproc://") for address in workers):
+        memory = sum(worker["memory_limit"] or machine_memory() for worker in workers.values())
+        return Resources(min(memory, machine_memory()), threads, threads)
+    if known.resources is None:
+        _check_versions(client)
+    addresses = _in_their_places(known.resources.addresses if known.resources else (), sorted(workers))
+    return Resources(_smallest_limit(client, workers, known), -(-threads // len(workers)), threads, addresses)
+
+
+def _in_their_places(before: tuple[str, ...], now: list[str]) -> tuple[str, ...]:
+    """A newcomer takes the place of a worker that has left, so that the others keep their blocks."""
+    newcomers = [address for address in now if address not in before]
+    places = []
+    for address in before:
+        if address in now:
+            places.append(address)
+        elif newcomers:
+            places.append(newcomers.pop(0))
+    return (*places, *newcomers)
+
+
+def _smallest_limit(client: "Client", workers: dict[str, Any], known: _Known) -> int:
+    """A worker without a limit shares its host's memory with the others there."""
+    unlimited = [address for address, worker in workers.items() if not worker["memory_limit"]]
+    if unknown := [address for address in unlimited if address not in known.host_memory]:
+        known.host_memory |= client.run(machine_memory, workers=unknown, on_error="ignore")
+    neighbours = Counter(worker["host"] for worker in workers.values())
+    return min(
+        worker["memory_limit"] or known.host_memory.get(address, machine_memory()) // neighbours[worker["host"]]
+        for address, worker in workers.items()
+    )
+
+
+def _wake(client: "Client") -> dict[str, Any]:
+    """Wait for a first worker. An adaptive cluster starts one only while it has a task to run."""
+    waiting = client.submit(os.getpid, key=f"wait-for-workers-{client.id}")
+    deadline = time.monotonic() + patience()
+    while not (workers := worker_states(client)):
+        if time.monotonic() > deadline:
+            raise no_workers()
+        time.sleep(0.1)
+    waiting.release()
+    return workers
+
+
+def workers_can_read(file: AtUrl) -> bool:
+    """Whether every worker finds this file. The answer stands for its whole folder, whose name must be unique."""
+    client = active_client()
+    assert client is not None
+    visible, folder = _known[client].visible, os.path.dirname(file.path)  # noqa: PTH120
+    if folder not in visible:
+        answers = client.run(file.exists, on_error="return").values()
+        answers = [answer for answer in answers if not _has_left(answer)]
+        visible[folder] = bool(answers) and all(answer is True for answer in answers)
+    return visible[folder]
+
+
+def _has_left(answer: Any) -> bool:
+    """Whether this is what `client.run` returns for a worker that has just been lost."""
+    return isinstance(answer, OSError) and not isinstance(answer, PermissionError)
 
 
 def release_freed_memory() -> None:
@@ -116,29 +182,24 @@ def _release() -> None:
 
 def patience() -> float:
     """Seconds to put up with a cluster that has no workers, or a paused one."""
-    return float(dask.config.get("daskrec.patience", 120))
+    seconds = setting("daskrec.patience")
+    return 120.0 if seconds is None else float(seconds)
 
 
-def _workers(client: Client) -> dict[str, Any]:
-    deadline = time.monotonic() + patience()
-    while not (workers := worker_states(client)):
-        if time.monotonic() > deadline:
-            raise no_workers()
-        time.sleep(0.1)
-    return workers
-
-
-def worker_states(client: Client) -> dict[str, Any]:
+def worker_states(client: "Client") -> dict[str, Any]:
     try:
         if client.status == "running":
-            return client.scheduler_info(n_workers=-1)["workers"]
+            return _compat.worker_states(client)
     except OSError as error:
         raise scheduler_lost() from error
     raise scheduler_lost()
 
 
 def no_workers() -> ClusterError:
-    return ClusterError(f"The scheduler has had no workers for {patience():g} s. Start one with `dask worker ADDRESS`.")
+    return ClusterError(
+        f"The scheduler has had no workers for {patience():g} s. Start one with `dask worker ADDRESS` or, if they "
+        "are waiting in a queue, raise daskrec.patience in Dask's configuration."
+    )
 
 
 def scheduler_lost() -> ClusterError:
@@ -150,7 +211,7 @@ def wrong_version(where: str, version: object) -> ClusterError:
     return ClusterError(f"{where} {has}. Install daskrec {__version__} on the scheduler and on every worker.")
 
 
-def _check_versions(client: Client) -> None:
+def _check_versions(client: "Client") -> None:
     """The probe is a function of the standard library, so it runs where daskrec is missing."""
     probe = pkgutil.resolve_name, "daskrec:__version__"
     try:
@@ -158,7 +219,7 @@ def _check_versions(client: Client) -> None:
     except (ImportError, AttributeError):
         versions = {"The scheduler": None}
     for address, version in client.run(*probe, on_error="return").items():
-        if not isinstance(version, OSError):  # a worker that has just left
+        if not _has_left(version):
             versions[f"Worker {address}"] = version
     for where, version in versions.items():
         if version != __version__:

@@ -1,86 +1,148 @@
-"""Run graphs on the active scheduler, a bounded number of tasks at a time."""
+"""Run tasks on the active scheduler, a bounded number at a time."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import reduce
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import dask.threaded
-from dask.base import get_scheduler
-from dask.delayed import Delayed
-
-from daskrec.engine.graphs import Inline, Part, opened, task
-from daskrec.engine.held import Held, gather, lend
-from daskrec.engine.lending import Loan, watched
+from daskrec.engine.calls import Call
+from daskrec.engine.graphs import by_reference, files_read_by, task
 from daskrec.engine.progress import Stage
-from daskrec.engine.resources import active_client, resources
+from daskrec.engine.remote import OnCluster, fetch, wait
+from daskrec.engine.resources import active_client, current_worker, resources
+from daskrec.kernels.blas import serial_blas
+from daskrec.storage.blocks import BlockRef
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 T = TypeVar("T")
 
+FAN_IN = 8  # results that one task of a tree reduction combines
 
-def start(tasks: Sequence[Delayed], priority: int = 0) -> list[Held[Any]]:
-    """Submit tasks as one graph. On a cluster this returns at once."""
-    graph: dict[Any, Any] = {}
-    keys = []
-    for node in tasks:
-        graph.update(node.__dask_graph__())
-        keys.append(node.key)
+
+def submit(tasks: Sequence["Delayed"]) -> list[BlockRef[Any]]:
+    """Start tasks as one graph. On a cluster this returns at once."""
+    from dask.highlevelgraph import HighLevelGraph
+
+    graph = HighLevelGraph.merge(*(node.__dask_graph__() for node in tasks))
+    keys = [node.key for node in tasks]
     client = active_client()
     if client is None:
-        results = (get_scheduler() or dask.threaded.get)(graph, keys)
-        return [Held(lend(result)) for result in results]
-    with watched(client):
-        futures = client.get(graph, keys, sync=False, priority=priority)
-    return [Held(future, getattr(node, "rests_on", None)) for future, node in zip(futures, tasks, strict=True)]
+        return [result if isinstance(result, BlockRef) else BlockRef.of(result) for result in _get(graph, keys)]
+    with by_reference() if resources().local else nullcontext():
+        futures = client.get(graph, keys, sync=False)
+    files = files_read_by(graph)
+    return [BlockRef(OnCluster(future, files)) for future in futures]
 
 
-def start_parts(parts: Sequence[Part]) -> list[Part]:
-    """`start` the tasks that these are parts of."""
-    wholes = {part.args[0].key: part.args[0] for part in parts}
-    started = dict(zip(wholes, start(list(wholes.values())), strict=True))
-    return [Part(started[part.args[0].key], part.args[1]) for part in parts]
+def _get(graph: Any, keys: list[Any]) -> Sequence[Any]:
+    """Without a client: inline within a task, and else on the configured scheduler or on threads of our own.
+
+    Dask's shared pool of threads does not survive a fork.
+    """
+    import dask
+    import dask.threaded
+
+    if current_worker():
+        return dask.get(graph, keys)
+    configured = dask.config.get("scheduler", None)
+    if isinstance(configured, str) and configured not in ("threads", "threading", "dask.distributed", "distributed"):
+        return dask.base.get_scheduler(scheduler=configured)(graph, keys)
+    with ThreadPoolExecutor(resources().threads) as pool:
+        return dask.threaded.get(graph, keys, pool=pool)
 
 
-def _finished(tasks: Iterable[Delayed], progress: Stage | None) -> Iterator[Held[Any]]:
+def _finished(tasks: Iterable["Delayed | Call[Any]"], progress: Stage | None) -> Iterator[BlockRef[Any]]:
     """Each task's result in order, with the next batch submitted while this one runs."""
-    available, remaining = resources(), iter(tasks)
-    size = 4 * available.threads
-    running: deque[Held[Any]] = deque()
+    remaining = iter(tasks)
+    running: deque[BlockRef[Any]] = deque()
     while True:
+        size = 4 * resources().threads
         if len(running) <= (size // 2 if active_client() else 0) and (batch := list(islice(remaining, size))):
-            running.extend(start(batch))
+            running.extend(_start(batch))
+            del batch
         if not running:
             return
-        running[0].wait()
+        wait(running[0])
         if progress is not None:
             progress.advance()
         yield running.popleft()
 
 
-def keep(tasks: Iterable[Delayed], progress: Stage | None = None) -> list[Held[Any]]:
+def _start(batch: list[Any]) -> list[BlockRef[Any]]:
+    """A batch is all tasks or all pieces, and a piece that is not a task is cut here."""
+    return [BlockRef.of(call.open()) for call in batch] if isinstance(batch[0], Call) else submit(batch)
+
+
+def persist(tasks: Iterable["Delayed"], progress: Stage | None = None) -> list[BlockRef[Any]]:
     """Compute tasks and leave the results where they are, for later tasks to use."""
     results = list(_finished(tasks, progress))
-    return gather(results) if resources().local else results
+    if resources().local:
+        fetch(results)  # by reference, so that they outlive the cluster
+    return results
 
 
-def ready(tasks: Iterable[Delayed], count: int, readers: int) -> list[Any]:
-    """`keep` these `count` tasks for the `readers` that come next or, if both are few, let them share one graph."""
-    threads = resources().threads
-    return list(tasks) if count <= max(threads, 2) and readers <= 2 * threads else keep(tasks)
+def compute(tasks: Iterable["Delayed | Call[Any]"], progress: Stage | None = None) -> list[Any]:
+    """Compute tasks or pieces whose results are small, and return them."""
+    results = list(_finished(tasks, progress))
+    fetch(results)
+    return [result.open() for result in results]
 
 
-def compute(tasks: Iterable[Delayed], progress: Stage | None = None) -> list[Any]:
-    """Compute tasks whose results are small, and return them."""
-    return [result.get() for result in gather(list(_finished(tasks, progress)))]
-
-
-def stream(tasks: Iterable[Delayed], progress: Stage | None = None) -> Iterator[Any]:
+def stream(tasks: Iterable["Delayed"], progress: Stage | None = None) -> Iterator[Any]:
     """Compute tasks and yield their results in order, holding only a few at a time."""
-    return (result.get() for result in _finished(tasks, progress))
+    return (result.open() for result in _finished(tasks, progress))
 
 
-def peek(name: str, function: Callable[[Any], T], values: Sequence[Held[Any] | Inline]) -> list[T]:
-    """A small, quick fact about each finished or started value, without moving the values."""
-    if resources().local or all(isinstance(value, Held) and isinstance(value.place, Loan) for value in values):
-        return [function(opened(value)) for value in values]
-    return [fact.get() for fact in gather(start([task(name, function, value) for value in values], priority=1))]
+def stream_calls(name: str, calls: Iterable[Call[T]], progress: Stage | None = None) -> Iterator[T]:
+    """`stream` for queries. Where there is no client they run on plain threads, so that Dask need not be imported."""
+    if active_client() is not None:
+        yield from stream((task(name, call.function, *call.args) for call in calls), progress)
+        return
+    threads = resources().threads
+    remaining = iter(calls)
+    running: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while True:
+            running.extend(
+                pool.submit(serial_blas()(call.open)) for call in islice(remaining, 2 * threads - len(running))
+            )
+            if not running:
+                return
+            result = running.popleft().result()
+            if progress is not None:
+                progress.advance()
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def tree_reduce(name: str, combine: Callable[[T, T], T], calls: Sequence[Call[T]]) -> T:
+    """Combine the results of calls on the workers, so that only the total reaches the client.
+
+    There is a call for each block of a table, in order. Each thread takes a run of them, where those blocks are.
+    """
+    runs = min(resources().threads, len(calls))
+    level = [
+        task(
+            name,
+            reduce,
+            combine,
+            list(calls[len(calls) * i // runs : len(calls) * (i + 1) // runs]),
+            place=place_of(i, runs),
+        )
+        for i in range(runs)
+    ]
+    while len(level) > 1:
+        level = [task(name, reduce, combine, level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
+    return compute(level)[0]
+
+
+def place_of(number: int, count: int) -> float:
+    """The `place` of block `number` among `count`. Each worker gets a run of neighbouring blocks."""
+    return (number + 0.5) / count

@@ -15,20 +15,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskrec.engine.graphs import Inline, piece, task
-from daskrec.engine.held import Held, gather, hold
+from daskrec.engine.calls import Call
+from daskrec.engine.graphs import piece, span, task
 from daskrec.engine.progress import stage
+from daskrec.engine.remote import fetch
 from daskrec.engine.resources import resources
-from daskrec.engine.running import keep, peek, start
-from daskrec.engine.striped import Striped
+from daskrec.engine.running import compute, persist, place_of, submit
+from daskrec.engine.snapshots import snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr, balanced
 from daskrec.kernels.descent import Block, Cells, Descent, Seating, Visit, copied
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
-ROUND = 5  # epochs between copies of the parameters to the client: the most that a lost worker can cost
+SNAPSHOT_EVERY = 5  # epochs: the most that a lost worker can cost
 CELL_PAIRS = 150_000  # fewer in a task, and scheduling it would cost a tenth as much as running it
 BLOCK_BYTES = 64_000_000
 MOST_BLOCKS = 128
@@ -44,8 +47,8 @@ class Side(NamedTuple):
 
 
 class _State(NamedTuple):
-    visits: list[Held[Visit]]
-    shared: Held[Sequence[Array]]
+    visits: list[BlockRef[Visit]]
+    shared: BlockRef[Sequence[Array]]
 
 
 def plan(user_counts: Array, active_items: Array, width: int, blocks: int | None) -> Array:
@@ -69,18 +72,18 @@ def require_memory(rule: Descent, bounds: Array, user_counts: Array, sides: Sequ
 
 def stratified(
     rule: Descent,
-    pairs: Striped[Csr],
+    pairs: RowBlocks[Csr],
     sides: Sequence[Side],
     *,
     name: str,
     epochs: int,
     n_pairs: int,
-    warm: Sequence[Striped[Array]] | None = None,
+    warm: Sequence[RowBlocks[Array]] | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Progress:
     """Train, from `warm` tables if given. `pairs` is cut by `plan`.
 
-    The tables are the users' own rows, the items', and the shared rows of each. The result is in this process.
+    The tables are the users' own rows, the items', and the shared rows of each. They stay where they were computed.
     """
     saver = Saver(checkpoint)
     warm, history = saver.load() or (warm, [])
@@ -91,12 +94,14 @@ def stratified(
         state, clock = loop.first_state(warm), time.perf_counter()
         while (done := len(history) + 1) <= epochs:
             state = loop.epoch(state, done)
-            losses, counts = zip(*peek("loss", attrgetter("loss", "pairs"), state.visits), strict=True)
+            reports = compute(piece("loss", attrgetter("loss", "pairs"), visit) for visit in state.visits)
+            losses, counts = zip(*reports, strict=True)
             loss = sum(losses) / max(sum(counts), 1)
             if not loss < DIVERGED:
                 raise diverged(f"in epoch {done}, with a loss of {loss:.3g}")
-            if done % ROUND == 0 and done < epochs:
-                state = _State([visit.bring() for visit in state.visits], state.shared.bring())
+            if done % SNAPSHOT_EVERY == 0 and done < epochs:
+                *visits, shared = snapshot([*state.visits, state.shared])
+                state = _State(visits, shared)
             began, clock = clock, time.perf_counter()
             history.append({"iteration": done, "loss": loss, "seconds": clock - began})
             progress.advance(loss=loss)
@@ -112,38 +117,38 @@ def diverged(when: str) -> TrainingError:
 
 
 class _Loop:
-    def __init__(self, rule: Descent, pairs: Striped[Csr], sides: Sequence[Side]) -> None:
+    def __init__(self, rule: Descent, pairs: RowBlocks[Csr], sides: Sequence[Side]) -> None:
         self.rule, self.pairs, self.sides = rule, pairs, sides
-        self.count, self.item_side = len(pairs.blocks), hold(sides[ITEMS])
+        self.count, self.item_side = len(pairs.blocks), BlockRef.of(sides[ITEMS])
         self.item_bounds = np.arange(self.count + 1) * len(sides[ITEMS].active) // self.count
         self.has_features = any(side.features.nnz for side in sides)
         self.in_place = resources().local  # elsewhere a task may be run again, and must leave its inputs as they were
 
-    def first_state(self, warm: Sequence[Striped[Array]] | None) -> _State:
+    def first_state(self, warm: Sequence[RowBlocks[Array]] | None) -> _State:
         def block(side: int, first: int, stop: int) -> Any:
             features, _, active = self.sides[side]
-            facts = hold((features.span(first, stop), active[first:stop], int(np.count_nonzero(active[:first]))))
-            given = warm[side].span(first, stop) if warm else None
-            return task("start", _start, self.rule, side, first, facts, given, store=True)
+            facts = BlockRef.of((features.span(first, stop), active[first:stop], int(np.count_nonzero(active[:first]))))
+            given = span(warm[side], first, stop) if warm else None
+            return task("start", _start, self.rule, side, first, facts, given, spill="resident")
 
         ranges = zip(self.pairs.ranges(), pairwise(self.item_bounds.tolist()), strict=True)
-        tasks = (task("start", Visit, block(USERS, *u), block(ITEMS, *i), store=True) for u, i in ranges)
+        tasks = (task("start", Visit, block(USERS, *u), block(ITEMS, *i), spill="resident") for u, i in ranges)
         blank = [np.zeros((max(side.n_features, 1), self.rule.width), np.float32) for side in self.sides]
         shared = [copied(table.whole()) for table in warm[2:]] if warm else blank
         shared = [self.rule.started(2 + side, 0, rows, np.arange(len(rows))) for side, rows in enumerate(shared)]
-        return _State(keep(tasks), hold(shared))
+        return _State(persist(tasks), BlockRef.of(shared))
 
-    def _dealt(self, state: _State, seating: Held[Seating], finish: Callable[..., Any]) -> list[Inline]:
+    def _dealt(self, state: _State, seating: BlockRef[Seating], finish: Callable[..., Any]) -> list[Call[Any]]:
         """A call for each block of items of a new seating."""
         parts = ([piece("cut", _leaving, seating, visit, to) for visit in state.visits] for to in range(self.count))
-        return [Inline(finish, [seating, some, self.item_side]) for some in parts]
+        return [Call(finish, seating, some, self.item_side) for some in parts]
 
     def epoch(self, state: _State, epoch: int) -> _State:
         rule = self.rule
-        seating = hold(Seating.drawn(self.sides[ITEMS].active, self.count, rule.seed_for(epoch, 0, 0, 2)))
-        cells: list[Any] = [Inline(Cells.of, [pairs, seating]) for pairs in self.pairs.blocks]
+        seating = BlockRef.of(Seating.drawn(self.sides[ITEMS].active, self.count, rule.seed_for(epoch, 0, 0, 2)))
+        cells: list[Any] = [Call(Cells.of, pairs, seating) for pairs in self.pairs.blocks]
         if self.count > 1:  # each is read in every round
-            cells = [task("deal-pairs", call.function, *call.args, store=True) for call in cells]
+            cells = [task("deal-pairs", call.function, *call.args, spill="resident") for call in cells]
         users = [piece("cut", Visit.fresh_users, visit) for visit in state.visits]
         items: list[Any] = self._dealt(state, seating, _item_block)
         shared: Any = state.shared
@@ -152,23 +157,25 @@ class _Loop:
             for u in range(self.count):
                 i = (u + shift) % self.count
                 arguments = users[u], items[i], cells[u], shared, (epoch, u, i), self.in_place
-                visits.append(visit := task("descend", rule.visit, *arguments, store=True))
+                visits.append(
+                    visit := task("descend", rule.visit, *arguments, spill="resident", place=place_of(u, self.count))
+                )
                 users[u], items[i] = piece("cut", Visit.onward_users, visit), piece("cut", attrgetter("items"), visit)
             if self.has_features:
                 copies = [piece("cut", attrgetter("shared"), visit) for visit in visits]
-                shared = task("merge-features", rule.merged, shared, copies, store=True)
-        kept = start([*visits, shared] if self.has_features else visits)
+                shared = task("merge-features", rule.merged, shared, copies, spill="resident")
+        kept = submit([*visits, shared] if self.has_features else visits)
         if self.in_place:
-            kept = gather(kept)
+            fetch(kept)
         return _State(kept[: self.count], kept[-1] if self.has_features else state.shared)
 
     def progress(self, state: _State, history: History) -> Progress:
         owners = np.repeat(np.arange(self.count, dtype=np.int32), np.diff(self.item_bounds))
-        calls = self._dealt(state, hold(Seating.of(owners, self.count)), _item_rows)
-        items = keep(task("finish", call.function, *call.args, store=True) for call in calls)
-        users = keep(task("finish", attrgetter("users.rows"), visit, store=True) for visit in state.visits)
-        own = [Striped(self.pairs.bounds, users).bring(), Striped(self.item_bounds, items).bring()]
-        return Progress([*own, *map(Striped.of, state.shared.get())], history)
+        calls = self._dealt(state, BlockRef.of(Seating.of(owners, self.count)), _item_rows)
+        items = persist(task("finish", call.function, *call.args, spill="resident") for call in calls)
+        users = persist(task("finish", attrgetter("users.rows"), visit, spill="resident") for visit in state.visits)
+        own = [RowBlocks(self.pairs.divisions, users), RowBlocks(self.item_bounds, items)]
+        return Progress([*own, *map(RowBlocks.of, state.shared.open())], history)
 
 
 def _start(rule: Descent, side: int, first: int, facts: tuple[Csr, Array, int], given: Array | None) -> Block:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from daskrec.engine.striped import Striped
 from daskrec.kernels.jit import Array
+from daskrec.storage.row_blocks import RowBlocks
 
 History = list[dict[str, Any]]
 
@@ -13,7 +13,7 @@ History = list[dict[str, Any]]
 class Progress(NamedTuple):
     """Both tables, users first, and a row of history for each iteration that made them."""
 
-    tables: Sequence[Striped[Array]]
+    tables: Sequence[RowBlocks[Array]]
     history: History
 
 
@@ -27,7 +27,8 @@ class Saver:
     """Saves progress as often as it can while that takes under a tenth of the time."""
 
     def __init__(self, checkpoint: Checkpoint | None) -> None:
-        self.checkpoint, self.not_before = checkpoint, 0.0
+        self.checkpoint = checkpoint
+        self.not_before = 0.0
 
     def load(self) -> Progress | None:
         return self.checkpoint.load() if self.checkpoint else None

@@ -19,7 +19,6 @@ from daskrec.io.tables import pair_columns, read_columns
 from daskrec.io.text.dialect import UNIT
 from daskrec.io.text.input import TextInput
 from daskrec.matrix import Interactions
-from daskrec.matrix.held_out import with_ids_checked
 from daskrec.matrix.pivoting import aligned
 
 _PAIR = r'^\s*"?\((?P<user>[^,()]+),(?P<item>[^,()]+)\)"?(?P<others>.*)$'
@@ -53,7 +52,7 @@ def candidate_matrix(candidates: Any, trained: Interactions, exact_ids: bool = F
 
 
 def _aligned(log: Log, trained: Interactions, exact_ids: bool) -> Interactions:
-    return aligned(log if exact_ids else with_ids_checked(log, trained, "the candidates"), trained)
+    return aligned(log, trained, None if exact_ids else "the candidates")
 
 
 def _without_amounts(rows: Rows) -> Rows:

@@ -19,6 +19,7 @@ from daskrec.kernels.stripe import Purchases
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions, Vocabulary
 from daskrec.models.base import Model
+from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,13 +83,14 @@ def evaluate(
         relevant = (trained if trained.facts.kind == "rating" else truth.matrix).purchases("binary", liked_from)
     catalogue = rules.n_items if rules.allowed is None else int(rules.allowed.sum())
     given = None if candidates is None else candidate_matrix(candidates, trained, query.exact_ids)
-    draws = None if given else _draws(negatives, int(np.count_nonzero(truth.matrix.user_counts)), catalogue)
+    draws = None if given else _draws(negatives, truth.matrix.user_rows.active, catalogue)
     errors, lists, areas = (bool(wanted & set(names)) for names in (ERRORS, (*LIST_METRICS, "coverage"), ["auc"]))
     request = Request(int(n), relevant, errors, lists, areas, draws, Limits(int, low=0).checked("seed", seed), per_user)
 
-    shared = request, answers.ranker(rules), answers.scorer() if request.ratings else None
+    shared = request, answers.ranker(rules), answers.scorer_for_tasks() if request.ratings else None
     spans, tally = truth.spans(answers, rules.n, given), Tally()
-    blocks = (truth.block(answers, span, given, query.exclusions, keep_cold) for span in spans)
+    exclusions = BlockRef.of(query.exclusions) if query.exclusions else None
+    blocks = (truth.block(answers, span, given, exclusions, keep_cold) for span in spans)
     with engine.stage("evaluate", len(spans)) as progress:
         for part in engine.stream((engine.task("evaluate", measure, *shared, block) for block in blocks), progress):
             tally.add(part)
@@ -162,5 +164,5 @@ def _per_user(tally: Tally, truth: Truth, names: Iterable[str]) -> "pd.DataFrame
             codes, values = map(np.concatenate, zip(*tally.each[name], strict=True))
             columns[name] = pd.Series(values**0.5 if name == "rmse" else values, codes)
     frame = pd.DataFrame(columns)
-    users = Vocabulary(truth.matrix.user_ids.ids.take(frame.index.to_numpy(np.int64)))
+    users = Vocabulary(truth.matrix.user_ids.take(frame.index.to_numpy(np.int64)))
     return frame.set_axis(users.index.rename("user"))

@@ -16,6 +16,7 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NEVER, Ledger
 from daskrec.kernels.stripe import Folding, Strays, Stripe
 from daskrec.matrix import Interactions
+from daskrec.storage.blocks import BlockRef
 
 LATEST = -int(NEVER) - 1
 
@@ -46,7 +47,7 @@ def hold_out(
     end = LATEST if until is None else filters.extent(until, "until", unit)[1]
     sides = matrix.vocabularies if plan.by != "time" else ()
     keys = [id_keys(side.canonical) for side in sides]
-    reader = engine.hold(_Reader(matrix.shape[1], facts.has_time, keys, facts.strays))
+    reader = BlockRef.of(_Reader(matrix.shape[1], facts.has_time, keys, facts.strays))
 
     def tasks(name: str, function: Callable[..., Any], *args: Any) -> list[Any]:
         blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
@@ -55,7 +56,7 @@ def hold_out(
     def scan(function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
         return results(tasks("find-split", _apply, function, *args), lazily)
 
-    cut = engine.hold(plan.cut(scan, redated=True))
+    cut = BlockRef.of(plan.cut(scan, redated=True))
     kept, held, asked, *times = np.array(list(scan(_outline, cut, end))).T
     if not kept.any() or not asked.any():
         raise SettingError(f"This split leaves no row {'to test on' if kept.any() else 'to train on'}. Choose another.")
@@ -68,7 +69,7 @@ def hold_out(
 
     warm, cold = None, {}
     if not keep_cold and not plan.by.endswith("cold"):
-        warm = engine.hold((train.user_counts > 0, train.item_counts > 0))
+        warm = BlockRef.of((train.user_counts > 0, train.item_counts > 0))
         counts = np.sum(engine.compute(tasks("count-cold", _count_cold, cut, end, warm)), axis=0).tolist()
         cold = {reason: n for reason, n in zip(COLD, counts, strict=True) if n}
     plain = {"signal": "amount", "half_life": None, "read": int(asked.sum()), "dropped": cold}

@@ -15,7 +15,7 @@ PARTITION_BYTES = 100_000_000  # about a million rows, while they are read and w
 class _Partitions(Results):
     def stream(self, then: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """Reading is quicker than writing, so no more partitions are started than can wait in memory."""
-        available, tasks = engine.resources(), self.tasks(then, *args)
+        available, tasks = engine.resources(), (engine.task(self.name, then, call, *args) for call in self.calls)
         size = max(available.resident_bytes // PARTITION_BYTES, available.worker_threads)
         with engine.stage(self.name, len(self.calls)) as progress:
             while batch := list(islice(tasks, size)):
@@ -40,7 +40,7 @@ def count_rows(log: Log) -> tuple[int, dict[str, int]]:
 def as_results(side: Log, whole: Log) -> Results:
     """The columns that were read. Ids have the types of the `whole` log, so that both sides agree."""
     arguments = list(column_names(whole).values()), whole.id_types
-    calls = [engine.Inline(Rows.table, [rows, *arguments]) for rows in side.tasks()]
+    calls = [engine.Call(Rows.table, rows, *arguments) for rows in side.tasks()]
     return _Partitions("write", calls, side.cleaner.nothing().table(*arguments).schema, whole.sources)
 
 

@@ -56,7 +56,7 @@ def folds(log: Log, k: int = 5, by: str = "random", *, seed: int = 0) -> list[tu
 
 
 def _fold(by: str, seed: Deferred, fold: int, k: int) -> Lottery:
-    return Lottery(by, seed.get().get(), fold / k, (fold + 1) / k)
+    return Lottery(by, seed.get().open(), fold / k, (fold + 1) / k)
 
 
 def _for_splitting(log: Any) -> Log:

@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.striped import recut
 from daskrec.errors import SettingError
 from daskrec.evaluation.measuring import Block
 from daskrec.io import Log
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
+from daskrec.matrix.assembly import UNKNOWN_ITEM, UNKNOWN_USER, assemble
+from daskrec.matrix.facts import Facts
 from daskrec.matrix.held_out import held_out
-from daskrec.matrix.interactions import Facts
-from daskrec.matrix.pivoting import assemble, read_tasks
+from daskrec.matrix.pivoting import read_tasks
 from daskrec.models.answers import Answers
 from daskrec.models.fitted import SPAN_BYTES
 from daskrec.ranking.rules import Exclusions
 from daskrec.ranking.scorer import Users
+from daskrec.storage.blocks import BlockRef
 
-COLD = "unknown user", "unknown item"
+COLD = UNKNOWN_USER, UNKNOWN_ITEM
 PAIR_BYTES = 64  # of working memory, for a pair of the truth or of the candidates
 
 
@@ -52,9 +54,9 @@ class Truth:
         if keep_cold and any(cold):
             if not isinstance(test, Log):
                 raise SettingError("This matrix has lost its cold rows. Give the log, or hold out with keep_cold=True.")
-            matrix = assemble(read_tasks(test), Facts(test.kind, test.has_time))
+            matrix = Interactions.of(assemble(read_tasks(test), Facts(test.kind, test.has_time)))
         sides = (matrix.user_ids, trained.user_ids), (matrix.item_ids, trained.item_ids)
-        if all(mine is theirs or mine.ids.equals(theirs.ids) for mine, theirs in sides):
+        if matrix.has_ids_of(trained):
             return cls(matrix, rows, cold)
         users, items = (theirs.codes(mine.canonical) for mine, theirs in sides)
         if matrix is test:  # a matrix has pairs, where a log has rows
@@ -67,40 +69,44 @@ class Truth:
 
     def spans(self, answers: Answers, n: int, candidates: Interactions | None) -> list[tuple[int, int]]:
         """Ranges of the test matrix's users that have some truth, each small enough for one task."""
-        pairs, fitted = self.matrix.user_counts.astype(np.float32), answers.fitted
+        fitted, truth = answers.fitted, self.matrix.user_rows
         limit = min(engine.resources().task_bytes / 3, SPAN_BYTES)
         if self.codes is None:
-            bounds = np.array([0, *(stop for _, stop in fitted.spans(n))])
-            pairs += candidates.user_counts if candidates else 0
-            bounds = recut(bounds, pairs * PAIR_BYTES, limit)
+            pairs = truth + candidates.user_rows if candidates else truth
+            divisions = pairs.rechunk(np.array([0, *(stop for _, stop in fitted.spans(n))]), limit, PAIR_BYTES)
         else:
-            row = 60 * n + sum(table.rows(np.zeros(1, np.intp)).nbytes for table in fitted.learnt.users.values())
-            pairs += sum(other.user_counts[self.codes[0]] for other in (fitted.matrix, candidates) if other)
-            bounds = recut(self.matrix.by_user.bounds, pairs * PAIR_BYTES + row, limit)
-        return [(a, b) for a, b in pairwise(bounds.tolist()) if self.matrix.user_counts[a:b].any()]
+            counts = self.matrix.user_counts + sum(
+                other.user_counts[self.codes[0]] for other in (fitted.matrix, candidates) if other
+            )
+            divisions = RowCounts.of(counts).rechunk(
+                self.matrix.by_user.divisions, limit, PAIR_BYTES, fitted.row_bytes(n)
+            )
+        return [span for span, pairs in zip(pairwise(divisions.tolist()), truth.cost(divisions), strict=True) if pairs]
 
     def block(
         self,
         answers: Answers,
         span: tuple[int, int],
         candidates: Interactions | None,
-        exclusions: Exclusions | None,
+        exclusions: BlockRef[Exclusions] | None,
         keep_cold: bool,
-    ) -> engine.Inline:
+    ) -> engine.Call:
         """A Block, as an argument for a task."""
         start, stop = span
-        truth = self.matrix.by_user.span(start, stop)
-        extra = exclusions and engine.hold(exclusions.of(self.matrix.user_ids.canonical[start:stop]))
+        truth = engine.span(self.matrix.by_user, start, stop)
+        extra = exclusions and engine.Call(
+            Exclusions.of, exclusions, engine.span(self.matrix.user_ids.blocks, start, stop)
+        )
         if self.codes is None:
-            given = candidates and candidates.by_user.span(start, stop)
-            return engine.Inline(Block.aligned, [answers.fitted.span(start, stop), truth, start, given, extra])
+            given = candidates and engine.span(candidates.by_user, start, stop)
+            return engine.Call(Block.aligned, answers.fitted.span(start, stop), truth, start, given, extra)
         users, items = self.codes[0][start:stop], self.codes[1]
         if candidates:
             pairs = candidates.by_user.rows(np.maximum(users, 0)).pairs
-            given = engine.hold(pairs.where(np.repeat(users >= 0, pairs.counts())), spill=True)
-        held = engine.hold(answers.users(users), spill=True), engine.hold(users >= 0), engine.hold(items)
+            given = BlockRef.spill(pairs.where(np.repeat(users >= 0, pairs.counts())))
+        held = BlockRef.spill(answers.users(users)), BlockRef.of(users >= 0), BlockRef.of(items)
         n_items = answers.fitted.matrix.shape[1]
-        return engine.Inline(_recoded, [*held, truth, start, n_items, keep_cold, candidates and given, extra])
+        return engine.Call(_recoded, *held, truth, start, n_items, keep_cold, candidates and given, extra)
 
 
 def _recoded(

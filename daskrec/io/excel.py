@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from daskrec import engine
 from daskrec.errors import LogError
 from daskrec.io.files import File
 from daskrec.io.headers import find_start, named_row
@@ -15,6 +14,7 @@ from daskrec.io.ids import TEXT, canonical
 from daskrec.io.inputs import Arrays, Input, Piece, loose
 from daskrec.io.numbers import typed_number
 from daskrec.io.options import Options
+from daskrec.storage.blocks import BlockRef
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_BYTES = 50 * 10**6
@@ -48,7 +48,7 @@ class ExcelInput(Input):
 
     def pieces(self, fields: Sequence[int]) -> list[Piece]:
         bare = replace(self, table=None)
-        return [Piece(bare, tuple(fields), engine.hold(table), rows) for table, rows in self.spans()]
+        return [Piece(bare, tuple(fields), BlockRef.of(table), rows) for table, rows in self.spans()]
 
     def spans(self) -> list[tuple[Any, int]]:
         return [(self.table, len(self.table))] if self.table else []

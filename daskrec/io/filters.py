@@ -19,6 +19,7 @@ from daskrec.io.rows import Rows
 from daskrec.io.sorted_ids import SortedIds
 from daskrec.io.times import is_date, moment
 from daskrec.kernels.ledger import DAY
+from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
     from daskrec.io.log import Log
@@ -29,11 +30,11 @@ class Deferred:
 
     def __init__(self, find: Callable[..., Any], *args: Any) -> None:
         self._find, self._args = find, args
-        self._held: engine.Held | None = None
+        self._held: BlockRef | None = None
 
     def get(self) -> Any:
         if self._held is None:
-            self._held = engine.hold(self._find(*self._args))
+            self._held = BlockRef.of(self._find(*self._args))
         return self._held
 
 
@@ -96,7 +97,7 @@ def find_rare(log: "Log", min_user: int, min_item: int) -> tuple[pa.Array, ...]:
     """The users and items outside the largest part of the log in which all have enough rows."""
     rare = (pa.array([], pa.int64()),) * 2
     while True:
-        counted = list(engine.stream(log.map(without_rare, engine.hold(rare)).tasks(_count, name="count-rows")))
+        counted = list(engine.stream(log.map(without_rare, BlockRef.of(rare)).tasks(_count, name="count-rows")))
         found = [_below([both[side] for both in counted], least) for side, least in enumerate((min_user, min_item))]
         rare = tuple(pa.concat_arrays(alike(old, new)) for old, new in zip(rare, found, strict=True))
         # With one minimum alone, leaving out its rare ids takes no row from the others.

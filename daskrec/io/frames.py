@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from daskrec import engine
 from daskrec.io import inputs
 from daskrec.io.inputs import Arrays, Input, Piece, even_cuts
 from daskrec.io.numbers import typed_number
+from daskrec.storage.blocks import BlockRef
 
 
 def is_frame(source: Any) -> bool:
@@ -64,7 +64,7 @@ class FrameInput(Input):
         if self.lazy:
             return [(part, inputs.PARTITION_ROWS) for part in self.frame.to_delayed()]
         cuts = even_cuts(len(self.frame), inputs.partition_rows(len(self.frame)))
-        return [(engine.hold(self.frame.iloc[start:stop]), stop - start) for start, stop in cuts]
+        return [(BlockRef.of(self.frame.iloc[start:stop]), stop - start) for start, stop in cuts]
 
     def read(self, fields: list[int], span: Any) -> Iterator[Arrays]:
         yield [_arrow(span.iloc[:, i]) for i in fields]

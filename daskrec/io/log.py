@@ -9,7 +9,6 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from daskrec import engine
-from daskrec.engine.scratch import Stored
 from daskrec.errors import SettingError
 from daskrec.io import filters
 from daskrec.io.arguments import listed_ids
@@ -19,6 +18,7 @@ from daskrec.io.inputs import Piece
 from daskrec.io.result_frames import result_frame
 from daskrec.io.rows import Rows
 from daskrec.io.to_pandas import to_pandas
+from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -77,11 +77,11 @@ class Log:
         calls = tuple((step, len(arguments)) for step, arguments in steps)
         arguments = [a.get() if isinstance(a, filters.Deferred) else a for _, some in steps for a in some]
         if kept:
-            return [engine.task(name, _apply, rows, calls, *arguments) for rows in kept.get().get()]
+            return [engine.task(name, _apply, rows, calls, *arguments) for rows in kept.get().open()]
         tasks = []
         for pieces in self.partitions:
             # Rows that are in memory or in another graph have to reach the task as its dependencies.
-            given = [piece.span if isinstance(piece.span, engine.Held | Delayed) else None for piece in pieces]
+            given = [piece.span if isinstance(piece.span, BlockRef | Delayed) else None for piece in pieces]
             bare = tuple(p if rows is None else replace(p, span=None) for p, rows in zip(pieces, given, strict=True))
             tasks.append(engine.task(name, _Plan(bare, self.cleaner, calls).run, given, *arguments))
         return tasks
@@ -168,8 +168,8 @@ def _apply(result: Any, calls: Calls, *arguments: Any) -> Any:
     return result
 
 
-def _keep(log: Log) -> list[engine.Held[Rows]]:
-    return engine.keep(log.tasks(Stored, engine.resources().resident_bytes))
+def _keep(log: Log) -> list[BlockRef[Rows]]:
+    return engine.persist(log.tasks(BlockRef.spill))
 
 
 def _signed(kind: pa.DataType) -> bool:

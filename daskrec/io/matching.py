@@ -70,7 +70,7 @@ def match_ids(
                 "exact_ids=True (--exact-ids)."
             )
     if require_some and unmatched.all():
-        examples = f"It has {_examples(ids)}, and the log has {_examples(known.ids)}"
+        examples = f"It has {_examples(ids)}, and the log has {_examples(known.take(np.arange(min(len(known), 3))))}"
         raise LogError(f"No {side} in {source} is in the log. {examples}. Check that it holds the {side} ids.")
     if report and COUNTS.isEnabledFor(logging.DEBUG):
         matched = len(np.unique(codes[~unmatched]))
@@ -98,7 +98,7 @@ def _find_twins(unmatched: pa.Array, given: pa.Array, known: SortedIds, side: st
         codes = known.codes(spelt)
         if codes.max() >= 0:
             first = int(np.argmax(codes >= 0))
-            return _Twins(numbers[first].as_py(), str(known.ids[int(codes[first])].as_py()), "lost leading zeros")
+            return _Twins(numbers[first].as_py(), str(known.take(codes[[first]])[0].as_py()), "lost leading zeros")
         if twins := _find_rounded(numbers, spelt, given, known, side):
             return twins
     return None
@@ -129,12 +129,12 @@ def _find_rounded(numbers: pa.Array, spelt: pa.Array, given: pa.Array, known: So
     rows = np.repeat(fragile, 2)
     codes = np.clip(np.stack([places - 1, places], axis=1).ravel(), 0, len(known) - 1)
     mine = spelt.take(rows).cast(pa.float64()).to_numpy()
-    close = np.flatnonzero(np.abs(_as_floats(known.ids.take(codes)) - mine) <= 2e-14 * np.abs(mine))
+    close = np.flatnonzero(np.abs(_as_floats(known.take(codes)) - mine) <= 2e-14 * np.abs(mine))
     for pair in close[:_MOST_PAIRS]:
         number = numbers[int(rows[pair])].as_py()
         code = int(codes[pair])
-        twin = str(known.ids[code].as_py())
-        around = known.ids[max(code - _SAMPLE // 2, 0) : code + _SAMPLE // 2]
+        twin = str(known.take([code])[0].as_py())
+        around = known.take(np.arange(max(code - _SAMPLE // 2, 0), min(code + _SAMPLE // 2, len(known))))
         if Decimal(number) == Decimal(twin):
             return _Twins(number, twin, "lost zeros")
         if Decimal(number) in _roundings(twin) and not _is_chance(number, twin, around, given, side == "user"):

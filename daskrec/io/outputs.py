@@ -14,10 +14,10 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from daskrec.engine.scratch import scratch_folder
 from daskrec.errors import StoreError
 from daskrec.io import commits
 from daskrec.io.urls import without_secrets
+from daskrec.storage.scratch import scratch_folder
 
 PathLike = str | os.PathLike[str]
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", commits.LOCK}

@@ -11,15 +11,16 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from daskrec import engine
+from daskrec.engine.graphs import lazy_tasks
 from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike, Place, check_file, failing_clearly, whole_file
 from daskrec.io.parts import check_parts, part_names, whole_parts
 from daskrec.io.result_frames import result_frame
 from daskrec.io.to_pandas import to_pandas
+from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
-    from dask.delayed import Delayed
 
 FORMATS = "parquet", "csv", "mahout"
 SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv"}
@@ -27,28 +28,30 @@ SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv"}
 
 @dataclass(frozen=True)
 class Results:
-    """Arrow tables with one schema, one for each call. A call is `engine.Inline`, and runs in a task of its own."""
+    """Arrow tables with one schema, one for each call. A call is `engine.Call`, and runs in a task of its own."""
 
     name: str
-    calls: list[engine.Inline]
+    calls: list[engine.Call]
     schema: pa.Schema
     inputs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: pa.Table, inputs: tuple[str, ...] = ()) -> "Results":
-        return cls("write", [engine.Inline(pa.table, [engine.hold(table)])], table.schema, inputs)
-
-    def tasks(self, then: Callable[..., Any], *args: Any) -> "Iterator[Delayed]":
-        return (engine.task(self.name, then, call, *args) for call in self.calls)
+        return cls("write", [engine.Call(pa.table, BlockRef.of(table))], table.schema, inputs)
 
     def stream(self, then: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """`then(table, *args)` of each table in order, computed in parallel."""
         with engine.stage(self.name.replace("-", " "), len(self.calls)) as progress:
-            yield from engine.stream(self.tasks(then, *args), progress)
+            yield from engine.stream_calls(self.name, (engine.Call(then, call, *args) for call in self.calls), progress)
 
     def to_dask(self) -> "dd.DataFrame":
         meta = to_pandas(self.schema.empty_table())
-        return result_frame(list(self.tasks(to_pandas)), meta, self.inputs, self.write_parts)
+        return result_frame(
+            lazy_tasks(self.name, (engine.Call(to_pandas, call) for call in self.calls)),
+            meta,
+            self.inputs,
+            self.write_parts,
+        )
 
     def write(self, path: PathLike, form: str | None = None, storage_options: dict[str, Any] | None = None) -> None:
         """One file if `path` ends in .parquet or .csv or `form` is text, else a folder of Parquet parts."""

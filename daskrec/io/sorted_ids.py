@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from daskrec.io.ids import TEXT, alike, as_text, labels, text_bytes
 from daskrec.kernels.jit import Array
 from daskrec.kernels.text_search import search_texts
+from daskrec.storage.row_blocks import RowBlocks
 
 LONGEST_NUMBER = 64  # digits; anything longer has never been held as a number
 
@@ -23,6 +24,18 @@ class SortedIds:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.ids.type
+
+    @cached_property
+    def blocks(self) -> RowBlocks[pa.Array]:
+        return RowBlocks.of(self.ids)
+
+    def take(self, codes: Any) -> pa.Array:
+        """The ids that have these codes."""
+        return self.ids.take(codes)
 
     @cached_property
     def canonical(self) -> pa.Array:

@@ -24,14 +24,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskrec import engine
 from daskrec._version import __version__
-from daskrec.engine.held import Held, lend
-from daskrec.engine.scratch import Reopened
 from daskrec.errors import StoreError
 from daskrec.io import commits
 from daskrec.io.outputs import PathLike, Place, draft_beside, failing_clearly, not_ours, scratch_draft
 from daskrec.kernels.jit import Array
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.locations import Location
+from daskrec.storage.memory import budget
+from daskrec.storage.row_blocks import RowBlocks
 
 FORMAT = 1
 MANIFEST = "daskrec.json"
@@ -120,7 +121,7 @@ class Writer:
     def array(self, name: str, array: Array) -> None:
         self.appender(name, array.dtype, array.shape)(array)
 
-    def striped(self, name: str, table: "engine.Striped[Array]") -> None:
+    def striped(self, name: str, table: "RowBlocks[Array]") -> None:
         append = None
         for block in table:
             append = append or self.appender(name, block.dtype, (len(table), *block.shape[1:]))
@@ -243,6 +244,18 @@ class ArrayFile:
         return total % 2**32
 
 
+class _Reopened(Location):
+    """Rows of open files, which are mapped afresh each time that they are read."""
+
+    nbytes = 1
+
+    def __init__(self, cut: Callable[[], Any]) -> None:
+        self.cut = cut
+
+    def open(self) -> Any:
+        return self.cut()
+
+
 class Reader:
     """A saved folder. Each file is checked against the manifest when it is opened."""
 
@@ -276,7 +289,7 @@ class Reader:
             raise self._damaged(MANIFEST, "has been changed or cut short") from None
         if self.facts["kind"] not in kinds:
             raise StoreError(f"{place} holds a {self.facts['kind']}, not a {kinds[0]}.")
-        self.small = sum(file["bytes"] for file in self.facts["files"].values()) <= engine.resources().resident_bytes
+        self.small = sum(file["bytes"] for file in self.facts["files"].values()) <= budget().resident_bytes
 
     def whole(self, read: "Callable[[Reader], T]") -> T:
         """`read(self)` of one version of the folder. If a save removes the files meanwhile, the new ones are read."""
@@ -329,15 +342,14 @@ class Reader:
     def array(self, name: str) -> Array:
         return self.rows(name)[:]
 
-    def blocks(self, bounds: Array, cut: Callable[[int, int], Any]) -> "engine.Striped[Any]":
+    def blocks(self, bounds: Array, cut: Callable[[int, int], Any]) -> "RowBlocks[Any]":
         """Stripes that `cut(start, stop)` takes from the arrays of `rows`."""
-        allowance = engine.resources().resident_bytes
         cuts = [partial(cut, int(start), int(stop)) for start, stop in pairwise(bounds)]
-        return engine.Striped(bounds, [Held(lend(cut() if self.small else Reopened(cut, allowance))) for cut in cuts])
+        return RowBlocks(bounds, [BlockRef.of(cut()) if self.small else BlockRef(_Reopened(cut)) for cut in cuts])
 
-    def striped(self, name: str) -> "engine.Striped[Array]":
+    def striped(self, name: str) -> "RowBlocks[Array]":
         rows = self.rows(name)
-        size = len(rows) if self.small else max(engine.resources().task_bytes // 4 // max(rows[:1].nbytes, 1), 1)
+        size = len(rows) if self.small else max(budget().task_bytes // 4 // max(rows[:1].nbytes, 1), 1)
         return self.blocks(np.append(np.arange(0, len(rows), size), len(rows)), lambda start, stop: rows[start:stop])
 
     def table(self, name: str) -> pa.Table:

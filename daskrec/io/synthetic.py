@@ -23,8 +23,7 @@ def purchases(
     shape = users or max(rows // 20, 10), items or max(rows // 100, 50)
     parts = -(-rows // PART)
     calls = [
-        engine.Inline(_part, [min(PART, rows - part * PART), part, parts, shape, seed, string_ids])
-        for part in range(parts)
+        engine.Call(_part, min(PART, rows - part * PART), part, parts, shape, seed, string_ids) for part in range(parts)
     ]
     return Results("generate", calls, _part(0, 0, 1, shape, seed, string_ids).schema)
 

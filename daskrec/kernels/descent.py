@@ -10,9 +10,9 @@ from daskrec.kernels import sgd
 from daskrec.kernels.csr import Csr, group
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, plain
-from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.sgd import BIAS, BIAS_SUM, EXTRA, FACTOR_SUM, Pace, Tables
 from daskrec.kernels.simd import aligned, lanes, padded
+from daskrec.kernels.solver import ITEMS, USERS
 
 FIRST_SUMS = 0.01, 0.1  # Adagrad's, for the factors and for the bias
 FIRST_LENGTH = 0.1  # of a starting vector

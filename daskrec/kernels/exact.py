@@ -7,7 +7,7 @@ from daskrec.kernels.jit import Array, inline, kernel
 from daskrec.kernels.simd import AHEAD, LANES, ZERO, Lanes, lanes, load, prefetch, splat, store
 
 
-def normal_equations(block: Csr, slope: float, shift: float, table: Array) -> Array:
+def normal_equations(block: Csr, slope: np.float32, shift: np.float32, table: Array) -> Array:
     """(m, k + 1, k) float64: for each row, Σ a y yᵀ with Σ b y below it. They add up over any split of the entries."""
     k = table.shape[1]
     equations = np.zeros((block.n_rows, k + 1, k))

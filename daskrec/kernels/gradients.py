@@ -7,12 +7,12 @@ Each row x, with entries (j, b) and y = unit · table[j], minimises
 Coordinates where `free` is 0 keep their value and pay no ridge.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskrec.kernels.dense import add_gram, multiply_rows, tile_rows
-from daskrec.kernels.jit import Array, kernel
+from daskrec.kernels.jit import Array, inline, kernel
 from daskrec.kernels.simd import AHEAD, LANES, ZERO, Lanes, dot, load, prefetch, splat, store
 
 CACHED = 1 << 17  # numbers of a row's vectors that stay in the cache from one pass to the next
@@ -42,28 +42,28 @@ def improve(
     problem: Problem,
     steps: int,
     old: Array,
-    turn: Array,
+    rotation: Array,
     rows: Array,
     gram: Array,
     width: Lanes,
     wide: Lanes,
 ) -> tuple[float, float]:
-    """Fill `rows` (m, k) by steps from old · turn, and `add_gram` of them. Returns their objective and its ridge.
+    """Fill `rows` (m, k) by steps from old · rotation, and `add_gram` of them. Returns their objective and its ridge.
 
-    With an empty `turn` they start from `old`, and only the diagonal of `gram` is added to.
+    With an empty `rotation` they start from `old`, and only the diagonal of `gram` is added to.
     """
     k, squares = len(width) * LANES, np.empty(rows.shape[1], np.float32)
     size, objective, penalty = tile_rows(k), 0.0, 0.0
     for first in range(0, len(rows), size):
         tile = rows[first : first + size]
-        if len(turn):
-            multiply_rows(old[first : first + size], turn, tile, wide)
+        if len(rotation):
+            multiply_rows(old[first : first + size], rotation, tile, wide)
         else:
             for u in range(len(tile)):
                 store(tile, u * k, load(old, (first + u) * k, width))
         sums = _descend(indptr[first:], indices, values, ridge[first:], problem, steps, tile, width)
         objective, penalty = objective + sums[0], penalty + sums[1]
-        if len(turn):
+        if len(rotation):
             add_gram(tile, gram, wide)
         else:
             total = splat(ZERO, width)
@@ -100,11 +100,9 @@ def _descend(
             weight += a
             loss -= score * (b + miss)
         loss += dot(damping * x, x)
-        residual = total * load(unit, 0, width) - damping * x
-        inverse = mask / (damping + load(spread, 0, width) * weight + np.float32(1e-20))
-        direction = residual * inverse
-        size = dot(direction, residual)
-        enough = size * np.float32(1e-12) + np.float32(1e-30)
+        inverse = _preconditioner(mask, damping, load(spread, 0, width), weight)
+        residual, direction, size = _first_direction(x, total * load(unit, 0, width), damping, inverse)
+        enough = _enough(size)
         for _ in range(steps):
             if size <= enough:
                 break
@@ -116,16 +114,99 @@ def _descend(
                 y = load(table, np.intp(indices[np.uint64(t)]) * k, width)
                 total = total + y * ((slope * values[np.uint64(t)] + shift) * dot(y, probe))
             product = total * load(unit, 0, width) + damping * direction
-            curvature = dot(direction, product)
-            if not curvature > size * np.float32(1e-6):  # a flat direction: rounding, or no regularisation
-                break
-            step = size / curvature
-            x, residual = x + direction * step, residual - product * step
-            loss -= step * size
-            scaled = residual * inverse
-            previous, size = size, dot(scaled, residual)
-            direction = scaled + direction * (size / previous)
+            x, residual, direction, size, gain = _step(x, residual, direction, size, product, inverse)
+            loss -= gain
         store(rows, u * k, x)
         objective += loss
         penalty += ridge[u] * dot(x * load(free, 0, width), x)
     return objective, penalty
+
+
+@inline
+def _preconditioner(mask: Any, damping: Any, spread: Any, weight: np.float32) -> Any:
+    """The inverse of the estimated diagonal of a row's system, and 0 where the row is not free."""
+    return mask / (damping + spread * weight + np.float32(1e-20))
+
+
+@inline
+def _first_direction(x: Any, total: Any, damping: Any, inverse: Any) -> Any:
+    """From total = Σ (b − a x·y) y: the residual, the direction, and their product."""
+    residual = total - damping * x
+    direction = residual * inverse
+    return residual, direction, dot(direction, residual)
+
+
+@inline
+def _enough(size: np.float32) -> np.float32:
+    """The size of the residual at which a row that started with `size` has converged."""
+    return size * np.float32(1e-12) + np.float32(1e-30)
+
+
+@inline
+def _step(x: Any, residual: Any, direction: Any, size: np.float32, product: Any, inverse: Any) -> Any:
+    """The first four after one step, and what that takes off the loss. `product` is the system times `direction`."""
+    curvature = dot(direction, product)
+    if not curvature > size * np.float32(1e-6):  # a flat direction: rounding, or no regularisation
+        return x, residual, direction, ZERO, ZERO
+    step = size / curvature
+    residual = residual - product * step
+    scaled = residual * inverse
+    remaining = dot(scaled, residual)
+    return x + direction * step, residual, scaled + direction * (remaining / size), remaining, step * size
+
+
+class Iterate(NamedTuple):
+    """Conjugate gradients between two passes: (m, k) for the first three, and (m,) for the others."""
+
+    rows: Array
+    residuals: Array
+    directions: Array
+    sizes: Array
+    enough: Array
+
+
+class RowTerms(NamedTuple):
+    """(m,) each: a row's number of entries, its Σ a, and its ridge."""
+
+    counts: Array
+    weights: Array
+    ridge: Array
+
+
+@kernel
+def advance(
+    first: bool, sums: Array, terms: RowTerms, problem: Problem, old: Iterate, new: Iterate, width: Lanes
+) -> float:
+    """`_descend`, one pass at a time: fill `new` from `old` and the `sums` (m, k) that `add_share` took.
+
+    In the `first` pass the probes were the rows, and later the directions. Returns the change of the objective.
+    """
+    _, _, _, unit, diagonal, spread, free = problem
+    k = len(width) * LANES
+    change = 0.0
+    for u in range(len(sums)):
+        x = load(old.rows, u * k, width)
+        mask = load(free, 0, width)
+        damping = (load(diagonal, 0, width) + terms.ridge[u]) * mask
+        inverse = _preconditioner(mask, damping, load(spread, 0, width), terms.weights[u])
+        total = load(sums, u * k, width) * load(unit, 0, width)
+        if first:
+            if terms.counts[u] == 0:
+                x = x - x * mask
+            change += dot(damping * x, x)
+            residual, direction, size = _first_direction(x, total, damping, inverse)
+            new.enough[u] = _enough(size)
+        else:
+            residual = load(old.residuals, u * k, width)
+            direction = load(old.directions, u * k, width)
+            size = old.sizes[u]
+            new.enough[u] = old.enough[u]
+            if size > old.enough[u]:
+                product = damping * direction - total
+                x, residual, direction, size, gain = _step(x, residual, direction, size, product, inverse)
+                change -= gain
+        store(new.rows, u * k, x)
+        store(new.residuals, u * k, residual)
+        store(new.directions, u * k, direction)
+        new.sizes[u] = size
+    return change

@@ -1,23 +1,36 @@
-"""The rules of implicit and explicit ALS.
+"""The solvers of implicit and explicit ALS.
 
-Where every cell counts, both tables are turned into the eigenbasis of the fixed side's Gram matrix. That matrix is
+Where every cell counts, both tables are rotated into the eigenbasis of the fixed side's Gram matrix. That matrix is
 then diagonal, so a conjugate gradient step needs no k × k product and has a good preconditioner for free.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.dense import gram_of, pair_scores, symmetric, widest
+from daskrec.kernels.dense import gram_of, pair_scores, scaled, symmetric, widest
 from daskrec.kernels.exact import normal_equations, solve_exactly
-from daskrec.kernels.gradients import Problem, improve
+from daskrec.kernels.gradients import Iterate, Problem, RowTerms, advance, improve
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, plain
-from daskrec.kernels.rule import ITEMS, USERS, Factors, Rule, Shared, Sums, Work
-from daskrec.kernels.simd import HALF, LANES, aligned, lanes, padded
+from daskrec.kernels.shares import Coefficients, add_share
+from daskrec.kernels.simd import LANES, aligned, lanes, padded
+from daskrec.kernels.solver import (
+    ITEMS,
+    USERS,
+    BlockStatistics,
+    Exchange,
+    Factors,
+    FixedSide,
+    Marginals,
+    PartialSums,
+    Parts,
+    Pending,
+    Solver,
+)
 from daskrec.kernels.stripe import Purchases
 
 EQUATIONS = 1 << 17  # numbers in one batch of normal equations
@@ -33,7 +46,7 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LeastSquares(Rule):
+class LeastSquares(Solver):
     regularization: float
     steps: int | None  # of conjugate gradients; None solves exactly
     nonnegative: bool = False
@@ -50,66 +63,97 @@ class LeastSquares(Rule):
         """1 for the coordinates that are learnt, 0 for constants and padding."""
         return (np.arange(self.width) < self.rank).astype(np.float32)
 
-    def share(self, fixed: Sums) -> Shared:
-        shared = super().share(fixed)
+    def _halves(self, rows: int) -> bool:
+        """Whether a fixed table of so many rows is packed as half floats."""
+        return self.steps is not None and self.width > LANES and rows * self.width >= LARGE_TABLE
+
+    def packed_bytes(self, rows: int) -> int:
+        return super().packed_bytes(rows) // (2 if self._halves(rows) else 1)
+
+    def fixed_side(self, fixed: BlockStatistics) -> FixedSide:
+        side = super().fixed_side(fixed)
         if not np.isfinite(fixed.gram).all():
-            return shared
+            return side
         if self.terms.everywhere:
             basis = np.eye(self.width)
             basis[: self.rank, : self.rank] = np.linalg.eigh(fixed.gram[: self.rank, : self.rank]).eigenvectors
-            shared = Shared(basis, basis.T @ fixed.gram @ basis, fixed.rows)
-        if self.steps is None or self.width == LANES or fixed.rows * self.width < LARGE_TABLE:
-            return shared
+            side = FixedSide(basis, basis.T @ fixed.gram @ basis, fixed.rows)
+        if not self._halves(fixed.rows):
+            return side
         # No value exceeds its column's root mean square by more than √rows, so none overflows a half float.
-        return shared._replace(unit=16 * np.sqrt(self._spread(shared) + np.float32(1e-30)))
+        return side._replace(unit=16 * np.sqrt(self._spread(side) + np.float32(1e-30)))
 
-    def _spread(self, shared: Shared) -> Array:
+    def _spread(self, fixed: FixedSide) -> Array:
         """The mean square of each of the fixed side's columns, but no less than rounding may hide."""
-        spread = (np.maximum(np.diagonal(shared.gram), 0) / shared.rows).astype(np.float32)
+        spread = (np.maximum(np.diagonal(fixed.gram), 0) / fixed.rows).astype(np.float32)
         return spread + np.float32(1e-6) * spread[: self.rank].max()
 
-    def partial(self, long: Csr, table: Array) -> Array:
-        return normal_equations(long, self.terms.slope, self.terms.shift, table)
-
-    def solve(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Factors:
+    def problem(self, side: int, table: Array, fixed: FixedSide) -> Problem:
         slope, shift, everywhere = map(np.float32, self.terms)
-        diagonal = everywhere * np.maximum(np.diagonal(shared.gram), 0).astype(np.float32)
-        problem = Problem(slope, shift, table, shared.units(), diagonal, self._spread(shared), self.free(side))
-        ridge, rows = self.ridge(work.counts, shared.rows).astype(np.float32), aligned(len(work.counts), self.width)
-        sums = np.array([work.constant, 0.0])  # the objective, and the ridge's part of it
+        diagonal = everywhere * np.maximum(np.diagonal(fixed.gram), 0).astype(np.float32)
+        return Problem(slope, shift, table, fixed.units(), diagonal, self._spread(fixed), self.free(side))
+
+    def solve(self, side: int, block: Csr, own: Factors, table: Array, fixed: FixedSide) -> Factors:
+        problem = self.problem(side, table, fixed)
+        ridge = self.ridge(block.counts(), fixed.rows).astype(np.float32)
+        rows = aligned(block.n_rows, self.width)
         if self.steps is None:
-            own.rotate(shared.basis, rows)
-            for first in range(0, len(rows), size := max(EQUATIONS // self.width**2, 1)):
+            own.rotate(fixed.basis, rows)
+            objective = 0.0
+            size = max(EQUATIONS // self.width**2, 1)
+            for first in range(0, len(rows), size):
                 some = slice(first, min(first + size, len(rows)))
-                equations = self.partial(work.short.span(some.start, some.stop), table)
-                sums += self._solve_exactly(equations, problem, ridge[some], rows[some])
-            gram = gram_of(rows)
-        else:
-            turn = own.turn(shared.basis) if everywhere else np.empty((0, self.width), np.float32)
-            start, upper = (plain(own.values, np.float32), turn), np.zeros((self.width,) * 2)
-            sums += improve(*work.short, ridge, problem, self.steps, *start, rows, upper, lanes(self.width), widest())
-            gram = symmetric(upper)
-        if len(places := work.long_rows):
-            exact = rows[places]
-            gram -= gram_of(exact)
-            sums += self._solve_exactly(long.copy(), problem, ridge[places], exact)
-            gram += gram_of(exact)
-            rows[places] = exact
-        if shared.basis is not None:
-            gram = shared.basis @ gram @ shared.basis.T
-        return Factors(rows, shared.basis, Sums(gram, len(rows), int(work.counts.sum()), *sums.tolist()))
+                equations = normal_equations(block.span(some.start, some.stop), problem.slope, problem.shift, table)
+                objective += self.solve_exactly(equations, problem, ridge[some], rows[some])
+            return _solved(rows, fixed, objective, _penalty(rows, problem, ridge), gram_of(rows))
+        rotation = own.rotation(fixed.basis) if self.terms.everywhere else np.empty((0, self.width), np.float32)
+        start = plain(own.values, np.float32), rotation
+        upper = np.zeros((self.width, self.width))
+        objective, penalty = improve(
+            *block, ridge, problem, self.steps, *start, rows, upper, lanes(self.width), widest()
+        )
+        return _solved(rows, fixed, objective, penalty, symmetric(upper))
 
-    def _solve_exactly(self, equations: Array, problem: Problem, ridge: Array, rows: Array) -> tuple[float, float]:
-        if problem.table.dtype == HALF:
-            equations = equations * np.outer([*problem.unit, 1], problem.unit)
+    def solve_exactly(self, equations: Array, problem: Problem, ridge: Array, rows: Array) -> float:
         bounded = (np.arange(self.width) < self.rank) & self.nonnegative
-        objective = solve_exactly(equations, problem.diagonal, problem.free, bounded, ridge, rows)
-        return objective, float(np.square(rows, dtype=float) @ problem.free @ ridge)
+        return solve_exactly(equations, problem.diagonal, problem.free, bounded, ridge, rows)
 
-    def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
-        return {"loss": max(second.objective + first.penalty, 0.0)}
+    @property
+    def exchange(self) -> Exchange:
+        if self.steps is None:
+            equations = 8 * self.width * (self.width + 1)
+            return Exchange(1, 3 * equations, equations)
+        passes = self.steps + 1
+        return Exchange(passes, 9 * 4 * self.width, passes * 2 * 4 * self.width)
 
-    def _user_system(self, history: Csr, vectors: Array, gram: Array, others: int) -> tuple[slice, Array, Array]:
+    def begin(self, side: int, marginals: Marginals, own: Factors, fixed: FixedSide) -> Pending:
+        problem = self.problem(side, np.empty((0, self.width), np.float32), fixed)
+        weights = self.terms.slope * marginals.totals + self.terms.shift * marginals.counts
+        ridge = self.ridge(marginals.counts, fixed.rows)
+        terms = RowTerms(plain(marginals.counts, np.int32), weights.astype(np.float32), ridge.astype(np.float32))
+        rows = own.rotate(fixed.basis, aligned(len(ridge), self.width))
+        none = np.empty(0, np.float32)
+        return _PendingRows(self, fixed, problem, terms, Iterate(rows, problem.table, problem.table, none, none))
+
+    def partial_sums(self, number: int, rows: int, probes: Array, parts: Parts) -> PartialSums:
+        slope, shift, _ = map(np.float32, self.terms)
+        if self.steps is None:
+            equations = np.zeros((rows, self.width + 1, self.width))
+            for share, table in parts:
+                equations[share.rows] += normal_equations(share.entries, slope, shift, plain(table, np.float32))
+            return PartialSums(equations, 0.0)
+        sums = aligned(rows, self.width)
+        sums[:] = 0
+        coefficients = Coefficients(np.float32(number == 0), slope, shift)
+        loss = sum(add_share(share, table, probes, coefficients, sums) for share, table in parts)
+        return PartialSums(sums, loss if number == 0 else 0.0)
+
+    def summarise(
+        self, first: BlockStatistics, second: BlockStatistics, constant: float, entries: int
+    ) -> dict[str, Any]:
+        return {"loss": max(constant + second.objective + first.penalty, 0.0)}
+
+    def user_system(self, history: Csr, vectors: Array, gram: Array, others: int) -> tuple[slice, Array, Array]:
         """Which coordinates of a user are learnt, their normal equations, and each entry's part of the right side.
 
         history: one row of prepared values. vectors: the item of each entry. gram: of all `others` items.
@@ -122,21 +166,61 @@ class LeastSquares(Rule):
         system.flat[:: len(system) + 1] += self.ridge(history.counts(), others)[0] + 1e-9 * system.max(initial=1)
         return learnt, system, y.T * (b - a * (vectors @ self.blank(USERS)))
 
-    def contributions(self, history: Csr, vectors: Array, gram: Array, others: int, item: Array) -> Array:
-        """What each entry adds to the product of the user's exact vector with that of an `item`."""
-        learnt, system, parts = self._user_system(history, vectors, gram, others)
-        return np.linalg.solve(system, item[learnt]) @ parts
-
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
         """The exact vector, (1, width), of a user with one row of prepared values."""
         if not self.nonnegative:
-            (learnt, system, parts), user = self._user_system(history, vectors, gram, others), self.blank(USERS)
+            (learnt, system, parts), user = self.user_system(history, vectors, gram, others), self.blank(USERS)
             user[learnt] = np.linalg.solve(system, parts.sum(axis=1))
             return user[None]
         compact = history._replace(indices=np.arange(history.nnz, dtype=np.int32))
-        own, shared = Factors.of(self.blank(USERS)[None]), Shared(None, gram, others)
-        work = Work.of(compact, 0.0)
-        return self.solve(USERS, work, own, vectors, shared, self.partial(work.long, vectors)).values
+        return self.solve(
+            USERS, compact, Factors.of(self.blank(USERS)[None]), vectors, FixedSide(None, gram, others)
+        ).values
+
+
+@dataclass(frozen=True)
+class _PendingRows(Pending):
+    """`done` counts the passes so far, and `objective` is the rows' present one."""
+
+    solver: LeastSquares
+    fixed: FixedSide
+    problem: Problem
+    terms: RowTerms
+    iterate: Iterate
+    done: int = 0
+    objective: float = 0.0
+
+    def probes(self) -> Array:
+        if self.solver.steps is None:
+            return self.problem.table
+        probes = self.iterate.directions if self.done else self.iterate.rows
+        return probes if self.fixed.unit is None else scaled(probes, self.fixed.unit, aligned(*probes.shape))
+
+    def advance(self, sums: PartialSums) -> Pending | Factors:
+        shape = self.iterate.rows.shape
+        if self.solver.steps is None:
+            rows = self.iterate.rows.copy()
+            objective = self.solver.solve_exactly(sums.rows.copy(), self.problem, self.terms.ridge, rows)
+        else:
+            new = Iterate(aligned(*shape), aligned(*shape), aligned(*shape), *np.empty((2, shape[0]), np.float32))
+            totals = plain(sums.rows, np.float32)
+            change = advance(not self.done, totals, self.terms, self.problem, self.iterate, new, lanes(shape[1]))
+            rows = new.rows
+            objective = self.objective + sums.loss + change
+            if self.done < self.solver.steps:
+                return replace(self, iterate=new, done=self.done + 1, objective=objective)
+        return _solved(rows, self.fixed, objective, _penalty(rows, self.problem, self.terms.ridge), gram_of(rows))
+
+
+def _penalty(rows: Array, problem: Problem, ridge: Array) -> float:
+    return float(np.einsum("ij,ij,j->i", rows, rows, problem.free).astype(np.float64) @ ridge)
+
+
+def _solved(rows: Array, fixed: FixedSide, objective: float, penalty: float, gram: Array) -> Factors:
+    """`rows` and their `gram` are in the fixed side's basis."""
+    if fixed.basis is not None:
+        gram = fixed.basis @ gram @ fixed.basis.T
+    return Factors(rows, fixed.basis, BlockStatistics(gram, len(rows), objective, penalty))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,16 +254,19 @@ class Implicit(LeastSquares):
             return np.full(len(counts), self.regularization, np.float32)
         return self.regularization * (counts + self.terms.everywhere * others) ** self.frequency_scaling
 
-    def prepare(self, pairs: Csr) -> Work:
+    def prepare(self, pairs: Csr) -> Csr:
         bought = self.purchases(pairs)
         confidence = bought.values * np.float32(self.alpha)
         confidence += 1
-        return Work.of(bought.with_values(confidence), float(confidence.sum(dtype=np.float64)))
+        return bought.with_values(confidence)
 
-    def start(self, side: int, first_row: int, work: Work) -> Array:
+    def constant(self, prepared: Csr) -> float:
+        return float(prepared.values.sum(dtype=np.float64))
+
+    def start(self, side: int, first_row: int, marginals: Marginals) -> Array:
         if side == self.order[0]:
-            return np.zeros((len(work.counts), self.width), np.float32)
-        rows = random_rows(self.seed, first_row, len(work.counts), self.rank, self.width)
+            return np.zeros((len(marginals.counts), self.width), np.float32)
+        rows = random_rows(self.seed, first_row, len(marginals.counts), self.rank, self.width)
         rows *= np.float32(0.1 / self.rank**0.5)
         return rows
 
@@ -221,36 +308,32 @@ class Explicit(LeastSquares):
             row[self.rank + 1 - side] = self.anchor
         return row
 
-    def prepare(self, pairs: Csr) -> Work:
-        centred = pairs.values - np.float32(self.mean)
-        return Work.of(pairs.with_values(centred), float(np.square(centred).sum(dtype=np.float64)))
+    def prepare(self, pairs: Csr) -> Csr:
+        return pairs.with_values(pairs.values - np.float32(self.mean))
 
-    def start(self, side: int, first_row: int, work: Work) -> Array:
+    def constant(self, prepared: Csr) -> float:
+        return float(np.square(prepared.values).sum(dtype=np.float64))
+
+    def start(self, side: int, first_row: int, marginals: Marginals) -> Array:
         if side == USERS:
-            return np.tile(self.blank(side), (len(work.counts), 1))
-        rows = random_rows(self.seed, first_row, len(work.counts), self.rank, self.width) * np.float32(0.1)
-        sums = work.short.row_sums(work.short.values)
-        sums[work.long_rows] = work.long.row_sums(work.long.values)
+            return np.tile(self.blank(side), (len(marginals.counts), 1))
+        rows = random_rows(self.seed, first_row, len(marginals.counts), self.rank, self.width) * np.float32(0.1)
         if self.biases:
-            rows[:, self.rank + ITEMS] = sums / (work.counts + 10) / self.anchor
+            rows[:, self.rank + ITEMS] = marginals.totals / (marginals.counts + 10) / self.anchor
         else:
-            rows[:, 0] = sums / np.maximum(work.counts, 1)
+            rows[:, 0] = marginals.totals / np.maximum(marginals.counts, 1)
         if self.nonnegative:
             np.abs(rows[:, : self.rank], out=rows[:, : self.rank])
         return rows + self.blank(side)
 
-    def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
-        squares = max(second.objective - second.penalty, 0.0)
-        return super().summarise(first, second) | {"train_rmse": (squares / max(second.entries, 1)) ** 0.5}
+    def summarise(
+        self, first: BlockStatistics, second: BlockStatistics, constant: float, entries: int
+    ) -> dict[str, Any]:
+        squares = max(constant + second.objective - second.penalty, 0.0)
+        return super().summarise(first, second, constant, entries) | {"train_rmse": (squares / max(entries, 1)) ** 0.5}
 
-    def prepare_held_out(self, pairs: Csr) -> Work:
-        """For `errors`, which scores long rows like any other."""
-        centred = pairs.with_values(pairs.values - np.float32(self.mean))
-        return Work(centred, np.empty(0, np.intp), Csr.empty(0), pairs.counts(), 0.0)
-
-    def errors(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Array:
-        """The sum of the squared errors of the predictions for `work`, and their number."""
-        rows = own.rotate(shared.basis, np.empty_like(own.values))
-        scores = pair_scores(rows * shared.units(), table, work.short.entry_rows(), work.short.indices)
-        misses = np.clip(scores, self.scale[0] - self.mean, self.scale[1] - self.mean) - work.short.values
-        return np.array([np.square(misses, dtype=np.float64).sum(), work.short.nnz])
+    def squared_errors(self, ratings: Csr, users: Array, items: Array) -> float:
+        """The sum of the squared errors of the predictions for these ratings, from plain tables of factors."""
+        scores = pair_scores(plain(users, np.float32), plain(items, np.float32), ratings.entry_rows(), ratings.indices)
+        misses = np.clip(scores + np.float32(self.mean), *self.scale) - ratings.values
+        return float(np.square(misses, dtype=np.float64).sum())

@@ -126,34 +126,6 @@ def _fold(
 
 
 @kernel
-def count_common(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    times: Array,
-    new_indptr: Array,
-    new_indices: Array,
-    new_values: Array,
-    new_times: Array,
-) -> int:
-    """How many entries of the new ledger stand in the old one, which has the same rows, with their time and value."""
-    common = 0
-    for row in range(len(indptr) - 1):
-        t, stop = indptr[row], indptr[row + 1]
-        for new in range(new_indptr[row], new_indptr[row + 1]):
-            column, time = new_indices[new], new_times[new]
-            while t < stop and (indices[t] < column or (indices[t] == column and times[t] < time)):
-                t += 1
-            for same in range(t, stop):
-                if indices[same] != column or times[same] != time:
-                    break
-                if values[same] == new_values[new]:
-                    common += 1
-                    break
-    return common
-
-
-@kernel
 def count_days(times: Array, first_day: int, counts: Array, earliest: Array, latest: Array) -> None:
     """Add each time to the count and the extremes of its day. Days beyond either end of the arrays go to that end."""
     for time in times:

@@ -1,4 +1,4 @@
-"""The rule of non-negative matrix factorisation: ‖X − U Vᵀ‖² over all cells, with U, V ≥ 0."""
+"""The solver of non-negative matrix factorisation: ‖X − U Vᵀ‖² over all cells, with U, V ≥ 0."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,19 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import add_gram, multiply_rows, symmetric, tile_rows, widest
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, kernel, plain
-from daskrec.kernels.rule import Factors, Rule, Shared, Sums, Work
+from daskrec.kernels.shares import Coefficients, add_share
 from daskrec.kernels.simd import LANES, ZERO, Lanes, aligned, dot, lanes, load, maximum, prefetch, splat, store
+from daskrec.kernels.solver import (
+    BlockStatistics,
+    Exchange,
+    Factors,
+    FixedSide,
+    Marginals,
+    PartialSums,
+    Parts,
+    Pending,
+    Solver,
+)
 from daskrec.kernels.stripe import Purchases
 
 AHEAD = 32
@@ -21,17 +32,19 @@ FLOOR = np.float32(1e-16)  # multiplicative updates never leave zero, and crawl 
 
 
 @dataclass(frozen=True, kw_only=True)
-class NonNegative(Rule):
+class NonNegative(Solver):
     purchases: Purchases
     multiplicative: bool
     mean: float  # roughly, of X over all cells
 
-    def prepare(self, pairs: Csr) -> Work:
-        block = self.purchases(pairs)
-        return Work.of(block, float(np.square(block.values).sum(dtype=np.float64)))
+    def prepare(self, pairs: Csr) -> Csr:
+        return self.purchases(pairs)
 
-    def start(self, side: int, first_row: int, work: Work) -> Array:
-        rows = random_rows(2 * self.seed + side, first_row, len(work.counts), self.rank, self.width)
+    def constant(self, prepared: Csr) -> float:
+        return float(np.square(prepared.values).sum(dtype=np.float64))
+
+    def start(self, side: int, first_row: int, marginals: Marginals) -> Array:
+        rows = random_rows(2 * self.seed + side, first_row, len(marginals.counts), self.rank, self.width)
         np.abs(rows, out=rows)
         rows *= np.float32((self.mean / self.rank) ** 0.5)
         return rows
@@ -40,23 +53,36 @@ class NonNegative(Rule):
         """Not zero, which multiplicative updates could never leave."""
         return (np.arange(self.width) < self.rank) * np.float32((self.mean / self.rank) ** 0.5)
 
-    def partial(self, long: Csr, table: Array) -> Array:
-        products = np.empty((long.n_rows, self.width), np.float32)
-        if len(products):
-            multiply(*long, table, products, lanes(self.width))
-        return products
+    def solve(self, side: int, block: Csr, own: Factors, table: Array, fixed: FixedSide) -> Factors:
+        return self.update(block, table, block.counts().astype(np.int32), own, fixed, aligned(block.n_rows, self.width))
 
-    def solve(self, side: int, work: Work, own: Factors, table: Array, shared: Shared, long: Array) -> Factors:
-        rows, upper = aligned(len(work.counts), self.width), np.zeros((self.width,) * 2)
-        given = work.counts, work.long_rows, plain(long, np.float32), table, plain(own.values, np.float32)
-        rule = shared.gram.astype(np.float32), self.rank, self.multiplicative
-        cross, change = _solve(*work.short, *given, *rule, rows, upper, lanes(self.width), widest())
-        sums = Sums(symmetric(upper), len(rows), objective=work.constant - 2 * cross, change=change)
-        return Factors(rows, None, sums)
+    def update(self, block: Csr, table: Array, counts: Array, own: Factors, fixed: FixedSide, rows: Array) -> Factors:
+        """Solve into `rows`. With a `block` of no rows, they hold its product with the fixed table already."""
+        upper = np.zeros((self.width, self.width))
+        given = plain(counts, np.int32), table, plain(own.values, np.float32)
+        settings = fixed.gram.astype(np.float32), self.rank, self.multiplicative
+        cross, change = _solve(*block, *given, *settings, rows, upper, lanes(self.width), widest())
+        return Factors(rows, None, BlockStatistics(symmetric(upper), len(rows), objective=-2 * cross, change=change))
 
-    def summarise(self, first: Sums, second: Sums) -> dict[str, Any]:
+    @property
+    def exchange(self) -> Exchange:
+        return Exchange(1, 4 * 4 * self.width, 4 * self.width)
+
+    def begin(self, side: int, marginals: Marginals, own: Factors, fixed: FixedSide) -> Pending:
+        return _PendingProducts(self, marginals.counts, own, fixed)
+
+    def partial_sums(self, number: int, rows: int, probes: Array, parts: Parts) -> PartialSums:
+        sums = aligned(rows, self.width)
+        sums[:] = 0
+        for share, table in parts:
+            add_share(share, table, probes, Coefficients(np.float32(1), ZERO, ZERO), sums)
+        return PartialSums(sums, 0.0)
+
+    def summarise(
+        self, first: BlockStatistics, second: BlockStatistics, constant: float, entries: int
+    ) -> dict[str, Any]:
         """The loss needs no users × items product: it is ‖X‖² − 2 ⟨XᵀU, V⟩ + ⟨UᵀU, VᵀV⟩."""
-        loss = second.objective + float(np.vdot(first.gram, second.gram))
+        loss = constant + second.objective + float(np.vdot(first.gram, second.gram))
         return {"loss": max(loss, 0.0), "change": (first.change * second.change) ** 0.5}
 
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
@@ -66,14 +92,30 @@ class NonNegative(Rule):
         return row
 
 
+@dataclass(frozen=True)
+class _PendingProducts(Pending):
+    """Rows that wait for their product with the fixed table, which is all that an update needs of the matrix."""
+
+    solver: NonNegative
+    counts: Array
+    own: Factors
+    fixed: FixedSide
+
+    def probes(self) -> Array:
+        return np.empty((0, self.solver.width), np.float32)
+
+    def advance(self, sums: PartialSums) -> Factors:
+        rows = aligned(*sums.rows.shape)
+        rows[:] = sums.rows
+        return self.solver.update(Csr.empty(0), self.probes(), self.counts, self.own, self.fixed, rows)
+
+
 @kernel
 def _solve(
     indptr: Array,
     indices: Array,
     values: Array,
     counts: Array,
-    long_rows: Array,
-    long: Array,
     table: Array,
     old: Array,
     fixed_gram: Array,
@@ -84,15 +126,13 @@ def _solve(
     width: Lanes,
     wide: Lanes,
 ) -> tuple[float, float]:
-    """Fill `rows` with the update of `old`, and `add_gram` of them. `long` has the products of the `long_rows`."""
-    k, next_long = len(width) * LANES, 0
+    """Fill `rows` with the update of `old`, and `add_gram` of them."""
+    k = len(width) * LANES
     size, cross, change = tile_rows(k), 0.0, 0.0
     for first in range(0, len(rows), size):
         tile = rows[first : first + size]
-        multiply(indptr[first:], indices, values, table, tile, width)
-        while next_long < len(long_rows) and long_rows[next_long] < first + size:
-            store(rows, long_rows[next_long] * k, load(long, next_long * k, width))
-            next_long += 1
+        if len(indptr) > 1:
+            multiply(indptr[first:], indices, values, table, tile, width)
         if multiplicative:
             sums = _lee_and_seung(old[first:], counts[first:], fixed_gram, rank, tile, width, wide)
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.errors import LogError
-from daskrec.io import Log, Rows
+from daskrec.io import Log
 from daskrec.io.matching import match_ids
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -16,7 +16,7 @@ from daskrec.kernels.overlap import common_rows
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.pivoting import aligned
-from daskrec.matrix.vocabulary import Vocabulary
+from daskrec.storage.blocks import BlockRef
 
 # Without times, a purchase that was taken in looks like a repeat. It is a leak only if nearly all test pairs are in
 # training, where the log's own repeat rate would have brought at least this many new ones.
@@ -51,8 +51,8 @@ def held_out(
     exact_ids = exact_ids or (bool(sources) and set(sources) == set(trained.facts.sources))
     codes = None
     if isinstance(test, Log):
-        test = aligned(test if exact_ids else with_ids_checked(test, trained, source), trained)
-    elif not (test.user_ids.ids.equals(trained.user_ids.ids) and test.item_ids.ids.equals(trained.item_ids.ids)):
+        test = aligned(test, trained, None if exact_ids else source)
+    elif not test.has_ids_of(trained):
         users = match_ids(test.user_ids.canonical, trained.user_ids, source, "user", exact_ids=exact_ids, report=False)
         items = match_ids(test.item_ids.canonical, trained.item_ids, source, "item", exact_ids=exact_ids, report=False)
         codes = users, items
@@ -63,17 +63,6 @@ def held_out(
             f"good. Train on the other side of a split, or keep only the later rows with since= (--since).{override}"
         )
     return test
-
-
-def with_ids_checked(log: Log, matrix: Interactions, source: str) -> Log:
-    """The log, with `match_ids` applied to each partition as it is read."""
-    return log.map(_check_ids, *(engine.hold(side.prepared()) for side in matrix.vocabularies), source)
-
-
-def _check_ids(rows: Rows, users: Vocabulary, items: Vocabulary, source: str) -> Rows:
-    match_ids(rows.users, users, source, "user", report=False)
-    match_ids(rows.items, items, source, "item", report=False)
-    return rows
 
 
 def _leak(test: Interactions, trained: Interactions, codes: tuple[Array, Array] | None) -> str | None:
@@ -112,15 +101,15 @@ def _is_beyond_chance(overlap: Overlap, share: float) -> bool:
 
 
 def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Array] | None) -> Overlap:
-    items = None if codes is None else engine.hold(codes[1])
+    items = None if codes is None else BlockRef.of(codes[1])
     kinds = test.facts.kind, trained.facts.kind
 
     def task(block: Any, start: int, stop: int) -> Any:
         if codes is None:
-            old, known = trained.by_user.span(start, stop), None
+            old, known = engine.span(trained.by_user, start, stop), None
         else:
             users = codes[0][start:stop]
-            old, known = engine.hold(trained.by_user.rows(np.maximum(users, 0)), spill=True), engine.hold(users >= 0)
+            old, known = BlockRef.spill(trained.by_user.rows(np.maximum(users, 0))), BlockRef.of(users >= 0)
         return engine.task("find-overlap", _count_overlap, old, block, known, items, kinds, trained.facts.last_time)
 
     blocks = zip(test.by_user.blocks, test.by_user.ranges(), strict=True)

@@ -9,17 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskrec.io.sorted_ids import SortedIds
 from daskrec import engine
-from daskrec.engine.resources import LIBRARIES
 from daskrec.errors import SettingError
 from daskrec.io import Log, Rows, alike
 from daskrec.io.ids import TEXT
 from daskrec.io.inputs import PARTITION_ROWS
 from daskrec.io.log import require_log
+from daskrec.matrix.assembly import assemble
+from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
-from daskrec.matrix.interactions import Facts, Interactions
-from daskrec.matrix.pivoting import assemble, read_tasks
+from daskrec.matrix.interactions import Interactions
+from daskrec.matrix.pivoting import read_tasks
 from daskrec.matrix.placeholders import placeholder_items, placeholder_users
+from daskrec.storage.memory import LIBRARIES
 
 SHOWN = 5
 _COARSE = np.uint32(0xFFFFE000)  # keeps 11 significant bits of a float32, so whole numbers up to 2,048 stay exact
@@ -106,7 +109,7 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     found = Inspection(log.kind, len(log.sources), total.read, used, dict(total.dropped), log.settings)
     if not used:
         return found
-    matrix = assemble(read_tasks(log.map(_without_times)), Facts(log.kind))
+    matrix = Interactions.of(assemble(read_tasks(log.map(_without_times)), Facts(log.kind)))
     facts = Facts(log.kind, log.has_time).judged(total.days, total.ratings)
     found = replace(
         found,
@@ -194,7 +197,7 @@ def _quantile(values: np.ndarray, rows: np.ndarray, share: float) -> float:
     return float(values[order][np.searchsorted(np.cumsum(rows[order]), int(share * (rows.sum() - 1)), "right")])
 
 
-def _id(value: Any, like: pa.Array) -> Any:
+def _id(value: Any, like: SortedIds) -> Any:
     """An id of one partition in the type that the whole log's ids have."""
     return int(value) if pa.types.is_integer(like.type) else str(value)
 
@@ -211,7 +214,7 @@ def _with_values(found: Inspection, total: _Tally, matrix: Interactions) -> Insp
     far = np.float32(min(_quantile(sizes, rows, 0.99) * (10 if found.kind == "amount" else 3), 3e38))
     threshold = (far.view(np.uint32) & _COARSE).view(np.float32)
     largest = [
-        {"user": _id(user, matrix.user_ids.ids), "item": _id(item, matrix.item_ids.ids), "value": value}
+        {"user": _id(user, matrix.user_ids), "item": _id(item, matrix.item_ids), "value": value}
         for value, user, item in sorted(total.extremes, key=lambda row: (-abs(row[0]), -row[0]))[:SHOWN]
         if np.float32(abs(value)) >= threshold
     ]

@@ -2,26 +2,29 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from daskrec import engine
-from daskrec.engine.progress import Stage
-from daskrec.engine.striped import Side
 from daskrec.errors import LogError, SettingError
 from daskrec.io.outputs import PathLike, Place
 from daskrec.io.store import Reader, saving
 from daskrec.kernels.hashing import digest_entries
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import AMOUNT, NEVER, RATING
+from daskrec.kernels.solver import USERS
 from daskrec.kernels.stripe import Folding, Purchases, Strays, Stripe
-from daskrec.matrix import shuffle
+from daskrec.matrix import conversion, storage
+from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.matrix.histogram import Histogram
-from daskrec.matrix.strays import closures, day_text, ordinary_ratings, ordinary_times
+from daskrec.matrix.strays import ordinary_ratings
+from daskrec.matrix.transposing import transposed
 from daskrec.matrix.vocabulary import Vocabulary, keys
+from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -29,197 +32,33 @@ if TYPE_CHECKING:
     import scipy.sparse
     from matplotlib.figure import Figure
 
-COUNTED_TIMES = 25_000_000_000  # a log that ends before this, 25,000 seconds into 1970, has counts for times
 
-
-@dataclass(frozen=True)
-class Facts:
-    """How a matrix was made, and what is known of its values. Times are microseconds since 1970.
-
-    `last_time` is "now". It, `first_time` and the figures of the values leave out the rows with stray values.
-    """
-
-    kind: str = "amount"
-    has_time: bool = False
-    signal: str = "amount"
-    half_life: float | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # of read_log
-    sources: list[str] = field(default_factory=list)
-    stamps: dict[str, str] = field(default_factory=dict)  # of the sources, as they were when read
-    read: int = 0
-    dropped: dict[str, int] = field(default_factory=dict)
-    first_time: int = 0
-    last_time: int = 0
-    lowest: float = 0.0
-    highest: float = 0.0
-    mean: float = 0.0
-    deviation: float = 0.0
-    mean_log: float = 0.0  # of log(1 + |value|), which no single large order moves
-    returned: int = 0  # pairs whose amounts add up to 0 or less, or whose only ratings are strays
-    ledger_rows: int = 0
-    batches: list[str] = field(default_factory=list)  # digests of what `update` has taken in
-    stray_times: int = 0  # rows
-    stray_ratings: int = 0
-    stray_examples: dict[str, list[str]] = field(default_factory=dict)  # the commonest "times" and "ratings"
-    rating_range: list[float] = field(default_factory=list)  # of the ordinary rows, if some ratings are strays
-    closures: list[list[int]] = field(default_factory=list)  # the days, since 1970, before and after each
-
-    def judged(self, times: Histogram, ratings: Histogram) -> "Facts":
-        """These facts with the time span, the rating scale and the strays of a log that has these histograms."""
-        span, scale = ordinary_times(times), ordinary_ratings(ratings)
-        examples = {"times": span.examples, "ratings": scale.examples}
-        return replace(
-            self,
-            first_time=int(span.low),
-            last_time=int(span.high),
-            stray_times=span.strays,
-            stray_ratings=scale.strays,
-            stray_examples={name: values for name, values in examples.items() if values},
-            rating_range=[scale.low, scale.high] if scale.strays else [],
-            closures=closures(times, span),
-        )
-
-    @property
-    def strays(self) -> Strays:
-        times = (self.first_time, self.last_time) if self.stray_times else None
-        return Strays(times, (self.rating_range[0], self.rating_range[1]) if self.stray_ratings else None)
-
-    @property
-    def folding(self) -> Folding:
-        return Folding(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays)
-
-    @property
-    def has_dates(self) -> bool:
-        """Whether the log has times that are more than an order, as 1, 2, 3 would be."""
-        return self.has_time and not 0 <= self.first_time < self.last_time < COUNTED_TIMES
-
-    def require_dates(self, name: str) -> None:
-        """Refuse a setting that counts days where the log's times cannot tell one day from another."""
-        if not self.has_time:
-            raise SettingError(f"{name} needs times, and this log has none. Name the column with time= (--time).")
-        if not self.has_dates:
-            raise SettingError(
-                f"{name} counts days, but the log's times run from {self.first_time / 1e6:g} to "
-                f"{self.last_time / 1e6:g} and were read as seconds. If they count days or weeks, say so with "
-                "time_format= (--time-format)."
-            )
-
-    def stray_notes(self) -> list[str]:
-        """A sentence for the user on stray times, and one on stray ratings, where there are any."""
-
-        def rows(count: int, name: str) -> str:
-            return f"{count:,} {'row' if count == 1 else 'rows'} ({', '.join(self.stray_examples[name])})"
-
-        notes = []
-        if self.stray_times:
-            first, last = day_text(self.first_time), day_text(self.last_time)
-            notes.append(
-                f"Stray dates in {rows(self.stray_times, 'times')}: the rest of the log runs from {first} to {last}. "
-                f"Such rows count as being from {first}."
-            )
-        if self.stray_ratings:
-            lowest, highest = self.rating_range
-            notes.append(
-                f"Stray ratings in {rows(self.stray_ratings, 'ratings')}: the rest run from {lowest:g} to {highest:g}. "
-                "Such rows count as seen, but not rated."
-            )
-        return notes
-
-
-class Interactions:
+class Interactions(BlockedMatrix):
     """Made by `pivot`. Rows are users and columns are items, both in the order of their ids."""
-
-    def __init__(
-        self,
-        user_ids: Vocabulary,
-        item_ids: Vocabulary,
-        by_user: engine.Striped[Stripe],
-        counts: tuple[Array, Array],
-        facts: Facts,
-    ) -> None:
-        self.user_ids, self.item_ids, self.by_user, self.facts = user_ids, item_ids, by_user, facts
-        self.user_counts, self.item_counts = counts
-
-    @classmethod
-    def of_stripes(
-        cls,
-        users: Vocabulary,
-        items: Vocabulary,
-        stripes: engine.Striped[Stripe],
-        facts: Facts,
-        item_bounds: Array,
-        progress: Stage | None = None,
-    ) -> "Interactions":
-        counts, sums = zip(*engine.compute(engine.task("measure", _measure, b) for b in stripes.blocks), strict=True)
-        user_counts, table = np.concatenate(counts), np.array(sums)
-        nnz = int(user_counts.sum())
-        total, squares, logs, returned, ledger_rows = table[:, 2:].sum(axis=0).tolist()
-        mean = total / max(nnz, 1)
-        facts = replace(
-            facts,
-            lowest=float(table[:, 0].min()) if nnz else 0.0,
-            highest=float(table[:, 1].max()) if nnz else 0.0,
-            mean=mean,
-            deviation=max(squares / max(nnz, 1) - mean**2, 0) ** 0.5,
-            mean_log=logs / max(nnz, 1),
-            returned=int(returned),
-            ledger_rows=int(ledger_rows),
-        )
-        by_item, item_counts = shuffle.by_item(stripes, nnz, item_bounds, progress)
-        matrix = cls(users, items, stripes, (user_counts, item_counts), facts)
-        matrix.by_item = by_item
-        return matrix
 
     @classmethod
     def from_sparse(
         cls, matrix: Any, users: Any = None, items: Any = None, *, ratings: bool = False, blocks: int | None = None
     ) -> "Interactions":
-        """From a SciPy or `sparse` users × items matrix of amounts or, with `ratings`, of ratings.
+        """From a users × items matrix of amounts or, with `ratings`, of ratings.
 
-        Ids default to positions. Rows and columns are put in the order of their ids.
+        It is a matrix of SciPy or of `sparse`, or a Dask array of such chunks. Ids default to positions. Rows and
+        columns are put in the order of their ids.
         """
-        from daskrec.matrix.conversion import from_sparse
-
-        return from_sparse(matrix, users, items, ratings, blocks)
+        return cls.of(conversion.from_sparse(matrix, users, items, ratings, blocks))
 
     @classmethod
     def open(cls, path: PathLike, storage_options: dict[str, Any] | None = None) -> "Interactions":
         """A saved matrix, or the one inside a saved model."""
-        from daskrec.matrix.storage import read
-
-        return Reader(Place(path, storage_options), "matrix", "model").whole(read)
+        return cls.of(Reader(Place(path, storage_options), "matrix", "model").whole(storage.read))
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
-        from daskrec.matrix.storage import write
-
         with saving(Place(path, storage_options), "matrix", self.facts.sources) as writer:
-            write(self, writer)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.user_ids), len(self.item_ids)
-
-    @property
-    def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
-        return self.user_ids, self.item_ids
-
-    @property
-    def counts(self) -> tuple[Array, Array]:
-        """The pairs of each user, and of each item."""
-        return self.user_counts, self.item_counts
-
-    @cached_property
-    def nnz(self) -> int:
-        return int(self.user_counts.sum())
-
-    @cached_property
-    def active(self) -> tuple[int, int]:
-        """How many users, and how many items, have a pair."""
-        return int(np.count_nonzero(self.user_counts)), int(np.count_nonzero(self.item_counts))
+            storage.write(self, writer)
 
     @property
     def users(self) -> "pd.Index":
-        return self.user_ids.index.rename("user")
+        return Vocabulary(self.user_ids.ids).index.rename("user")
 
     @property
     def items(self) -> "pd.Index":
@@ -241,23 +80,19 @@ class Interactions:
 
     def to_scipy(self) -> "scipy.sparse.csr_array":
         """The whole matrix in this process's memory."""
-        from daskrec.matrix.conversion import to_scipy
-
-        return to_scipy(self.by_user.whole().pairs, self.shape[1])
+        return conversion.to_scipy(self.by_user.whole().pairs, self.shape[1])
 
     def to_dask_array(self) -> "da.Array":
-        """A lazy array with one `sparse.COO` chunk for each stripe of users."""
-        from daskrec.matrix.conversion import to_dask_array
-
-        return to_dask_array(self)
+        """A lazy array with one `sparse.COO` chunk for each block of users."""
+        return conversion.to_dask_array(self)
 
     @cached_property
-    def by_item(self) -> engine.Striped[Stripe]:
-        return shuffle.by_item(self.by_user, self.nnz, shuffle.stripe_bounds(self.item_counts))[0]
+    def by_item(self) -> RowBlocks[Stripe]:
+        """The pairs by item. They are shuffled when a model first needs them."""
+        return transposed(self.by_user, self.item_counts)
 
-    @property
-    def sides(self) -> list[Side]:
-        return [Side(self.by_user, self.user_counts), Side(self.by_item, self.item_counts)]
+    def blocks_by(self, side: int) -> RowBlocks[Stripe]:
+        return self.by_user if side == USERS else self.by_item
 
     @property
     def folding(self) -> Folding:
@@ -311,28 +146,33 @@ class Interactions:
 
     def item_totals(self, name: str, pairs: Callable[..., Any], *args: Any) -> Array:
         """For each item, the sum of the values in `pairs(stripe, *args) -> Csr` over all stripes of users."""
-        tasks = (engine.task(name, _column_sums, pairs, self.shape[1], block, *args) for block in self.by_user.blocks)
-        return sum(engine.stream(tasks))  # type: ignore[return-value]
+        calls = [engine.Call(_column_sums, pairs, self.shape[1], block, *args) for block in self.by_user.blocks]
+        return engine.tree_reduce(name, np.add, calls)
 
     @cached_property
     def last_sold(self) -> Array:
         """The time of each item's last purchase or rating."""
-        folding = self.folding
-        tasks = (engine.task("last-sold", _last_sold, block, self.shape[1], folding) for block in self.by_user.blocks)
-        return reduce(np.maximum, engine.stream(tasks))
+        return reduce(
+            np.maximum,
+            engine.stream_calls(
+                "last-sold",
+                (engine.Call(_last_sold, block, self.shape[1], self.folding) for block in self.by_user.blocks),
+            ),
+        )
 
-    def in_this_process(self) -> "Interactions":
-        """The user side alone, held here so that it outlives the cluster."""
-        return Interactions(self.user_ids, self.item_ids, self.by_user.bring(), self.counts, self.facts)
+    def without_columns(self) -> "Interactions":
+        """The same matrix without its blocks by item, which a fitted model does not keep."""
+        return Interactions.of(self)
 
     def derive(self, name: str, function: Callable[..., Stripe], *args: Any, **facts: Any) -> "Interactions":
-        """A matrix with the same ids, and `function(stripe, first_user, *args)` in place of each stripe of users."""
-        blocks = engine.keep(
-            engine.task(name, function, block, start, *args, store=True)
-            for block, (start, _) in zip(self.by_user.blocks, self.by_user.ranges(), strict=True)
+        """A matrix with the same ids, and `function(block, first_user, *args)` in place of each block of users."""
+        count = len(self.by_user.blocks)
+        blocks = engine.persist(
+            engine.task(name, function, block, start, *args, spill="resident", place=engine.place_of(number, count))
+            for number, (block, (start, _)) in enumerate(zip(self.by_user.blocks, self.by_user.ranges(), strict=True))
         )
-        stripes, item_bounds = engine.Striped(self.by_user.bounds, blocks), shuffle.stripe_bounds(self.item_counts)
-        return Interactions.of_stripes(self.user_ids, self.item_ids, stripes, replace(self.facts, **facts), item_bounds)
+        by_user = RowBlocks(self.by_user.divisions, blocks)
+        return Interactions.measured(self.user_ids, self.item_ids, by_user, replace(self.facts, **facts))
 
     @cached_property
     def digest(self) -> str:
@@ -343,17 +183,13 @@ class Interactions:
         )
         digest = hashlib.sha256(repr((self.facts.kind, sum(engine.compute(tasks)) % 2**64)).encode())
         for side in self.vocabularies:
-            digest.update(keys(side.canonical).data)
+            for block in side.blocks.blocks:
+                digest.update(block.map(_id_keys).open().data)
         return digest.hexdigest()[:32]
 
 
-def _measure(stripe: Stripe) -> tuple[Array, list[float]]:
-    values = stripe.pairs.values
-    extremes = [values.min(initial=np.inf), values.max(initial=-np.inf)]
-    sums = [values.sum(dtype=np.float64), np.einsum("i,i", values, values, dtype=np.float64)]
-    sums.append(np.log1p(np.abs(values)).sum(dtype=np.float64))
-    sizes = [stripe.returned.nnz if stripe.returned else 0, len(stripe.ledger.times) if stripe.ledger else 0]
-    return shuffle.pair_counts(stripe), [*extremes, *sums, *sizes]
+def _id_keys(ids: pa.Array) -> Array:
+    return keys(Vocabulary(ids).canonical)
 
 
 def _column_sums(pairs: Callable[..., Any], n_items: int, stripe: Stripe, *args: Any) -> Array:

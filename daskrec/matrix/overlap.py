@@ -19,6 +19,7 @@ from daskrec.kernels.overlap import common_rows, repeated_rows
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.pivoting import aligned
+from daskrec.storage.blocks import BlockRef
 
 # A batch that repeats this share of a matrix of at least this many pairs is an export of the whole log.
 WHOLE_LOG, ENOUGH_PAIRS = 0.9, 50
@@ -69,7 +70,7 @@ def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions)
     if all(_each(_has_dates_only, batch)):
         old_rows = matrix.facts.ledger_rows
         rate = next_repeat_rate(old_rows, old_rows - sum(_each(_count_repeated_rows, matrix)))
-        days = engine.hold(np.unique(np.concatenate(_each(_days, matrix))))
+        days = BlockRef.of(np.unique(np.concatenate(_each(_days, matrix))))
         tasks = (engine.task("find-overlap", _rows_on, block, days) for block in batch.by_user.blocks)
         if not is_beyond(rate, common, np.concatenate(engine.compute(tasks))):
             return False
@@ -123,14 +124,14 @@ def _pair_repeat_rate(matrix: Interactions) -> float:
 
 def _known_pairs(matrix: Interactions, batch: Interactions, users: Array, items: Array) -> int:
     """How many of the batch's pairs the matrix has. `users` and `items` are the batch's ids as the matrix's codes."""
-    held_items = engine.hold(items)
+    held_items = BlockRef.of(items)
     tasks = []
     for block, (start, stop) in zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True):
         here = (users >= start) & (users < stop)
         if len(places := np.flatnonzero(here)):
             first, end = int(places[0]), int(places[-1]) + 1
-            rows = engine.hold(np.where(here, users - start, -1)[first:end])
-            new = batch.by_user.span(first, end)
+            rows = BlockRef.of(np.where(here, users - start, -1)[first:end])
+            new = engine.span(batch.by_user, first, end)
             tasks.append(engine.task("find-overlap", _count_common_pairs, block, new, rows, held_items))
     return sum(engine.compute(tasks))
 

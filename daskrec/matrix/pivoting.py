@@ -1,7 +1,6 @@
-"""The pivot: from a log's rows to sparse stripes, by user and by item."""
+"""The pivot: from a log's rows to sparse blocks of users."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,27 +8,29 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec import engine
-from daskrec.engine.resources import release_freed_memory
 from daskrec.errors import LogError, SettingError
 from daskrec.io import Log, Rows
+from daskrec.io.ids import labels
 from daskrec.io.log import require_log
-from daskrec.kernels.jit import Array
+from daskrec.io.matching import match_ids
 from daskrec.kernels.stripe import Folding, Stripe
 from daskrec.limits import Limits
-from daskrec.matrix import merging, shuffle
-from daskrec.matrix.coded import Coded, encode
+from daskrec.matrix.assembly import assemble, assemble_like
+from daskrec.matrix.coded import Coded
+from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
-from daskrec.matrix.interactions import Facts, Interactions
+from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.vocabulary import Vocabulary
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.memory import budget
 
 MOST_BLOCKS = 4096
-MOST_IDS = 2**31 - 1
 
 
 def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life: float | None = None) -> Interactions:
     """Turn a log into a sparse users × items matrix.
 
-    blocks: stripes on each side; by default as many as suit the threads and the memory at hand.
+    blocks: of users; by default as many as suit the threads and the memory at hand.
     signal: a pair's weight is its "amount", or its "occasions", the distinct days with a purchase.
     half_life: days after which a purchase counts half, back from the log's last row that is no stray.
     """
@@ -37,7 +38,7 @@ def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life
     Limits(int, 1, MOST_BLOCKS, optional=True).checked("blocks", blocks)
     check_weighting(log.kind, log.has_time, signal, half_life)
     facts = Facts(log.kind, log.has_time, signal, half_life, log.settings, list(log.sources), log.stamps)
-    matrix = assemble(read_tasks(log), facts, blocks)
+    matrix = Interactions.of(assemble(read_tasks(log), facts, blocks))
     if not matrix.nnz:
         raise LogError("No pair of user and item has an amount above 0: every purchase is cancelled by a return.")
     if half_life is not None or signal == "occasions":
@@ -69,104 +70,51 @@ def _refolded(stripe: Stripe, first_user: int, folding: Folding) -> Stripe:
 
 
 def read_tasks(log: Log) -> list[Any]:
-    return log.tasks(encode, engine.resources().passing_bytes, log.kind == "rating", name="read-and-encode")
+    """A task for each partition of a log, which makes it Coded."""
+    return log.tasks(_encode, log.kind == "rating", name="read-and-encode")
 
 
-def stripe_tasks(matrix: Interactions) -> list[Any]:
-    """The rows behind a matrix, as parts for another pivot."""
-    users, items = matrix.user_ids.canonical, engine.hold(matrix.item_ids.canonical)
+def _encode(rows: Rows, rated: bool) -> BlockRef[Coded]:
+    return BlockRef.spill(Coded.of_rows(rows, rated), budget().shuffle_bytes)
+
+
+def unpivot_tasks(matrix: Interactions) -> list[Any]:
+    """The ids and the rows behind a matrix, as parts for another pivot."""
+    items = BlockRef.of(matrix.item_ids.canonical)
     rated = matrix.facts.kind == "rating"
-    return [
-        engine.task(
-            "unpivot", Coded.of_stripe, block, engine.hold(pa.concat_arrays([users[a:b]])), items, rated, store=True
-        )
-        for block, (a, b) in zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
-    ]
+    tasks = []
+    for block, users in zip(matrix.by_user.blocks, matrix.user_ids.blocks.blocks, strict=True):
+        tasks.append(engine.task("unpivot", Coded.of_block, block, users, items, rated, spill="shuffle"))
+        if matrix.user_rows.active < matrix.shape[0]:
+            tasks.append(engine.task("unpivot", Coded.of_idle_users, block, users, matrix.shape[1], spill="shuffle"))
+    return tasks
 
 
 def with_ids(matrix: Interactions, users: pa.Array, items: pa.Array) -> Interactions:
     """The matrix with an empty row or column for each of these canonical ids that it lacks."""
-    users, items = (
-        ids.filter(side.codes(ids) < 0) for ids, side in [(users, matrix.user_ids), (items, matrix.item_ids)]
-    )
+    users = users.filter(matrix.user_ids.codes(users) < 0).unique()
+    items = items.filter(matrix.item_ids.codes(items) < 0).unique()
     if not len(users) and not len(items):
         return matrix
-    extra = engine.task("encode", Coded.of_ids, engine.hold(users.unique()), engine.hold(items.unique()), store=True)
-    return assemble([*stripe_tasks(matrix), extra], matrix.facts)
+    extra = engine.task("encode", Coded.of_ids, BlockRef.of(users), BlockRef.of(items), spill="shuffle")
+    return Interactions.of(assemble([*unpivot_tasks(matrix), extra], matrix.facts))
 
 
-def aligned(log: Log, matrix: Interactions) -> Interactions:
-    """Another log, such as a test period, pivoted with a matrix's ids and stripes, and plain amounts.
+def aligned(log: Log, matrix: Interactions, source: str | None = None) -> Interactions:
+    """Another log, such as a test period, pivoted with a matrix's ids and blocks, and plain amounts.
 
     Rows of other users and items are counted in `facts.dropped` as "unknown user" and "unknown item".
+    source: names the log in messages. With it, ids that look like damaged forms of the matrix's are refused.
     """
-    ids = [engine.hold(Vocabulary(side.ids).prepared()) for side in matrix.vocabularies]
-    everyone = engine.task("encode", _all_ids, *ids, store=True)
-    tasks = [*read_tasks(log.map(_known_rows, *ids)), everyone]
-    scale = matrix.scale if log.kind == "rating" else None
-    return assemble(tasks, Facts(log.kind, log.has_time), bounds=matrix.by_user.bounds, scale=scale)
+    if source is not None:
+        log = log.map(_check_items, BlockRef.of(matrix.item_ids.prepared()), source)
+    scale = matrix.scale if log.kind == "rating" else Histogram.empty()
+    found, users = assemble_like(read_tasks(log), Facts(log.kind, log.has_time), matrix, scale)
+    if source is not None and len(users):
+        match_ids(labels(users), matrix.user_ids, source, "user", report=False)
+    return Interactions.of(found)
 
 
-def _all_ids(users: Vocabulary, items: Vocabulary) -> Coded:
-    return Coded.of_ids(users.canonical, items.canonical)
-
-
-def _known_rows(rows: Rows, users: Vocabulary, items: Vocabulary) -> Rows:
-    rows = rows.keep(users.codes(rows.users) >= 0, "unknown user")
-    return rows.keep(items.codes(rows.items) >= 0, "unknown item")
-
-
-def assemble(
-    tasks: list[Any],
-    facts: Facts,
-    blocks: int | None = None,
-    bounds: Array | None = None,
-    scale: Histogram | None = None,
-) -> Interactions:
-    """Pivot the Coded parts that `tasks` make. The rows that they read are added to the counts in `facts`.
-
-    scale: other ratings that help to tell which of these are strays.
-    """
-    available = engine.resources()
-    available.require("pivot")
-    with engine.stage("read", len(tasks)) as progress:
-        parts = engine.keep(tasks, progress)
-        outlines = engine.peek("outline", Coded.outline, parts)
-    dropped = sum((Counter(outline.dropped) for outline in outlines), Counter(facts.dropped))
-    facts = replace(facts, read=facts.read + sum(outline.read for outline in outlines), dropped=dict(dropped))
-    if bounds is None and not any(outline.rows for outline in outlines):
-        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
-        raise LogError("The log has no usable rows." + (f" All were dropped ({reasons})." if reasons else ""))
-    facts = facts.judged(
-        Histogram.merge(outline.days for outline in outlines),
-        Histogram.merge([scale or Histogram.empty(), *(outline.ratings for outline in outlines)]),
-    )
-
-    with engine.stage("encode ids"):
-        (users, user_rows), (items, item_rows) = merging.merge(
-            [
-                (
-                    [engine.piece("cut", Coded.side, part, side) for part in parts],
-                    [outline.merge_bytes[side] for outline in outlines],
-                    any(outline.text[side] for outline in outlines),
-                )
-                for side in (0, 1)
-            ]
-        )
-    if max(len(users), len(items)) > MOST_IDS:
-        raise LogError(f"The log has more than {MOST_IDS:,} users or items, which is the limit.")
-    index_bytes = sum(side.ids.nbytes + 24 * len(side) for side in (users, items))
-    largest = max(int(user_rows.max()) * shuffle.ROW_BYTES, 16 * len(items))
-    available.require("pivot this log", task=largest, table=index_bytes)
-
-    bounds = shuffle.stripe_bounds(user_rows, blocks) if bounds is None else bounds
-    item_bounds = shuffle.stripe_bounds(np.minimum(item_rows, len(users)), blocks)
-    folding = facts.folding
-    with engine.stage("pivot", len(bounds) + len(item_bounds) - 2) as progress:
-        rows = [outline.rows for outline in outlines]
-        stripes = shuffle.by_user(parts, rows, (users, items), user_rows, bounds, folding, facts.has_time, progress)
-        ids = Vocabulary(users.ids), Vocabulary(items.ids)
-        matrix = Interactions.of_stripes(*ids, stripes, facts, item_bounds, progress)
-    if sum(rows) * shuffle.ROW_BYTES > available.usable:
-        release_freed_memory()
-    return matrix
+def _check_items(rows: Rows, items: Vocabulary, source: str) -> Rows:
+    match_ids(rows.items, items, source, "item", report=False)
+    return rows

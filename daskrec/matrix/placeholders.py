@@ -56,7 +56,7 @@ def placeholder_users(log: Log, matrix: Interactions, rows_used: int) -> list[di
     row_counts = np.sum(list(engine.stream(tasks)), axis=0)
     usual = (rows_used - row_counts.sum()) / max(len(counts) - len(suspects), 1)
     found = [
-        {"user": matrix.user_ids.ids[code].as_py(), "items": int(counts[code]), "rows": int(rows)}
+        {"user": matrix.user_ids.take([code])[0].as_py(), "items": int(counts[code]), "rows": int(rows)}
         for (code, least_share), rows in zip(least_shares.items(), row_counts, strict=True)
         if not least_share or (usual and rows >= max(least_share * rows_used, OUTSIZE * usual))
     ]

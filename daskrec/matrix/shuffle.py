@@ -1,127 +1,239 @@
-"""Move rows to the stripe of their user, and pairs to the stripe of their item."""
+"""The pivot's one shuffle: move each row to the block of its user, where the users are then numbered.
+
+Blocks are ranges of ids, so the order of all ids follows from the order within each block.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskrec import engine
 from daskrec.engine.progress import Stage
 from daskrec.errors import ClusterError, LogError
-from daskrec.kernels.csr import Csr, balanced, side_by_side
-from daskrec.kernels.dealing import Dealt
+from daskrec.io.ids import TEXT, as_text
+from daskrec.kernels.csr import balanced, offsets, take, tally
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES, Ledger
+from daskrec.kernels.partitioning import Columns, partition
 from daskrec.kernels.stripe import Folding, Stripe
-from daskrec.matrix.coded import Coded
-from daskrec.matrix.vocabulary import Vocabulary
+from daskrec.matrix.blocked_vocabulary import BlockedVocabulary, block_numbers, find_in_block
+from daskrec.matrix.coded import NO_ITEM, Coded, Outline
+from daskrec.matrix.vocabulary import Vocabulary, factorize, in_order, in_type
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
-ROW_BYTES = 80  # of working memory, for one row in any step of the pivot
-ID_COST = 8  # a user or an item costs as much time to solve as this many of its pairs
-SMALLEST, LARGEST = 100_000, 8_000_000  # rows in a stripe, unless asked otherwise
+ROW_BYTES = 80  # of working memory for one row in any step of the pivot, with an id of 8 bytes
+SMALLEST, LARGEST = 100_000, 8_000_000  # rows in a block, unless asked otherwise
+EXAMPLES = 10_000  # of a block's unknown users, that are compared with the known ones
 
 
-def stripe_bounds(counts: Array, blocks: int | None = None) -> Array:
-    """Stripes of equal cost: two for each thread, fewer for a small log, and more if memory is short."""
-    available, costs = engine.resources(), counts + ID_COST
-    total = int(costs.sum())
-    needed = total // min(available.task_bytes // ROW_BYTES + 1, LARGEST if blocks is None else 2**30) + 1
+def block_count(rows: int, blocks: int | None = None, row_bytes: float = ROW_BYTES) -> int:
+    """Two blocks for each thread, fewer for a small log, and more if memory is short."""
+    available = engine.resources()
+    needed = int(rows // min(available.task_bytes // row_bytes + 1, LARGEST if blocks is None else 2**30)) + 1
     if blocks is None:
-        wanted = min(total // SMALLEST, available.threads * (2 if total > 40 * SMALLEST else 1))
+        wanted = min(rows // SMALLEST, available.threads * (2 if rows > 40 * SMALLEST else 1))
         blocks = max(wanted, -(-needed // available.threads) * available.threads if needed > 1 else 1)
-    return balanced(costs, max(blocks, needed))
+    return max(blocks, needed)
 
 
-def by_user(
-    parts: list[engine.Held[Coded]],
-    rows: list[int],
-    vocabularies: Sequence[Vocabulary],
-    counts: Array,
-    bounds: Array,
-    folding: Folding,
-    timed: bool,
-    progress: Stage,
-) -> engine.Striped[Stripe]:
-    """Empties `parts` as it goes. `rows` is the size of each, and `counts` the number of rows of each user."""
-    # A part that is lost with its worker is read again, and must then be what it was.
-    checksums = [None] * len(parts) if engine.resources().local else engine.peek("checksum", Coded.checksum, parts)
-    groups = list(pairwise(balanced(np.add(rows, 1), max(len(bounds) - 1, 8 * engine.resources().threads))))
-    indexed = (engine.task("index-ids", Vocabulary.prepared, engine.hold(side)) for side in vocabularies)
-    codes = engine.ready(indexed, 2, len(groups))
+def row_bytes(outlines: Sequence[Outline]) -> float:
+    """The pivot holds a row's user id up to three times."""
+    size = max(sum(outline.size for outline in outlines), 1)
+    return ROW_BYTES + 3 * max(sum(outline.user_bytes for outline in outlines) / size - 8, 0)
 
-    def deal(first: int, last: int) -> Any:
-        some = [parts.pop(0) for _ in range(first, last)]
-        return engine.task("pivot-deal", _deal, some, checksums[first:last], *codes, bounds, passing=True)
 
-    dealt = engine.ready((deal(*ends) for ends in groups), len(groups), len(bounds) - 1)
-    tasks = (
-        engine.task(
-            "pivot-users",
-            _assemble,
-            [engine.piece("pivot-cut", list.__getitem__, hand, number) for hand in dealt],
-            (stop - start, len(vocabularies[1])),
-            int(counts[start:stop].sum()),
-            folding,
-            timed,
-            store=True,
-        )
-        for number, (start, stop) in enumerate(pairwise(bounds.tolist()))
+def sampled_splitters(outlines: Sequence[Outline], kind: pa.DataType, blocks: int | None) -> pa.Array:
+    """The last id of each block but the last, so that the blocks get about equal numbers of rows."""
+    filled = [outline for outline in outlines if outline.size]
+    sample = pa.concat_arrays([_converted(outline.sample, kind) for outline in filled])
+    weights = np.concatenate([np.full(len(outline.sample), outline.size / len(outline.sample)) for outline in filled])
+    ids, codes = numbered(sample)
+    rows = np.bincount(codes, weights)
+    size = row_bytes(outlines)
+    # A user's rows cannot be split. Only a count that rests on many draws says much about them.
+    heaviest = float(rows.max(where=np.bincount(codes) >= 16, initial=0))
+    engine.resources().require("pivot this log", task=heaviest * size)
+    return ids.take(balanced(rows, block_count(int(weights.sum()), blocks, size))[1:-1] - 1)
+
+
+def numbered(ids: pa.Array) -> tuple[pa.Array, Array]:
+    """The distinct ids in ascending order, and the int32 place of each id among them."""
+    codes, distinct = factorize(ids.view(pa.int64()) if ids.type == pa.uint64() else ids)
+    distinct = distinct.view(ids.type)
+    order = in_order(distinct)
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return distinct.take(order), take(places, codes)
+
+
+def _converted(ids: pa.Array, kind: pa.DataType) -> pa.Array:
+    return ids if ids.type == kind else as_text(ids).cast(kind)
+
+
+class Routing(NamedTuple):
+    """Where the rows go. With `known` users, rows of other users and items are dropped; else every id gets a code."""
+
+    splitters: pa.Array
+    items: Vocabulary
+    folding: Folding
+    timed: bool
+    known: BlockedVocabulary | None = None
+
+
+class Arrivals(NamedTuple):
+    """What became of the rows of one block. `strangers` are some of its users, first known ones and then the others."""
+
+    rows: int
+    users: int
+    last_user: pa.Array
+    unknown_user_rows: int = 0
+    unknown_item_rows: int = 0
+    strangers: pa.Array | None = None
+
+
+class Shuffled(NamedTuple):
+    users: BlockedVocabulary
+    by_user: RowBlocks[Stripe]
+    arrivals: list[Arrivals]
+
+
+def by_user(parts: list[BlockRef[Coded]], outlines: Sequence[Outline], routing: Routing, progress: Stage) -> Shuffled:
+    """Empties `parts` as it goes, so that their memory is freed."""
+    count = len(routing.splitters) + 1
+    sizes = np.array([outline.size + 1 for outline in outlines])
+    groups = list(pairwise(balanced(sizes, max(count, 8 * engine.resources().threads))))
+    shared = BlockRef.of(routing.splitters), BlockRef.of(routing.items.prepared()), routing.timed
+
+    def partition_task(first: int, stop: int) -> object:
+        some = [parts.pop(0) for _ in range(first, stop)]
+        checksums = [outline.checksum for outline in outlines[first:stop]]
+        return engine.task("pivot-partition", _Partitioned.of, some, checksums, *shared, spill="shuffle")
+
+    partitioned = engine.persist(partition_task(*ends) for ends in groups)  # type: ignore[misc]
+    settings = len(routing.items), routing.folding, routing.timed
+
+    def block_task(number: int) -> object:
+        # The rows of users whose ids cannot be of the known type are in one more run, which the last block counts.
+        runs = [number, count] if number == count - 1 and routing.known else [number]
+        pieces = [engine.piece("pivot-cut", _Partitioned.run, group, run) for run in runs for group in partitioned]
+        known = routing.known.blocks.blocks[number] if routing.known else None
+        return engine.task("pivot-users", _assemble, pieces, known, *settings, place=engine.place_of(number, count))
+
+    results = engine.persist(map(block_task, range(count)), progress)  # type: ignore[arg-type]
+    ids, blocks, reports = ([result.map(getitem, part) for result in results] for part in range(3))
+    arrivals = [report.open() for report in reports]
+    require_count(sum(block.rows for block in arrivals), sum(outline.size for outline in outlines))
+    users = routing.known or BlockedVocabulary.of_blocks(
+        ids, [block.users for block in arrivals], [block.last_user for block in arrivals]
     )
-    return engine.Striped(bounds, engine.keep(tasks, progress))
+    return Shuffled(users, RowBlocks(users.blocks.divisions, blocks), arrivals)
 
 
-def _deal(parts: Sequence[Coded], checksums: list[int | None], *rest: Any) -> list[Dealt]:
-    hands = []
-    for part, checksum in zip(parts, checksums, strict=True):
-        if checksum is not None and part.checksum() != checksum:
-            raise LogError("The log changed while it was being read. Run the job again once it is stable.")
-        hands.append(_deal_one(part, *rest))
-    return [Dealt.join(same) for same in zip(*hands, strict=True)]
+class _Rows(NamedTuple):
+    users: pa.Array
+    items: Array
+    values: Array
+    times: Array
 
 
-def _deal_one(part: Coded, users: Vocabulary, items: Vocabulary, bounds: Array) -> list[Dealt]:
-    user_codes, item_codes = users.codes(part.sides[0].ids, known=True), items.codes(part.sides[1].ids, known=True)
-    rows = Dealt(part.codes[0], part.codes[1], part.values, part.times)
-    return rows.by_stripe(user_codes, item_codes, part.sides[0].counts, bounds)
+class _Partitioned(NamedTuple):
+    """Rows in a run for each block, and one more for the `misfits`: users that cannot have the splitters' type."""
+
+    starts: Array
+    users: pa.Array
+    columns: Columns
+    misfits: pa.Array
+
+    @classmethod
+    def of(
+        cls, parts: Sequence[Coded], checksums: list[int], splitters: pa.Array, items: Vocabulary, timed: bool
+    ) -> "_Partitioned":
+        parts = list(parts)
+        for part, checksum in zip(parts, checksums, strict=True):
+            if checksum and part.checksum() != checksum:  # it was lost with its worker, and has been read again
+                raise LogError("The log changed while it was being read. Run the job again once it is stable.")
+        kind, runs = splitters.type, len(splitters) + 1
+        routed = [_routed(part, splitters) for part in parts]
+        starts = offsets(np.array([tally(blocks, runs) for _, blocks, _ in routed], np.int64).sum(axis=0))
+        columns, cursors = Columns.empty(int(starts[-1]), timed), starts[:-1].copy()
+        done = 0
+        for part, (users, blocks, fitting) in zip(parts, routed, strict=True):
+            # Text travels as its position among all the texts, and is fetched afterwards.
+            handles = np.arange(done, done + len(users)) if kind == TEXT else users.to_numpy().view(np.int64)
+            codes = items.codes(part.items) if part.has_rows else np.array([NO_ITEM], np.int32)
+            times = part.times if part.has_rows or not timed else np.zeros(len(part.users), np.int64)
+            given = Columns(handles, part.codes[fitting], part.values[fitting], times[fitting] if timed else NO_TIMES)
+            partition(given, blocks, codes, cursors, columns)
+            done += len(users)
+        if kind == TEXT:
+            ordered = pa.concat_arrays([users for users, _, _ in routed]).take(columns.users)
+        else:
+            ordered = pa.array(columns.users).view(kind)
+        misfits = [
+            part.users.filter(~fitting)
+            for part, (_, _, fitting) in zip(parts, routed, strict=True)
+            if not isinstance(fitting, slice)
+        ]
+        return cls(starts, ordered, columns._replace(users=NO_TIMES), pa.concat_arrays(misfits or [pa.array([], TEXT)]))
+
+    def run(self, number: int) -> _Rows | pa.Array:
+        if number == len(self.starts) - 1:
+            return self.misfits
+        rows = slice(int(self.starts[number]), int(self.starts[number + 1]))
+        users = pa.concat_arrays([self.users[rows]])  # a slice would pickle with the whole array
+        return _Rows(users, self.columns.items[rows], self.columns.values[rows], self.columns.times[rows])
 
 
-def _assemble(pieces: Sequence[Dealt], shape: tuple[int, int], expected: int, folding: Folding, timed: bool) -> Stripe:
-    users, items, values, times = Dealt.join(pieces)
-    _require_count(len(users), expected)
-    stripe = folding(Ledger.sort(users, items, values, times if timed else NO_TIMES, shape), timed)
-    if not np.isfinite(stripe.pairs.values).all():
+def _routed(part: Coded, splitters: pa.Array) -> tuple[pa.Array, Array, Array | slice]:
+    """The users in the splitters' type, the block of each, and the rows that have such a user."""
+    usable, users = in_type(part.users, splitters.type)
+    return users, block_numbers(splitters, users), slice(None) if usable is None else usable
+
+
+def _assemble(
+    pieces: Sequence[_Rows | pa.Array], known: pa.Array | None, n_items: int, folding: Folding, timed: bool
+) -> tuple[BlockRef[pa.Array] | None, BlockRef[Stripe], Arrivals]:
+    """A block's ids, unless they are `known` already, its rows of the matrix, and an account of what arrived."""
+    pieces = list(pieces)
+    runs = [piece for piece in pieces if isinstance(piece, _Rows)]
+    misfits = [piece for piece in pieces if not isinstance(piece, _Rows)]
+    users = pa.concat_arrays([run.users for run in runs])
+    items, values, times = (np.concatenate(column) for column in list(zip(*runs, strict=True))[1:])
+    del pieces, runs
+    if known is None:
+        ids, rows = numbered(users)
+        arrivals = Arrivals(len(rows), len(ids), pa.concat_arrays([ids[-1:]]))
+    else:
+        ids, rows = known, find_in_block(known, users)
+        arrivals = _account(users, rows, items, misfits, len(ids))
+    del users
+    if not (kept := (rows >= 0) & (items >= 0)).all():
+        rows, items, values, times = rows[kept], items[kept], values[kept], times[kept] if timed else times
+    block = folding(Ledger.sort(rows, items, values, times, (len(ids), n_items)), timed)
+    if not np.isfinite(block.pairs.values).all():
         raise LogError("The amounts of one user and item add up to more than 3e38. Is the right column the value?")
-    return stripe
+    return BlockRef.spill(ids) if known is None else None, BlockRef.spill(block), arrivals
 
 
-def by_item(
-    users: engine.Striped[Stripe], nnz: int, bounds: Array, progress: Stage | None = None
-) -> tuple[engine.Striped[Stripe], Array]:
-    """The same pairs by item, and the number of each item's. They come from the user stripes, so the two agree."""
-    size = int(bounds[-1])
-    blocks = zip(users.blocks, users.ranges(), strict=True)
-    turning = (engine.task("pivot-turn", _transpose, block, size, start, passing=True) for block, (start, _) in blocks)
-    turned = engine.ready(turning, len(users.blocks), len(bounds) - 1)
-    pieces = ([engine.piece("pivot-cut", Csr.span, block, *ends) for block in turned] for ends in pairwise(bounds))
-    joined = engine.keep((engine.task("pivot-items", _join, some, store=True) for some in pieces), progress)
-    counts = np.concatenate(engine.peek("count-pairs", pair_counts, joined))
-    _require_count(int(counts.sum()), nnz)
-    return engine.Striped(bounds, joined), counts
+def _account(users: pa.Array, rows: Array, items: Array, misfits: list[pa.Array], n_users: int) -> Arrivals:
+    unknown = rows < 0
+    strangers = pa.concat_arrays([as_text(users.filter(unknown)), *misfits])
+    examples = pa.concat_arrays(
+        [as_text(pc.unique(users.filter(~unknown)[:EXAMPLES])[:100]), pc.unique(strangers)[:EXAMPLES]]
+    )
+    unknown_items = int(np.count_nonzero(~unknown & (items < 0)))
+    arrived = len(rows) + sum(map(len, misfits))
+    return Arrivals(
+        arrived, n_users, pa.array([], users.type), len(strangers), unknown_items, examples if len(strangers) else None
+    )
 
 
-def pair_counts(stripe: Stripe) -> Array:
-    return stripe.pairs.counts().astype(np.int32)
-
-
-def _transpose(stripe: Stripe, n_items: int, first_user: int) -> Csr:
-    return stripe.pairs.transposed(n_items, first_user)
-
-
-def _join(pieces: Sequence[Csr]) -> Stripe:
-    return Stripe(side_by_side(pieces))
-
-
-def _require_count(arrived: int, sent: int) -> None:
+def require_count(arrived: int, sent: int) -> None:
     if arrived != sent:
         raise ClusterError(f"{sent:,} rows went into a shuffle and {arrived:,} came out. Did the log change meanwhile?")

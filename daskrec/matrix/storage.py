@@ -11,9 +11,12 @@ from daskrec.io.store import Reader, Writer
 from daskrec.io.urls import without_secrets
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.ledger import Ledger
+from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.stripe import Stripe
-from daskrec.matrix.interactions import Facts, Interactions
-from daskrec.matrix.shuffle import stripe_bounds
+from daskrec.matrix.blocked_matrix import BlockedMatrix
+from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
+from daskrec.matrix.facts import Facts
+from daskrec.matrix.transposing import even_divisions
 from daskrec.matrix.vocabulary import Vocabulary
 
 
@@ -32,7 +35,7 @@ class _CsrWriter:
         self.written += block.nnz
 
 
-def write(matrix: Interactions, writer: Writer) -> None:
+def write(matrix: BlockedMatrix, writer: Writer) -> None:
     facts, rows = matrix.facts, matrix.shape[0]
     # A matrix that was opened from a folder of format 1 may name its files by signed URLs.
     sources = [without_secrets(source) for source in facts.sources]
@@ -54,9 +57,9 @@ def write(matrix: Interactions, writer: Writer) -> None:
             times(stripe.ledger.times)
 
 
-def read(reader: Reader) -> Interactions:
+def read(reader: Reader) -> BlockedMatrix:
     tables = [reader.table(side) for side in ("users", "items")]
-    users, items = (Vocabulary(flat(table["id"])) for table in tables)
+    users, items = (flat(table["id"]) for table in tables)
     user_counts, item_counts = (table["pairs"].to_numpy() for table in tables)
     files = {
         name: [reader.rows(f"{name}-{part}") for part in Csr._fields]
@@ -75,5 +78,7 @@ def read(reader: Reader) -> Interactions:
         return Stripe(blocks["pairs"], blocks.get("returned"), ledger)
 
     sizes = np.diff(files["rows"][0][:]) if "rows" in files else user_counts
-    stripes = reader.blocks(stripe_bounds(sizes), cut)
-    return Interactions(users, items, stripes, (user_counts, item_counts), Facts(**reader.facts["matrix"]))
+    by_user = reader.blocks(even_divisions(sizes), cut)
+    user_ids = BlockedVocabulary.of(users, by_user.divisions)
+    facts = Facts(**reader.facts["matrix"])
+    return BlockedMatrix(user_ids, Vocabulary(items), by_user, RowCounts.of(user_counts), item_counts, facts)

@@ -77,27 +77,37 @@ class Vocabulary(SortedIds):
         _ = self._table
         return self
 
-    def codes(self, ids: Any, known: bool = False) -> Array:
-        """The int32 code of each id, or −1. `known` promises that all of them are in the vocabulary."""
+    def codes(self, ids: Any) -> Array:
+        """The int32 code of each id, or −1."""
         ids = ids if isinstance(ids, pa.Array) and ids.type in (pa.int64(), TEXT) else labels(ids)
         mine = self.canonical
-        if ids.null_count or (mine.type != TEXT and ids.type == TEXT):
-            usable = ids.is_valid() if mine.type == TEXT or ids.type != TEXT else _fits_int64(ids)
-            codes = np.full(len(ids), -1, np.int32)
-            codes[usable.to_numpy(zero_copy_only=False)] = self.codes(ids.filter(usable).cast(mine.type))
+        usable, ids = in_type(ids, mine.type)
+        if usable is not None:
+            codes = np.full(len(usable), -1, np.int32)
+            codes[usable] = self.codes(ids)
             return codes
         if mine.type != TEXT:
             return self._table.find(keys(ids))
-        ids = as_text(ids)
         if len(self._table.distinct) < len(self):  # two texts share a hash
             return pc.index_in(ids, mine).fill_null(-1).to_numpy().copy()
         codes = self._table.find(keys(ids))
-        if not known and len(self):
+        if len(self):
             codes[pc.not_equal(mine.take(np.maximum(codes, 0)), ids).to_numpy(zero_copy_only=False)] = -1
         return codes
 
 
-def _fits_int64(text: pa.Array) -> pa.Array:
-    plain = pc.match_substring_regex(text, "^(0|-?[1-9][0-9]{0,18})$").fill_null(False)
-    numbers = nullify(text, pc.invert(plain)).cast(pa.decimal128(20))
-    return pc.equal(numbers, numbers.cast(pa.int64(), safe=False).cast(pa.decimal128(20))).fill_null(False)
+def in_type(ids: pa.Array, kind: pa.DataType) -> tuple[Array | None, pa.Array]:
+    """Flags for the canonical ids that can have another type, or None if all can; and those ids in that type."""
+    if kind == TEXT or ids.type == kind:
+        usable = ids.is_valid() if ids.null_count else None
+    else:
+        usable = _fits(as_text(ids), kind)
+    if usable is None or usable.true_count == len(ids):
+        return None, ids if ids.type == kind else ids.cast(kind)
+    return usable.to_numpy(zero_copy_only=False), ids.filter(usable).cast(kind)
+
+
+def _fits(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    plain = pc.match_substring_regex(text, "^(0|-?[1-9][0-9]{0,19})$").fill_null(False)
+    numbers = nullify(text, pc.invert(plain)).cast(pa.decimal128(21))
+    return pc.equal(numbers, numbers.cast(kind, safe=False).cast(pa.decimal128(21))).fill_null(False)

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.engine.alternate import Verdict, alternate
+from daskrec.engine.alternate import EarlyStopping, alternate
 from daskrec.engine.training import History, Progress
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.growing import carried_over
+from daskrec.matrix.transposing import even_divisions
 from daskrec.models.factors import FactorModel, item_table
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.terms import Term, unconverged
@@ -28,8 +29,8 @@ class AlternatingModel(FactorModel):
     @abstractmethod
     def rule(self, matrix: Interactions) -> Any: ...
 
-    def judge(self, history: History) -> Verdict:
-        return Verdict()
+    def stopping(self, history: History) -> EarlyStopping:
+        return EarlyStopping()
 
     def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt:
         return self._alternate(matrix, checkpoint=self.checkpoint_for(checkpoint, matrix))
@@ -38,10 +39,10 @@ class AlternatingModel(FactorModel):
         """A few iterations from the known vectors: more, the more the matrix has grown."""
         old, rule, iterations = fitted.matrix, self.rule(matrix), self.get_params()["iterations"]
         warm = [
-            carried_over(table["vectors"], before, after, rule.blank(side), stripes.bounds)
-            for side, table, before, after, stripes in [
-                (USERS, fitted.learnt.users, old.user_ids, matrix.user_ids, matrix.by_user),
-                (ITEMS, fitted.learnt.items, old.item_ids, matrix.item_ids, matrix.by_item),
+            carried_over(table["vectors"], before, after, rule.blank(side), divisions)
+            for side, table, before, after, divisions in [
+                (USERS, fitted.learnt.users, old.user_ids, matrix.user_ids, matrix.by_user.divisions),
+                (ITEMS, fitted.learnt.items, old.item_ids, matrix.item_ids, even_divisions(matrix.item_counts)),
             ]
         ]
         needed = math.ceil(4 * iterations * abs(matrix.nnz - old.nnz) / max(matrix.nnz, 1))
@@ -52,8 +53,8 @@ class AlternatingModel(FactorModel):
 
     def _alternate(self, matrix: Interactions, **options: Any) -> Learnt:
         rule = self.rule(matrix)
-        options = {"iterations": self.get_params()["iterations"], "judge": self.judge} | options
-        return self._learnt(alternate(rule, matrix.sides, name=self.name, **options), rule.rank)
+        options = {"iterations": self.get_params()["iterations"], "stopping": self.stopping} | options
+        return self._learnt(alternate(rule, matrix, name=self.name, **options), rule.rank)
 
     @staticmethod
     def _learnt(progress: Progress, rank: int) -> Learnt:
@@ -65,8 +66,7 @@ class AlternatingModel(FactorModel):
 
     def _history(self, fitted: Fitted, stripe: Stripe) -> tuple[Csr, Array, Array, int]:
         """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""
-        work = self._fitted_rule(fitted).prepare(stripe.pairs)
-        row = work.long if len(work.long_rows) else work.short
+        row = self._fitted_rule(fitted).prepare(stripe.pairs)
         return row, item_table(fitted).rows(row.indices), self.item_gram(fitted), fitted.matrix.shape[1]
 
     def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
@@ -82,7 +82,7 @@ class AlternatingModel(FactorModel):
         stored = users.tables["vectors"][0]
         target = item_table(fitted).rows(np.array([item]))[0]
         history = self._history(fitted, users.stripe)
-        learnt, system, right_sides = self._fitted_rule(fitted)._user_system(*history)
+        learnt, system, right_sides = self._fitted_rule(fitted).user_system(*history)
         # With A x = b for the exact vector and A w = y for the item's, x · y = w · b and (s − x) · y = w · (A s − b).
         weights = np.linalg.solve(system, target[learnt])
         amounts = weights @ right_sides

@@ -13,18 +13,19 @@ from daskrec.io.arguments import is_list_of_items, listed_ids
 from daskrec.io.ids import TEXT, labels, narrow
 from daskrec.io.matching import match_ids
 from daskrec.io.results import Results
+from daskrec.io.sorted_ids import SortedIds
 from daskrec.io.to_pandas import to_pandas
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr, group, locate
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import NO_TIMES, Ledger
 from daskrec.kernels.stripe import Stripe
-from daskrec.matrix import Vocabulary
 from daskrec.models.fitted import Fitted
 from daskrec.ranking.layout import Layout
 from daskrec.ranking.ranker import Ranker
 from daskrec.ranking.rules import Exclusions, Rules, by_item, check_length
 from daskrec.ranking.scorer import Scorer, Users
+from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,16 +83,32 @@ class Answers:
         exclusions = None if exclude is None else Exclusions(exclude, self.fitted.matrix, exact_ids)
         return Query(rules, Layout(items.ids, titles, rules.n if wide else None), exclusions, exact_ids)
 
-    def scorer(self, repeats: bool = False) -> Any:
-        """The model's Scorer, as an argument for a task."""
-        return self.fitted.once(("scorer", repeats), lambda: self.model.scorer(self.fitted, repeats))
+    def scorer(self, repeats: bool = False) -> Scorer:
+        """The model's Scorer in this process, to which its item tables then move."""
 
-    def ranker(self, rules: Rules) -> engine.Inline:
-        """A Ranker, as an argument for a task."""
-        return engine.Inline(Ranker, [self.scorer(rules.repeats), self.fitted.popularity, engine.hold(rules)])
+        def built() -> Scorer:
+            for table in self.fitted.learnt.items.values():
+                table.localize()
+            return self.model.scorer(self.fitted, repeats)
+
+        return self.fitted.once(("scorer", repeats), built)
+
+    def scorer_for_tasks(self, repeats: bool = False) -> BlockRef[Scorer]:
+        """Worker processes build theirs from the blocks that they hold, so that no table passes through the client."""
+        if engine.resources().local:
+            return BlockRef.of(self.scorer(repeats))
+        fitted = self.fitted if self.model.scores_by_other_users else self.fitted.item_side()
+        settings = type(self.model)(**fitted.settings)
+        return engine.persist([engine.task("prepare-scorer", settings.scorer, engine.ship(fitted), repeats)])[0]
+
+    def ranker(self, rules: Rules) -> engine.Call[Ranker]:
+        """A Ranker, as an argument for tasks."""
+        return engine.Call(
+            Ranker, self.scorer_for_tasks(rules.repeats), BlockRef.of(self.fitted.popularity), BlockRef.of(rules)
+        )
 
     def _ranker_here(self, rules: Rules) -> Ranker:
-        return Ranker(engine.opened(self.scorer(rules.repeats)), self.fitted.popularity.get(), rules)
+        return Ranker(self.scorer(rules.repeats), self.fitted.popularity, rules)
 
     @serial_blas()
     def for_users(self, users: Any, query: Query) -> "pd.DataFrame":
@@ -103,21 +120,21 @@ class Answers:
     def results(self, users: Any, query: Query) -> Results:
         if users is not None:
             return self._chosen(*self._look_up(users, query), query)
-        ids, shared = self.fitted.matrix.user_ids.ids, (self.ranker(query.rules), engine.hold(query))
+        ids, shared = self.fitted.matrix.user_ids, (self.ranker(query.rules), BlockRef.of(query))
         calls = [
-            engine.Inline(_list, [*shared, engine.hold(pa.concat_arrays([ids[a:b]])), self.fitted.span(a, b), None])
+            engine.Call(_list, *shared, engine.span(ids.blocks, a, b), self.fitted.span(a, b), None)
             for a, b in self.fitted.spans(query.rules.n)
         ]
         return Results("rank", calls, query.layout.schema(ids.type), self.fitted.inputs)
 
     def _chosen(self, ids: pa.Array, codes: Array, query: Query) -> Results:
-        shared = self.ranker(query.rules), engine.hold(query)
+        shared = self.ranker(query.rules), BlockRef.of(query)
         size = max(min(-(-len(ids) // (2 * engine.resources().threads)), 300_000 // query.rules.n), 256)
         calls = []
         for start in range(0, max(len(ids), 1), size):
             some = codes[start : start + size]
             args = pa.concat_arrays([ids[start : start + size]]), self.users(some), some >= 0
-            calls.append(engine.Inline(_list, [*shared, *(engine.hold(arg, spill=True) for arg in args)]))
+            calls.append(engine.Call(_list, *shared, *(BlockRef.spill(arg) for arg in args)))
         return Results("rank", calls, query.layout.schema(ids.type), self.fitted.inputs)
 
     def _look_up(self, users: Any, query: Query) -> tuple[pa.Array, Array]:
@@ -129,11 +146,11 @@ class Answers:
         ids = ids.unique() if len(ids) > 1 else ids
         codes = match_ids(ids, vocabulary, "the query", "user", exact_ids=query.exact_ids)
         if codes.min(initial=0) >= 0:
-            return vocabulary.ids.take(codes), codes
+            return vocabulary.take(codes), codes
         if query.exclusions:
             strangers, excluded = ids.filter(codes < 0), query.exclusions.users
             match_ids(strangers, excluded, "the query", "user", exact_ids=query.exact_ids, report=False)
-        return ids.cast(TEXT) if vocabulary.ids.type == TEXT else narrow(ids), codes
+        return ids.cast(TEXT) if vocabulary.type == TEXT else narrow(ids), codes
 
     def users(self, codes: Array) -> Users:
         """An unknown user, −1, has an empty history."""
@@ -179,23 +196,20 @@ class Answers:
                 raise SettingError(f"predict takes pairs, but got {len(rows):,} users and {len(columns):,} items.")
             rows, columns = (np.array(codes) for codes in np.broadcast_arrays(rows, columns))
         if len(rows) <= FEW_PAIRS:
-            scorer: Scorer = engine.opened(self.scorer())
+            scorer = self.scorer()
             distinct, places = np.unique(np.maximum(rows, 0), return_inverse=True)
             return scorer.predict(self.fitted.users(distinct), np.where(rows < 0, -1, places), columns)
         spans, scores = self.fitted.spans(1), np.empty(len(rows), np.float32)
         starts, order = group(locate(np.array([0, *(stop for _, stop in spans)]), rows), len(spans))
         parts = [(span, some) for span, some in zip(spans, np.split(order, starts[1:-1]), strict=True) if len(some)]
-        tasks = (
-            engine.task(
-                "predict",
-                Scorer.predict,
-                self.scorer(),
-                self.fitted.span(a, b),
-                *map(engine.hold, (rows[some] - a, columns[some])),
+        shared = self.scorer_for_tasks()
+        calls = (
+            engine.Call(
+                Scorer.predict, shared, self.fitted.span(a, b), BlockRef.of(rows[some] - a), BlockRef.of(columns[some])
             )
             for (a, b), some in parts
         )
-        results = engine.stream(tasks)
+        results = engine.stream_calls("predict", calls)
         for (_, some), result in zip(parts, results, strict=True):
             scores[some] = result
         return scores
@@ -208,11 +222,11 @@ class Answers:
         others, scores = self.model.nearest(self.fitted, side, codes, n)
         rows, places = np.nonzero(others >= 0)
         found = {
-            "similar": vocabulary.ids.take(others[rows, places]),
+            "similar": vocabulary.take(others[rows, places]),
             "score": scores[rows, places],
             "rank": places + 1,
         }
-        return to_pandas(pa.table({name: vocabulary.ids.take(codes[rows]), **found}))
+        return to_pandas(pa.table({name: vocabulary.take(codes[rows]), **found}))
 
     @serial_blas()
     def explain(self, user: Any, item: Any, exact_ids: bool = False) -> "pd.DataFrame":
@@ -244,7 +258,7 @@ def _values(history: Any) -> Array:
     return values
 
 
-def _known(vocabulary: Vocabulary, ids: pa.Array, name: str, exact_ids: bool) -> Array:
+def _known(vocabulary: SortedIds, ids: pa.Array, name: str, exact_ids: bool) -> Array:
     codes = match_ids(ids, vocabulary, "the query", name, exact_ids=exact_ids, report=False)
     if (codes < 0).any():
         raise SettingError(f"The model does not know the {name} {ids[int(codes.argmin())].as_py()!r}.")

@@ -25,6 +25,7 @@ from daskrec.matrix.growing import grown
 from daskrec.models.answers import Answers, ListOptions
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.settings import Settings
+from daskrec.ranking.scorer import Scorer
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -42,6 +43,7 @@ class Model(Settings, ABC):
 
     name: ClassVar[str]
     lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
+    scores_by_other_users: ClassVar[bool] = False
 
     # For the families to supply
 
@@ -49,8 +51,11 @@ class Model(Settings, ABC):
     def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt: ...
 
     @abstractmethod
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        """A `Scorer`, as a Held or an Inline of Helds. `repeats`: the lists may hold what their users have seen."""
+    def scorer(self, fitted: Fitted, repeats: bool = False) -> Scorer:
+        """What scores a block of users. `repeats`: the lists may hold what their users have seen.
+
+        It may be built on a worker, where `fitted` has no blocks of users unless the model `scores_by_other_users`.
+        """
 
     def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
         """The rows of `learnt.users` for one user who is not in the model."""
@@ -126,9 +131,10 @@ class Model(Settings, ABC):
                     "count-likes", _liked, matrix.purchases("binary", getattr(self, "liked_from", None))
                 )
             learnt.arrays["popularity"] = (buyers / matrix.shape[0]).astype(np.float32)
-        return self.restore(Fitted(matrix.in_this_process(), learnt, self.get_params(), tuple(matrix.facts.sources)))
+        return self.restore(Fitted(matrix.without_columns(), learnt, self.get_params(), tuple(matrix.facts.sources)))
 
     def restore(self, fitted: Fitted) -> Self:
+        engine.outlive_cluster(fitted.blocks())
         self._state = fitted, type(self)(**fitted.settings)
         return self
 

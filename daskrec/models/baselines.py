@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.ledger import AMOUNT, DAY, NEVER, OCCASIONS, RATING
@@ -49,7 +48,7 @@ class Popular(Model):
         return Learnt(arrays={name: values.astype(np.float32) for name, values in shares.items()})
 
     def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        return engine.Inline(PopularScorer, [fitted.popularity, engine.hold(fitted.learnt.arrays["shares"])])
+        return PopularScorer(fitted.popularity, fitted.learnt.arrays["shares"])
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
         return [("popularity", -1, float(fitted.learnt.arrays["shares"][item]))]
@@ -75,7 +74,7 @@ class BuyAgain(Popular):
         return partial(_occasions, purchases, half_life, matrix.facts.last_time, matrix.facts.strays)
 
     def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        return engine.Inline(OwnScorer, [self.counter(fitted.matrix), fitted.popularity])
+        return OwnScorer(self.counter(fitted.matrix), fitted.popularity)
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
         own = self.counter(fitted.matrix)(fitted.users(np.array([user])).stripe)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from daskrec.engine.alternate import Validation, Verdict
+from daskrec.engine.alternate import EarlyStopping, Validation
 from daskrec.engine.training import History
 from daskrec.errors import SettingError
 from daskrec.io import Log
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.jit import Array
 from daskrec.kernels.least_squares import Explicit
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.matrix.held_out import held_out
 from daskrec.models.alternating import AlternatingModel
@@ -94,14 +94,13 @@ class ExplicitALS(AlternatingModel):
             return super().learn(matrix, checkpoint)
         if isinstance(validation, Log):
             validation = held_out(validation, matrix, "the validation log", exact_ids=exact_ids, overridable=False)
-        sides = zip(validation.vocabularies, matrix.vocabularies, strict=True)
-        if not all(theirs.ids.equals(ours.ids) for theirs, ours in sides):
+        if not validation.has_ids_of(matrix):
             raise SettingError("The validation matrix has other ids than the training matrix. Give its Log instead.")
         if not validation.nnz:
             raise SettingError("No row of the validation log has both a user and an item that are in training.")
         rule = self.rule(matrix)
         saved = self.checkpoint_for(checkpoint, matrix, validation_data=checkpoint and validation.digest)
-        checked = Validation(validation.by_item, rule.prepare_held_out, rule.errors)
+        checked = Validation(validation.by_user, rule.squared_errors)
         return self._alternate(matrix, validation=checked, checkpoint=saved)
 
     def rule(self, matrix: Interactions) -> Explicit:
@@ -125,11 +124,11 @@ class ExplicitALS(AlternatingModel):
             scale=(facts.lowest, facts.highest),
         )
 
-    def judge(self, history: History) -> Verdict:
+    def stopping(self, history: History) -> EarlyStopping:
         if self.patience is None or "validation_rmse" not in history[-1]:
-            return Verdict()
+            return EarlyStopping()
         since_best = len(history) - 1 - int(np.argmin([row["validation_rmse"] for row in history]))
-        return Verdict(stop=since_best >= self.patience, best=since_best == 0)
+        return EarlyStopping(stop=since_best >= self.patience, best=since_best == 0)
 
     def predicts_ratings(self, matrix: Interactions) -> bool:
         return True

@@ -3,23 +3,24 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from daskrec import engine
-from daskrec.engine.striped import recut
 from daskrec.errors import SettingError
 from daskrec.io.results import Results
 from daskrec.kernels.dense import gram_of, unit_rows
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.top import Catalogue
 from daskrec.models.base import Model
 from daskrec.models.fitted import SPAN_BYTES, Fitted
 from daskrec.ranking.scorer import FactorScorer, Reading
 from daskrec.ranking.similar import directions, nearest
+from daskrec.storage.blocks import BlockRef, Blocks, opened
+from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -40,25 +41,25 @@ class FactorModel(Model):
         """Which of the items from `start` on the model knows anything about."""
         return np.asarray(vectors.any(axis=1))
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
+    def scorer(self, fitted: Fitted, repeats: bool = False) -> FactorScorer:
         return fitted.once("factor-scorer", lambda: self._scorer(fitted))
 
-    def _scorer(self, fitted: Fitted) -> engine.Inline:
+    def _scorer(self, fitted: Fitted) -> FactorScorer:
         table, rank, catalogues = item_table(fitted), fitted.learnt.facts["rank"], []
         for block, (start, _) in zip(table, table.ranges(), strict=True):
             used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
             catalogue = Catalogue.of(block, int(used), start, self.recommendable(fitted, block, start))
-            catalogues.append(engine.hold(catalogue, spill=True))
-        return engine.Inline(FactorScorer, [catalogues, table.blocks, table.bounds, self.reading(fitted)])
+            catalogues.append(BlockRef.spill(catalogue))
+        return FactorScorer(Blocks(catalogues), Blocks(table.blocks), table.divisions, self.reading(fitted))
 
     def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
         table, rank = _table(fitted, side), fitted.learnt.facts["rank"]
-        held = fitted.once(("directions", side), lambda: [engine.hold(c, spill=True) for c in directions(table, rank)])
+        held = fitted.once(("directions", side), lambda: [BlockRef.spill(c) for c in directions(table, rank)])
         if len(codes) * len(table) < 20_000_000:
-            return nearest(engine.opened(held), table.rows(codes)[:, :rank], codes, n)
+            return nearest(opened(held), table.rows(codes)[:, :rank], codes, n)
         parts = np.array_split(codes, min(max(engine.resources().threads, len(codes) * n // 200_000), len(codes)))
-        arguments = ((engine.hold(table.rows(some)[:, :rank]), engine.hold(some)) for some in parts)
-        found = engine.compute(engine.task("similar", nearest, held, *pair, n) for pair in arguments)
+        arguments = ((BlockRef.of(table.rows(some)[:, :rank]), BlockRef.of(some)) for some in parts)
+        found = list(engine.stream_calls("similar", (engine.Call(nearest, held, *pair, n) for pair in arguments)))
         return np.concatenate([others for others, _ in found]), np.concatenate([scores for _, scores in found])
 
     def item_gram(self, fitted: Fitted) -> Array:
@@ -100,29 +101,31 @@ class FactorModel(Model):
         if side not in ("user", "users", "item", "items"):
             raise SettingError(f'side must be "users" or "items", not {side!r}.')
         fitted, name = self.fitted, side.removesuffix("s")
-        ids = (fitted.matrix.user_ids if name == "user" else fitted.matrix.item_ids).ids
-        table, rank = _table(fitted, USERS if name == "user" else ITEMS), fitted.learnt.facts["rank"]
-        bounds = recut(table.bounds, np.full(len(ids), 4 * rank), min(engine.resources().task_bytes / 6, SPAN_BYTES))
+        number = USERS if name == "user" else ITEMS
+        ids = fitted.matrix.vocabularies[number]
+        table, rank = _table(fitted, number), fitted.learnt.facts["rank"]
+        limit = min(engine.resources().task_bytes / 6, SPAN_BYTES)
+        bounds = fitted.matrix.row_counts[number].rechunk(table.divisions, limit, per_row=4 * rank)
         calls = [
-            engine.Inline(_export, [name, engine.hold(pa.concat_arrays([ids[a:b]])), table.span(a, b), rank, normalize])
+            engine.Call(_export, name, engine.span(ids.blocks, a, b), engine.span(table, a, b), rank, normalize)
             for a, b in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)
         ]
-        schema = _export(name, ids[:0], np.empty((0, rank), np.float32), rank, False).schema
+        schema = _export(name, pa.array([], ids.type), np.empty((0, rank), np.float32), rank, False).schema
         return Results("export-vectors", calls, schema, fitted.inputs)
 
 
-def item_table(fitted: Fitted) -> engine.Striped[Array]:
+def item_table(fitted: Fitted) -> RowBlocks[Array]:
     """The items' vectors, in one block if there is room: that prunes best, and is quickest to take rows from."""
 
-    def joined() -> engine.Striped[Array]:
+    def joined() -> RowBlocks[Array]:
         table = _table(fitted, ITEMS)
         small = len(table) * (fitted.learnt.facts["rank"] + 16) * 16 < engine.resources().task_bytes
-        return engine.Striped.of(table.whole()) if small else table
+        return RowBlocks.of(table.whole()) if small else table
 
     return fitted.once("items", joined)
 
 
-def _table(fitted: Fitted, side: int) -> engine.Striped[Array]:
+def _table(fitted: Fitted, side: int) -> RowBlocks[Array]:
     return (fitted.learnt.users, fitted.learnt.items)[side]["vectors"]
 
 

@@ -5,19 +5,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.striped import Side
 from daskrec.errors import SettingError
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.products import MEAN_BY_LEFT, MEAN_BY_RIGHT, SHRUNK, SMALLEST, SUM, Form, rows_of
-from daskrec.kernels.rule import ITEMS, USERS
 from daskrec.kernels.similarity import Amounts, Residuals, rarity
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
@@ -27,6 +26,8 @@ from daskrec.models.settings import SCALES, choice, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Users
 from daskrec.ranking.sparse import Baseline, ProductScorer, Rows
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
 MOST_NEIGHBOURS = 10_000
 BIAS_DAMPING, BIAS_ROUNDS = 5.0, 3
@@ -67,7 +68,7 @@ class NeighbourModel(Model):
     def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt:
         learnt, ratings = Learnt(), self.predicts_ratings(matrix)
         if ratings:
-            learnt.users["bias"], learnt.items["bias"] = map(engine.Striped.of, _biases(matrix))
+            learnt.users["bias"], learnt.items["bias"] = map(RowBlocks.of, _biases(matrix))
         n = max(min(self.neighbours or self.usual[ratings].neighbours, matrix.shape[self.side] - 1), 1)
         tables = self._search(matrix, learnt, self.side).tables(n, self.name)
         (learnt.users, learnt.items)[self.side].update(tables)
@@ -81,52 +82,51 @@ class NeighbourModel(Model):
         return Residuals(matrix.facts.mean, biases[side], biases[1 - side])
 
     def _search(self, matrix: Interactions, learnt: Learnt, side: int) -> Search:
-        rows = Side(matrix.by_user, matrix.user_counts) if side == USERS else matrix.sides[ITEMS]
-        counts, weigh = (matrix.item_counts, matrix.user_counts)[side], self._weigher(matrix, learnt, side)
+        rows, sizes = matrix.blocks_by(side), matrix.row_counts[side]
+        counts, weigh = matrix.item_counts if side == USERS else matrix.user_counts, self._weigher(matrix, learnt, side)
         usual = self.usual[self.predicts_ratings(matrix)]
         shrinkage = usual.shrinkage if self.shrinkage is None else self.shrinkage
         bm25 = (self.similarity or usual.similarity) == "bm25"
         if isinstance(weigh, Residuals):
-            return Search(rows, counts, Measure(weigh, True, Form(SHRUNK, shrinkage)))
+            return Search(rows, sizes, counts, Measure(weigh, True, Form(SHRUNK, shrinkage)))
         if bm25:
-            totals = engine.compute(engine.task("knn-measure", _total, block, weigh) for block in rows.stripes.blocks)
-            present = max(int(np.count_nonzero(rows.counts)), 1)
+            totals = engine.compute(engine.task("knn-measure", _total, block, weigh) for block in rows.blocks)
+            present = max(sizes.active, 1)
             weigh = Amounts(weigh.purchases, rarity(counts, present), max(sum(totals) / present, 1e-30))
         form = Form(SHRUNK, shrinkage) if shrinkage else Form(SUM)
-        return Search(rows, counts, Measure(weigh, not bm25, form))
+        return Search(rows, sizes, counts, Measure(weigh, not bm25, form))
 
     def _index(self, fitted: Fitted, side: int) -> tuple[Index, Measure]:
         """For questions that the kept neighbours cannot answer. It is built when first asked for."""
 
-        def built() -> tuple[engine.Inline, Measure]:
+        def built() -> tuple[Index, Measure]:
             search = self._search(fitted.matrix, fitted.learnt, side)
             return search.index_here(), search.measure
 
-        index, measure = fitted.once(("index", side), built)
-        return engine.opened(index), measure
+        return fitted.once(("index", side), built)
 
     def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
         tables = (fitted.learnt.users, fitted.learnt.items)[side]
         if side == self.side and (kept := tables["neighbours"].rows(codes)).shape[1] >= n:
             return kept[:, :n], tables["similarities"].rows(codes)[:, :n]
         index, measure = self._index(fitted, side)
-        stripe = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.bring()).rows(codes)
+        stripe = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.localize()).rows(codes)
         return index.nearest(measure.of_rows(codes).vectors(stripe, 0), codes, measure.form, n)
 
-    def _scorer(self, fitted: Fitted, left: Callable[[Users], Csr], right: Any, mean: int) -> engine.Inline:
+    def _scorer(self, fitted: Fitted, left: Callable[[Users], Csr], right: Rows, mean: int) -> ProductScorer:
         matrix, form, baseline = fitted.matrix, Form(SUM), None
         if self.predicts_ratings(matrix):
             biases, facts = fitted.learnt.items["bias"].whole(), matrix.facts
             order = np.argsort(-biases, kind="stable").astype(np.int32)
             baseline = Baseline(facts.mean, (facts.lowest, facts.highest), biases, order[matrix.item_counts[order] > 0])
             form = Form(mean, MEAN_DAMPING)
-        return engine.Inline(ProductScorer, [engine.hold(left), right, form, matrix.shape[1], engine.hold(baseline)])
+        return ProductScorer(left, right, form, matrix.shape[1], baseline)
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
+    def scorer(self, fitted: Fitted, repeats: bool = False) -> ProductScorer:
         return fitted.once("knn-scorer", lambda: self._scorer(fitted, *self._factors(fitted)))
 
     @abstractmethod
-    def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Any, int]:
+    def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
         """The two matrices whose product is the scores, and which of them weighs a mean of ratings."""
 
     def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
@@ -165,14 +165,13 @@ class ItemKNN(NeighbourModel):
     usual = Usual(20, "cosine", 10), Usual(100, "centred", 100)
 
     def _history(self, fitted: Fitted) -> Callable[[Users], Csr]:
-        weigh = self._weigher(fitted.matrix, fitted.learnt, USERS)
-        if isinstance(weigh, Residuals):
-            return partial(_own_residuals, weigh.mean, weigh.column_biases)
-        return partial(_own_amounts, weigh)
+        if self.predicts_ratings(fitted.matrix):
+            return partial(_own_residuals, fitted.matrix.facts.mean, fitted.learnt.items["bias"].whole())
+        return partial(_own_amounts, Amounts(fitted.matrix.purchases(self.scale, self.liked_from)))
 
-    def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Any, int]:
+    def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
         tables = fitted.learnt.items
-        right = Rows.argument(neighbour_blocks(tables), fitted.matrix.shape[1] * _width(tables))
+        right = Rows.of(neighbour_blocks(tables), fitted.matrix.shape[1] * _width(tables))
         return self._history(fitted), right, MEAN_BY_RIGHT
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
@@ -196,14 +195,15 @@ class UserKNN(NeighbourModel):
     __doc__ = f"{__doc__}{NeighbourModel.__doc__}"
     name = "user-knn"
     side = USERS
+    scores_by_other_users = True
     usual = Usual(100, "bm25", 0), Usual(200, "centred", 100)
 
-    def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Any, int]:
+    def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
         matrix, weigh = fitted.matrix, self._weigher(fitted.matrix, fitted.learnt, USERS)
         blocks = (
             weigh(stripe.pairs, a) for stripe, (a, _) in zip(matrix.by_user, matrix.by_user.ranges(), strict=True)
         )
-        return _own_neighbours, Rows.argument(blocks, matrix.nnz), MEAN_BY_LEFT
+        return _own_neighbours, Rows.of(blocks, matrix.nnz), MEAN_BY_LEFT
 
     def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
         rows, (index, measure) = super().fold_in(fitted, stripe), self._index(fitted, USERS)
@@ -214,20 +214,20 @@ class UserKNN(NeighbourModel):
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
         """One term for each similar user who has the item. Who they are is not shown."""
-        users, scorer = fitted.users(np.array([user])), engine.opened(self.scorer(fitted))
+        users, scorer = fitted.users(np.array([user])), self.scorer(fitted)
         _, near, right = next(scorer.right.named_by(_own_neighbours(users)))
         found = right.find(near.indices, np.full(near.nnz, item))
         terms = zip(near.values[found >= 0].tolist(), right.values[found[found >= 0]].tolist(), strict=True)
         return self._terms(fitted, user, item, [("similar user", NO_ITEM, *term) for term in terms])
 
 
-def neighbour_blocks(tables: dict[str, engine.Striped[Array]]) -> Iterator[Csr]:
+def neighbour_blocks(tables: dict[str, RowBlocks[Array]]) -> Iterator[Csr]:
     """The kept neighbours of one side, a block at a time."""
     for block, ends in zip(tables["neighbours"], tables["neighbours"].ranges(), strict=True):
         yield _kept(block, tables["similarities"].rows(np.arange(*ends)))
 
 
-def _width(tables: dict[str, engine.Striped[Array]]) -> int:
+def _width(tables: dict[str, RowBlocks[Array]]) -> int:
     return tables["neighbours"].rows(np.zeros(1, np.intp)).shape[1]
 
 
@@ -255,7 +255,7 @@ def _biases(matrix: Interactions) -> list[Array]:
     """Users' and items' damped mean distances from the mean rating, each given the other's."""
     biases = [np.zeros(size, np.float32) for size in matrix.shape]
     for side in (ITEMS, USERS) * BIAS_ROUNDS:
-        stripes, other = matrix.sides[side].stripes, engine.hold(biases[1 - side])
+        stripes, other = matrix.blocks_by(side), BlockRef.of(biases[1 - side])
         tasks = (engine.task("knn-biases", _row_biases, block, matrix.facts.mean, other) for block in stripes.blocks)
         biases[side] = np.concatenate(engine.compute(tasks))
     return biases

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskrec.engine.alternate import Verdict
+from daskrec.engine.alternate import EarlyStopping
 from daskrec.engine.training import History
 from daskrec.kernels.nmf import NonNegative
 from daskrec.matrix import Interactions
@@ -47,14 +47,14 @@ class NMF(AlternatingModel):
             rank=self.factors, seed=self.seed, purchases=purchases, multiplicative=self.solver == "mu", mean=mean
         )
 
-    def judge(self, history: History) -> Verdict:
+    def stopping(self, history: History) -> EarlyStopping:
         if not self.tol or len(history) < 3:
-            return Verdict()
+            return EarlyStopping()
         before, now = history[-2]["loss"], history[-1]["loss"]
         # From a random start the loss lingers before it falls, so a small change counts only while changes shrink.
         settled = abs(before - now) <= min(self.tol * before, abs(history[-3]["loss"] - before))
         since_low = len(history) - 1 - int(np.argmin([row["change"] for row in history]))
-        return Verdict(stop=settled or since_low >= self.patience)
+        return EarlyStopping(stop=settled or since_low >= self.patience)
 
     def reading(self, fitted: Fitted) -> Reading:
         return Reading(floor=1e-30)

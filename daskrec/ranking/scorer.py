@@ -89,7 +89,7 @@ class FactorScorer(Scorer):
 
     catalogues: Sequence[Catalogue]
     blocks: Sequence[Array]
-    bounds: Array
+    divisions: Array
     reading: Reading
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
@@ -112,7 +112,7 @@ class FactorScorer(Scorer):
         if len(self.blocks) == 1:
             return pair_scores(vectors, self.blocks[0], rows, items)
         scores = np.empty(len(rows), np.float32)
-        for i, (start, stop) in enumerate(zip(self.bounds, self.bounds[1:], strict=False)):
+        for i, (start, stop) in enumerate(zip(self.divisions, self.divisions[1:], strict=False)):
             if len(here := np.flatnonzero((items >= start) & (items < stop))):
                 scores[here] = pair_scores(vectors, self.blocks[i], rows[here], items[here] - start)
         return scores

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from daskrec.engine import Striped
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import unit_rows
 from daskrec.kernels.jit import Array
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
+from daskrec.storage.row_blocks import RowBlocks
 
 
-def directions(table: Striped[Array], rank: int) -> Iterable[Catalogue]:
+def directions(table: RowBlocks[Array], rank: int) -> Iterable[Catalogue]:
     """Each block's rows at length 1, without those that are zero."""
     for block, (start, _) in zip(table, table.ranges(), strict=True):
         unit = unit_rows(block, rank)

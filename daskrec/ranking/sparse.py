@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.kernels.csr import Csr, balanced, group, take
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.products import Form, offer_products, products_at
@@ -14,6 +13,8 @@ from daskrec.kernels.stripe import Stripe
 from daskrec.kernels.top import fill, new_heaps, offer, read_heaps
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Scorer, Users
+from daskrec.storage.blocks import BlockRef, Blocks
+from daskrec.storage.memory import budget
 
 NAMED_ENTRIES = 3_000_000  # of a table in several blocks, gathered at once
 
@@ -65,20 +66,20 @@ class Rows:
     """A sparse table in blocks of rows, which are opened one at a time. `longest` is its longest row."""
 
     blocks: Sequence[Csr]
-    bounds: Array
+    divisions: Array
     longest: int
 
     @classmethod
-    def argument(cls, blocks: Iterator[Csr], nnz: int) -> engine.Inline:
-        """For a task: one block where that fits in its memory, which is faster."""
-        if nnz * 16 < engine.resources().task_bytes:
+    def of(cls, blocks: Iterator[Csr], nnz: int) -> "Rows":
+        """One block where that fits in a task's memory, which is faster."""
+        if nnz * 16 < budget().task_bytes:
             blocks = iter([Csr.stack(list(blocks))])
         held, bounds, longest = [], [0], 0
         for block in blocks:
-            held.append(engine.hold(block, spill=True))
+            held.append(BlockRef.spill(block))
             bounds.append(bounds[-1] + block.n_rows)
             longest = max(longest, int(block.counts().max(initial=0)))
-        return engine.Inline(cls, [held, np.array(bounds), longest])
+        return cls(Blocks(held), np.array(bounds), longest)
 
     def named_by(self, left: Csr) -> Iterator[tuple[slice, Csr, Csr]]:
         """Ranges of the rows of `left`, each with two matrices that have the product of that range and this table."""
@@ -89,8 +90,8 @@ class Rows:
         for start, stop in pairwise(balanced(left.counts() + 1, parts).tolist()):
             some = left.span(start, stop)
             named, places = np.unique(some.indices, return_inverse=True)
-            groups = np.split(named, np.searchsorted(named, self.bounds[1:-1]))
-            picked = [self.blocks[i].rows(rows - self.bounds[i]) for i, rows in enumerate(groups) if len(rows)]
+            groups = np.split(named, np.searchsorted(named, self.divisions[1:-1]))
+            picked = [self.blocks[i].rows(rows - self.divisions[i]) for i, rows in enumerate(groups) if len(rows)]
             yield (
                 slice(start, stop),
                 some._replace(indices=places.astype(np.int32)),

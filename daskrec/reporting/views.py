@@ -41,9 +41,9 @@ def matrix_view(matrix: Interactions) -> Html:
         facts["period"] = " to ".join(str(np.datetime64(t, "us"))[:10] for t in (known.first_time, known.last_time))
     if known.dropped:
         facts["rows dropped"] = ", ".join(f"{reason}: {count:,}" for reason, count in known.dropped.items())
-    maps = [_block_map("user", matrix.by_user.bounds, matrix.user_counts)]
+    maps = [_block_map("user", matrix.by_user.divisions, matrix.user_counts)]
     if "by_item" in vars(matrix):  # a saved matrix makes this side when a model needs it
-        maps.append(_block_map("item", matrix.by_item.bounds, matrix.item_counts))
+        maps.append(_block_map("item", matrix.by_item.divisions, matrix.item_counts))
     return _card("Interactions", f"of {known.kind}s", facts, *maps)
 
 

@@ -17,6 +17,7 @@ from dask.sizeof import sizeof
 from daskrec import engine
 from daskrec.errors import LogError, SettingError
 from daskrec.io import read_log
+from daskrec.storage.blocks import BlockRef
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_the_frame_has_one_id_type_and_reads_back(tmp_path, tiny_partitions, lis
 
 def test_steps_take_held_values_and_leave_the_log_alone(sales):
     log = read_log(sales, "u", "i", "q")
-    small = log.map(lambda rows, most: rows.keep(rows.values <= most, "large"), engine.hold(2))
+    small = log.map(lambda rows, most: rows.keep(rows.values <= most, "large"), BlockRef.of(2))
     assert engine.compute(small.tasks(lambda rows, add: len(rows) + add, 10)) == [12]
     assert engine.compute(log.tasks(len)) == [4]
 

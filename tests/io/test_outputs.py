@@ -20,6 +20,7 @@ from daskrec.errors import SettingError, StoreError
 from daskrec.io import commits
 from daskrec.io.outputs import Place
 from daskrec.io.results import Results
+from daskrec.storage.blocks import BlockRef
 from tests.samples import log_of, shop
 
 OPTIONS = {
@@ -34,7 +35,7 @@ OPTIONS = {
 
 def results(*users):
     tables = [pa.table({"user": [user], "rank": [place + 1]}) for place, user in enumerate(users)]
-    return Results("write", [engine.Inline(pa.table, [engine.hold(table)]) for table in tables], tables[0].schema)
+    return Results("write", [engine.Call(pa.table, BlockRef.of(table)) for table in tables], tables[0].schema)
 
 
 def contents(path):

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.rule import Factors
 from daskrec.kernels.simd import padded
+from daskrec.kernels.solver import Factors
 
 SEEDS = st.integers(0, 2**32 - 1)
 RANKS = st.sampled_from([1, 2, 7, 14, 16, 17, 30, 50, 62])  # each multiple of 16 is compiled once

@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+from daskrec.kernels.dealing import Dealt
 from hypothesis import given
 from hypothesis import strategies as st
 
 from daskrec.kernels import hashing
 from daskrec.kernels.csr import Csr, ascending, balanced, locate, side_by_side, tally, union
-from daskrec.kernels.dealing import Dealt
 from daskrec.kernels.hashing import KeyTable, random_rows
 from daskrec.matrix import vocabulary
 from daskrec.matrix.vocabulary import in_order, keys

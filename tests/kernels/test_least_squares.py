@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 from daskrec.kernels import least_squares
 from daskrec.kernels import rule as rules
 from daskrec.kernels.least_squares import Explicit, Implicit
-from daskrec.kernels.rule import ITEMS, USERS, Factors
+from daskrec.kernels.solver import ITEMS, USERS, Factors
 from daskrec.kernels.stripe import Purchases
 from tests.kernels.dense import RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 

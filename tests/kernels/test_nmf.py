@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from daskrec.kernels import rule as rules
 from daskrec.kernels.nmf import SWEEPS, NonNegative
-from daskrec.kernels.rule import USERS, Factors
+from daskrec.kernels.solver import USERS, Factors
 from daskrec.kernels.stripe import Purchases
 from tests.kernels.dense import RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import daskrec
 from daskrec.errors import SettingError
 from daskrec.kernels.ledger import DAY
+from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
-from daskrec.matrix.interactions import Facts
 
 START = np.datetime64("2025-01-01", "us").astype(np.int64)
 

@@ -5,7 +5,7 @@ from scipy.optimize import nnls
 
 import daskrec
 from daskrec.errors import SettingError
-from daskrec.kernels.rule import ITEMS
+from daskrec.kernels.solver import ITEMS
 from tests.samples import log_of, shop, table
 
 FRAME = shop(2500).drop_duplicates(["user", "item"], keep="last")

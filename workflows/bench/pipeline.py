@@ -14,7 +14,7 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 import daskrec
-from daskrec.engine import Striped
+from daskrec.storage.row_blocks import RowBlocks
 from workflows.bench.factorisation import factors, implicit_loss, our_als
 from workflows.bench.harness import Row, Run, benchmark
 from workflows.bench.peer_commands import ALPHA, LAMBDA, Peer, read_and_pivot
@@ -60,7 +60,7 @@ def with_equal_norms(model: daskrec.ImplicitALS) -> daskrec.ImplicitALS:
     learnt = model.fitted.learnt
     items = learnt.items["vectors"].whole()
     unit = items / np.maximum(np.linalg.norm(items, axis=1, keepdims=True), 1e-30)
-    return our_als(model.factors).adopt(model.fitted.matrix, replace(learnt, items={"vectors": Striped.of(unit)}))
+    return our_als(model.factors).adopt(model.fitted.matrix, replace(learnt, items={"vectors": RowBlocks.of(unit)}))
 
 
 @benchmark

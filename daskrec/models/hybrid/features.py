@@ -12,9 +12,10 @@ from daskrec.errors import SettingError
 from daskrec.io import Log, labels
 from daskrec.io.arguments import has_row_numbers, row_numbers_error
 from daskrec.io.matching import match_ids
+from daskrec.io.sorted_ids import SortedIds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
-from daskrec.matrix import Interactions, Vocabulary
+from daskrec.matrix import Interactions
 from daskrec.matrix.features import Encoding, FeatureTable
 from daskrec.matrix.pivoting import with_ids
 
@@ -34,7 +35,7 @@ class Features:
     unseen: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: FeatureTable | None, ids: Vocabulary, counts: Array, side: int) -> "Features":
+    def of(cls, table: FeatureTable | None, ids: SortedIds, counts: Array, side: int) -> "Features":
         if table is None:
             return cls(Encoding(), Csr.empty(len(ids)))
         codes, name = ids.codes(table.ids), SIDES[side]
@@ -51,7 +52,7 @@ class Features:
             )
         return cls(encoding, *encoding.encode(table, codes, len(ids)))
 
-    def carried_over(self, sources: Array, new: Vocabulary, table: FeatureTable | None) -> "Features":
+    def carried_over(self, sources: Array, new: SortedIds, table: FeatureTable | None) -> "Features":
         """For the `new` ids, which had the codes `sources`. Those in `table` get its values instead."""
         given, unseen, fresh = Csr.empty(len(new)), self.unseen, sources < 0
         if table is not None:
@@ -117,7 +118,7 @@ def feature_table(frame: Any, name: str, id_column: Any) -> FeatureTable:
     return NumberedTable(*table) if not has_id_column and has_row_numbers(frame.index) else table
 
 
-def _numbers_are_ids(table: FeatureTable, known: Vocabulary) -> bool:
+def _numbers_are_ids(table: FeatureTable, known: SortedIds) -> bool:
     """Whether the log's ids run from 0 within the table's length, and no column could hold them in another order."""
     if known.ids.type != pa.int64() or known.ids[0].as_py() != 0 or known.codes(table.ids).max() < len(known) - 1:
         return False

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.engine import stratified
 from daskrec.errors import SettingError
 from daskrec.io import Log
@@ -19,7 +18,7 @@ from daskrec.kernels import sgd
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.features import FeatureTable
@@ -40,6 +39,7 @@ from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.models.terms import cut_to_scale
 from daskrec.ranking.scorer import Reading
+from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,7 +115,13 @@ class Hybrid(FactorModel):
             )
 
     def learn(self, matrix: Interactions, checkpoint: PathLike | None = None, tables: Given | None = None) -> Learnt:
-        sides = zip(tables or [None, None], matrix.vocabularies, matrix.counts, (USERS, ITEMS), strict=True)
+        sides = zip(
+            tables or [None, None],
+            matrix.vocabularies,
+            (matrix.user_counts, matrix.item_counts),
+            (USERS, ITEMS),
+            strict=True,
+        )
         features = [Features.of(*side) for side in sides]
         training = Training(self, matrix)
         saved = self.checkpoint_for(checkpoint, matrix, feature_data=checkpoint and digest_of(features))
@@ -127,7 +133,7 @@ class Hybrid(FactorModel):
         known = [Parameters.read(fitted.learnt, side) for side in (USERS, ITEMS)]
         sides = zip(known, fitted.matrix.vocabularies, matrix.vocabularies, strict=True)
         features, own = zip(*(side.carried_over(layout, old, new) for side, old, new in sides), strict=True)
-        warm = [*own, *(engine.Striped.of(side.shared) for side in known)]
+        warm = [*own, *(RowBlocks.of(side.shared) for side in known)]
         needed = math.ceil(4 * self.epochs * abs(matrix.nnz - fitted.matrix.nnz) / max(matrix.nnz, 1))
         return Training(self, matrix).train(fitted.learnt.facts, features, min(max(needed, 3), self.epochs), warm)
 
@@ -255,7 +261,7 @@ class Hybrid(FactorModel):
         return self._biases(ITEMS)
 
     def summary(self) -> str:
-        learnt, counts = self.fitted.learnt, self.fitted.matrix.counts
+        learnt, counts = self.fitted.learnt, (self.fitted.matrix.user_counts, self.fitted.matrix.item_counts)
         lines = (Parameters.read(learnt, side).features.summary(side, counts[side]) for side in (USERS, ITEMS))
         return "\n".join(filter(None, lines))
 

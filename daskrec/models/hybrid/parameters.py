@@ -8,16 +8,18 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.engine.stratified import diverged
+from daskrec.io.sorted_ids import SortedIds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.descent import Descent
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import USERS
 from daskrec.kernels.sgd import BIAS, EXTRA, FACTOR_SUM, SQUARED
 from daskrec.kernels.simd import padded
-from daskrec.matrix import Vocabulary
+from daskrec.kernels.solver import USERS
 from daskrec.matrix.features import Encoding, FeatureTable
 from daskrec.models.fitted import Learnt
 from daskrec.models.hybrid.features import SIDES, Features
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
 
 @dataclass(frozen=True)
@@ -61,23 +63,21 @@ class Parameters:
     """One side of a fitted model. Own rows are not kept: they are the vectors less the features' part."""
 
     side: int
-    vectors: engine.Striped[Array]
+    vectors: RowBlocks[Array]
     sums: Array
     shared: Array
     features: Features
 
     @classmethod
-    def of(
-        cls, layout: Layout, side: int, own: engine.Striped[Array], shared: Array, features: Features
-    ) -> "Parameters":
+    def of(cls, layout: Layout, side: int, own: RowBlocks[Array], shared: Array, features: Features) -> "Parameters":
         if not np.isfinite(shared).all():
             raise diverged("in its last steps")
         blocks, sums = [], []
         for rows, (start, stop) in zip(own, own.ranges(), strict=True):
             vectors, some = layout.finished(side, rows, features.weights.span(start, stop), shared)
-            blocks.append(engine.hold(vectors, spill=True))
+            blocks.append(BlockRef.spill(vectors))
             sums.append(some)
-        return cls(side, engine.Striped(own.bounds, blocks), np.concatenate(sums), shared, features)
+        return cls(side, RowBlocks(own.divisions, blocks), np.concatenate(sums), shared, features)
 
     @classmethod
     def read(cls, learnt: Learnt, side: int) -> "Parameters":
@@ -106,14 +106,14 @@ class Parameters:
         return own
 
     def carried_over(
-        self, layout: Layout, old: Vocabulary, new: Vocabulary, table: FeatureTable | None = None
-    ) -> tuple[Features, engine.Striped[Array]]:
+        self, layout: Layout, old: SortedIds, new: SortedIds, table: FeatureTable | None = None
+    ) -> tuple[Features, RowBlocks[Array]]:
         """The features and the own rows of the `new` ids, which take in the `old`."""
         codes = old.codes(new.canonical)
         size = max(min(engine.resources().task_bytes // 8, 16_000_000) // (4 * layout.rule.width), 1)
         bounds = np.append(np.arange(0, len(codes), size), len(codes))
-        blocks = [engine.hold(self.own_rows(layout, codes[a:b]), spill=True) for a, b in pairwise(bounds)]
-        return self.features.carried_over(codes, new, table), engine.Striped(bounds, blocks)
+        blocks = [BlockRef.spill(self.own_rows(layout, codes[a:b])) for a, b in pairwise(bounds)]
+        return self.features.carried_over(codes, new, table), RowBlocks(bounds, blocks)
 
 
 _ARRAYS = "sums", "shared", "feature-indptr", "feature-indices", "feature-weights"

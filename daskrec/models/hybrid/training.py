@@ -15,11 +15,12 @@ from daskrec.kernels.csr import offsets
 from daskrec.kernels.descent import Descent
 from daskrec.kernels.examples import Examples, typical
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.models.fitted import Learnt
 from daskrec.models.hybrid.features import Features
 from daskrec.models.hybrid.parameters import Layout, Parameters
+from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
     from daskrec.models.hybrid.model import Hybrid
@@ -44,7 +45,7 @@ class Training:
             loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
         elif model.scale != "binary":
             sample, stripes = Examples(loss, purchases).sample, matrix.by_user
-            blocks = zip(stripes.blocks, offsets(matrix.user_counts)[stripes.bounds[:-1]].tolist(), strict=True)
+            blocks = zip(stripes.blocks, offsets(matrix.user_counts)[stripes.divisions[:-1]].tolist(), strict=True)
             unit = typical(engine.compute(engine.task("sample-weights", sample, *at, matrix.nnz) for at in blocks))
         return {"rank": model.factors, "loss": loss, "centre": 0.0, "unit": unit}
 
@@ -93,19 +94,21 @@ class Training:
         facts: dict[str, Any],
         features: Sequence[Features],
         epochs: int,
-        warm: list[engine.Striped[Array]] | None = None,
+        warm: list[RowBlocks[Array]] | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> Learnt:
         sides = [
             stratified.Side(side.weights, len(side.encoding), counts > 0)
-            for side, counts in zip(features, self.matrix.counts, strict=True)
+            for side, counts in zip(features, (self.matrix.user_counts, self.matrix.item_counts), strict=True)
         ]
         sharing = [side.features.counts()[side.active].sum() / max(side.n_features, 1) for side in sides]
         layout = self.layout(facts, sharing)
         bounds = stratified.plan(self.matrix.user_counts, sides[ITEMS].active, layout.rule.width, self.model.blocks)
         stratified.require_memory(layout.rule, bounds, self.matrix.user_counts, sides)
-        examples, spans = self.examples(facts), (self.matrix.by_user.span(*span) for span in pairwise(bounds))
-        pairs = engine.Striped(bounds, engine.keep(engine.task("weigh-users", examples, s, store=True) for s in spans))
+        examples, spans = self.examples(facts), (engine.span(self.matrix.by_user, *span) for span in pairwise(bounds))
+        pairs = RowBlocks(
+            bounds, engine.persist(engine.task("weigh-users", examples, s, spill="resident") for s in spans)
+        )
         tables, history = stratified.stratified(
             layout.rule,
             pairs,

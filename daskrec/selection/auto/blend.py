@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.kernels.csr import Csr, balanced, offsets, side_by_side, union
 from daskrec.kernels.habits import OWN_TRAITS, USER_TRAITS, Clock, Habits
 from daskrec.kernels.jit import Array
@@ -26,6 +25,8 @@ from daskrec.ranking.scorer import FactorScorer, Scorer, Users
 from daskrec.ranking.sparse import Rows
 from daskrec.selection.auto.nesting import under, users_of
 from daskrec.selection.auto.parts import FACTORS, FEATURES, Reader, Recipe, features_of, part_names
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
 REACH = 14  # no gate's exponent goes beyond this
 CHUNK = 100_000  # pairs of the users who are scored at once
@@ -179,8 +180,7 @@ class BlendScorer(Scorer):
             offer(heaps[part], rest.with_values(rest.values + dense), usable, excluded.span(part.start, part.stop))
 
 
-def blend_scorer(fitted: Fitted, weights: Weights) -> engine.Inline:
-    """A BlendScorer, as an argument for a task."""
+def blend_scorer(fitted: Fitted, weights: Weights) -> BlendScorer:
     learnt, n_items = fitted.learnt, fitted.matrix.shape[1]
     names, clock = part_names(learnt), Clock(**learnt.facts["clock"])
     rank, traits = learnt.facts["parts"][FACTORS]["facts"]["rank"], learnt.arrays["traits"]
@@ -189,7 +189,7 @@ def blend_scorer(fitted: Fitted, weights: Weights) -> engine.Inline:
         gates[learnt.arrays["buyers"] == 0, 1] = 0
     table = learnt.items[f"{FACTORS}-vectors"]
     blocks = (_extended(block, rank, gates[a:b]) for block, (a, b) in zip(table, table.ranges(), strict=True))
-    vectors = engine.Striped(table.bounds, [engine.hold(block, spill=True) for block in blocks])
+    vectors = RowBlocks(table.divisions, [BlockRef.spill(block) for block in blocks])
     dense = ImplicitALS().scorer(
         Fitted(fitted.matrix, Learnt(items={"vectors": vectors}, facts={"rank": rank + 1}), {})
     )
@@ -199,13 +199,13 @@ def blend_scorer(fitted: Fitted, weights: Weights) -> engine.Inline:
             for block in _table(learnt, name, n_items):
                 yield block.with_values(np.maximum(block.values**2 * gates[block.indices, number], SMALLEST))
 
-    sparse = Rows.argument(tables(), n_items * learnt.facts["recipe"]["neighbours"] * (len(names) - 2))
+    sparse = Rows.of(tables(), n_items * learnt.facts["recipe"]["neighbours"] * (len(names) - 2))
     reader = Recipe(**learnt.facts["recipe"]).reader(fitted.matrix, clock)
     if fitted.matrix.facts.kind != "rating":  # in validation, ratings have been read as purchases already
         reader = replace(reader, liked_from=None)
     shop = Shop(reader, clock, learnt.facts["typical"], rank, traits, gates, weights)
     features: Any = features_of(fitted).answers.scorer() if FEATURES in names else None
-    return engine.Inline(BlendScorer, [engine.hold(shop), dense, sparse, features])
+    return BlendScorer(shop, dense, sparse, features)
 
 
 def _table(learnt: Learnt, name: str, n_items: int) -> Iterator[Csr]:

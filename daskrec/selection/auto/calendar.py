@@ -7,7 +7,7 @@ import numpy as np
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import DAY, Ledger
 from daskrec.kernels.stripe import Strays
-from daskrec.matrix.interactions import Facts
+from daskrec.matrix.facts import Facts
 
 
 @dataclass(frozen=True)

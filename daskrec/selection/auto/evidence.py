@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.habits import OWN_TRAITS, Clock
 from daskrec.kernels.jit import Array
@@ -55,8 +54,8 @@ class Scores:
         rivals: dict[str, tuple[Scorer, Users, Popularity]] = {
             AUTO: (blend, users, ever),
             POPULAR: (PopularScorer(ever, arrays["buyers"]), users, ever),
-            ALS: (engine.opened(factors_of(fitted).answers.scorer()), users_of(FACTORS, users), ever),
-            KNN: (engine.opened(neighbours_of(fitted).answers.scorer()), users, ever),
+            ALS: (factors_of(fitted).answers.scorer(), users_of(FACTORS, users), ever),
+            KNN: (neighbours_of(fitted).answers.scorer(), users, ever),
         }
         if timed:
             count = BuyAgain(half_life=2 * clock.period * clock.tick / DAY).counter(matrix)

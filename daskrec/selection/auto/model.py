@@ -16,7 +16,7 @@ from daskrec.io import Log
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
-from daskrec.kernels.rule import ITEMS, USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model

@@ -54,8 +54,7 @@ def folded_in(parts: Mapping[str, Model], stripe: Stripe) -> dict[str, Array]:
 
 def as_amounts(matrix: Interactions) -> Interactions:
     """The same ids and counts, for a part that was trained on the purchases that ratings stand for."""
-    counts, facts = (matrix.user_counts, matrix.item_counts), replace(matrix.facts, kind="amount")
-    return Interactions(matrix.user_ids, matrix.item_ids, matrix.by_user, counts, facts)
+    return replace(matrix, facts=replace(matrix.facts, kind="amount"))
 
 
 def settings_for(kind: type[Model], given: dict[str, Any], *but: str) -> dict[str, Any]:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.striped import Side
 from daskrec.io.outputs import PathLike
-from daskrec.kernels.csr import Csr, offsets
+from daskrec.kernels.csr import Csr, offsets, tally
 from daskrec.kernels.habits import RECENT, Clock, Habits, add_item_sums, baskets, item_traits
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import RATING, Ledger
 from daskrec.kernels.products import SHRUNK, Form
+from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.similarity import Amounts
 from daskrec.kernels.stripe import Folding, Purchases, Stripe
-from daskrec.matrix import Interactions, shuffle
+from daskrec.matrix import Interactions
+from daskrec.matrix.blocked_matrix import pair_counts
+from daskrec.matrix.transposing import transposed
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
@@ -25,6 +27,7 @@ from daskrec.models.neighbour_search import Measure, Search
 from daskrec.selection.auto.calendar import Calendar
 from daskrec.selection.auto.nesting import as_amounts, nest, part_of
 from daskrec.selection.auto.periods import Fold
+from daskrec.storage.row_blocks import RowBlocks
 
 FACTORS, POPULARITY, NEIGHBOURS, BASKETS, FEATURES = "factors", "popularity", "neighbours", "baskets", "features"
 BASKET_SHRINKAGE = 3
@@ -120,12 +123,15 @@ def add_neighbours(learnt: Learnt, past: Interactions, recipe: Recipe, clock: Cl
     nest(learnt, NEIGHBOURS, model, model.learn(past))
     if not recipe.baskets:
         return
-    held = engine.keep(engine.task("auto-baskets", _baskets, block, clock, store=True) for block in past.by_user.blocks)
-    sizes = engine.peek("count-pairs", shuffle.pair_counts, held)
-    stripes = engine.Striped(offsets(np.array([len(size) for size in sizes])), held)
-    counts = np.concatenate(sizes)
-    by_item = shuffle.by_item(stripes, int(counts.sum()), shuffle.stripe_bounds(past.item_counts))
-    search = Search(Side(*by_item), counts, Measure(Amounts(Purchases("linear")), True, Form(SHRUNK, BASKET_SHRINKAGE)))
+    held = engine.persist(
+        engine.task("auto-baskets", _baskets, block, clock, spill="resident") for block in past.by_user.blocks
+    )
+    sizes = [block.map(pair_counts).open() for block in held]
+    stripes = RowBlocks(offsets(np.array([len(size) for size in sizes])), held)
+    calls = [engine.Call(_column_counts, block, past.shape[1]) for block in held]
+    counts = engine.tree_reduce("count-pairs", np.add, calls)
+    measure = Measure(Amounts(Purchases("linear")), True, Form(SHRUNK, BASKET_SHRINKAGE))
+    search = Search(transposed(stripes, counts), RowCounts.of(counts), np.concatenate(sizes), measure)
     nest(learnt, BASKETS, model, Learnt(items=search.tables(min(recipe.neighbours, past.shape[1]), "basket-knn")))
 
 
@@ -173,6 +179,10 @@ def neighbours_of(fitted: Fitted) -> ItemKNN:
 
 def features_of(fitted: Fitted) -> Hybrid:
     return part_of(fitted, FEATURES, Hybrid, as_amounts(fitted.matrix))
+
+
+def _column_counts(stripe: Stripe, n_items: int) -> Array:
+    return tally(stripe.pairs.indices, n_items)
 
 
 def _baskets(stripe: Stripe, clock: Clock) -> Stripe:

@@ -12,8 +12,12 @@ from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.kernels.ledger import DAY, Ledger
 from daskrec.kernels.stripe import Stripe
-from daskrec.matrix import Interactions, Vocabulary, shuffle
+from daskrec.matrix import Interactions
+from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
+from daskrec.matrix.transposing import even_divisions
 from daskrec.selection.auto.calendar import Calendar
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 
 PERIOD_SHARE = 1 / 12  # of the rows
 MONTH, MONTH_ROWS = 30, 20_000  # a period is cut back to a month, if that leaves it this many rows
@@ -104,8 +108,8 @@ def _askable(
 
 def sampled(matrix: Interactions, codes: Array) -> Interactions:
     """The matrix of some users, whose rows fit in this process."""
-    stripe, users = matrix.by_user.rows(codes), Vocabulary(matrix.user_ids.ids.take(codes))
-    bounds = shuffle.stripe_bounds(matrix.user_counts[codes])
-    stripes = engine.Striped(bounds, [engine.hold(stripe[start:stop]) for start, stop in pairwise(bounds.tolist())])
-    item_bounds = shuffle.stripe_bounds(np.bincount(stripe.pairs.indices, minlength=matrix.shape[1]))
-    return Interactions.of_stripes(users, matrix.item_ids, stripes, matrix.facts, item_bounds)
+    stripe = matrix.by_user.rows(codes)
+    divisions = even_divisions(stripe.pairs.counts())
+    stripes = RowBlocks(divisions, [BlockRef.of(stripe[start:stop]) for start, stop in pairwise(divisions.tolist())])
+    users = BlockedVocabulary.of(matrix.user_ids.take(codes), divisions)
+    return Interactions.measured(users, matrix.item_ids, stripes, matrix.facts)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.io.outputs import PathLike
 from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits, baskets
 from daskrec.kernels.jit import Array
@@ -82,7 +81,7 @@ def _finished(past: Interactions, learnt: Learnt, outcome: Outcome) -> Learnt:
         repeats = np.count_nonzero(own > 1) > REPEAT_SHARE * len(own)
         weights = replace(weights, own=untaught_own() if repeats else sunken_own())
     learnt.arrays |= {"mixture": weights.mixture, "own": weights.own}
-    shares = _shares(engine.opened(blend_scorer(fitted, weights)), users)
+    shares = _shares(blend_scorer(fitted, weights), users)
     learnt.facts |= {"report": outcome.report, "shares": dict(zip(parts.part_names(learnt), shares, strict=True))}
     # Someone unknown gets what is popular lately, if the log has times.
     learnt.arrays["popularity"] = (4 * learnt.arrays["recent"] + learnt.arrays["buyers"] / 10) / np.float32(4.1)
@@ -105,7 +104,7 @@ def scorer(fitted: Fitted) -> Any:
 
 
 def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-    bought = engine.opened(scorer(fitted)).shop.reader(stripe)
+    bought = scorer(fitted).shop.reader(stripe)
     models: dict[str, Any] = {FACTORS: parts.factors_of(fitted)}
     if FEATURES in fitted.learnt.facts["parts"]:
         models[FEATURES] = parts.features_of(fitted)
@@ -124,7 +123,7 @@ def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Arr
 
 def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
     """A term for each part. For an item of the user's own, "own purchases" is what those change of the score."""
-    blend, users = engine.opened(scorer(fitted)), fitted.users(np.array([user]))
+    blend, users = scorer(fitted), fitted.users(np.array([user]))
     at = np.zeros(1, np.int32), np.array([item], np.int32)
     terms = dict(zip(parts.part_names(fitted.learnt), blend.terms(blend.shoppers(users), *at)[0].tolist(), strict=True))
     if blend.shop.reader.purchases(users.stripe).pairs.find(*at)[0] >= 0:

@@ -47,7 +47,7 @@ class HeldOut:
 
     def misses(self, model: Model, tables: Any = None) -> Array:
         model.adopt(self.train, _learn(model, self.train, None, tables))
-        users, items = self.train.user_ids.ids.take(self.truth.entry_rows()), self.train.item_ids.ids
+        users, items = self.train.user_ids.take(self.truth.entry_rows()), self.train.item_ids.ids
         return model.predict(users, items.take(self.truth.indices)).astype(np.float64) - self.truth.values
 
     def figure(self, name: str, misses: Array) -> dict[str, Any]:
@@ -163,8 +163,8 @@ def scorer(fitted: Fitted) -> Any:
     members, shares, facts = _members(fitted), fitted.learnt.facts["shares"], fitted.matrix.facts
     offset = sum(shares[name] * own for name, own in _offsets(fitted).items())
     scorers = [model.answers.scorer() for model in members.values()]
-    usable = engine.hold((fitted.matrix.item_counts > 0) | (FEATURES in shares))
-    return engine.Inline(MeanScorer, [scorers, shares, offset, (facts.lowest, facts.highest), usable])
+    usable = (fitted.matrix.item_counts > 0) | (FEATURES in shares)
+    return MeanScorer(scorers, shares, offset, (facts.lowest, facts.highest), usable)
 
 
 def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
@@ -178,7 +178,7 @@ def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Arr
 
 def contributions(fitted: Fitted, user: int, item: int) -> list[Term]:
     """Each member's weight times its raw prediction. Only their sum is cut to the rating scale."""
-    mean = engine.opened(scorer(fitted))
+    mean = scorer(fitted)
     users = fitted.users(np.array([user]))
     pair = np.zeros(1, int), np.array([item])
     offsets = _offsets(fitted)

@@ -58,7 +58,7 @@ class Snapshot:
         return self.fitted.learnt.arrays["buyers"]
 
     def scorer(self, weights: Weights) -> BlendScorer:
-        return engine.opened(blend_scorer(self.fitted, weights))
+        return blend_scorer(self.fitted, weights)
 
 
 @dataclass
@@ -196,5 +196,5 @@ def first_guess(fitted: Fitted, users: Users) -> tuple[Prior, Weights]:
     """The prior of the mixture, and the weights that need no validation."""
     plain = lessons.plain_weights(len(part_names(fitted.learnt)))
     some = users[np.arange(0, len(users), len(users) // 200 + 1)]
-    prior = lessons.mixture_prior(lessons.scales_of(engine.opened(blend_scorer(fitted, plain)), some))
+    prior = lessons.mixture_prior(lessons.scales_of(blend_scorer(fitted, plain), some))
     return prior, Weights(prior.mean, plain.own)

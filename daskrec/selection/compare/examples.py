@@ -54,7 +54,7 @@ class Examples:
             repeated = np.isin(relevant, past.pairs.indices)
             if not len(relevant) or (only_new and repeated.all()):
                 continue
-            user, held_out = train.user_ids.ids[code].as_py(), self._held_out(relevant, repeated)
+            user, held_out = train.user_ids.take([code])[0].as_py(), self._held_out(relevant, repeated)
             self.found.append(Example(user, self._history(past), len(past.pairs.indices), held_out, len(relevant)))
             self.relevant.append(set(relevant.tolist()))
             if len(self.found) == count:

@@ -1,0 +1,119 @@
+"""Everything that we use of Dask without its promise to keep it. Where such a use fails, each has a fallback."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.locations import InMemory
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+CHANGED = AttributeError, ImportError, KeyError, TypeError  # what a change to Dask's internals would raise
+
+
+def newest_synchronous_client() -> "Client | None":
+    """The default client from before an asynchronous one took its place. Fallback: none, so jobs run on threads."""
+    with suppress(*CHANGED):
+        for _, client in sorted(sys.modules["distributed.client"]._global_clients.items(), reverse=True):
+            if not client.asynchronous and client.status == "running":
+                return client
+    return None
+
+
+def worker_states(client: "Client") -> dict[str, Any]:
+    """`scheduler_info`, the fallback, can race with a callback that asks for fewer workers."""
+    try:
+        return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+    except CHANGED:
+        return client.scheduler_info(n_workers=-1)["workers"]
+
+
+def gather(finished: Sequence["Future"]) -> list[Any]:
+    """Take results straight from a worker in this process, which saves a round trip. Fallback: `client.gather`."""
+    client = finished[0].client
+    with suppress(*CHANGED):
+        for worker in list(client.cluster.workers.values()):
+            if type(worker.data) is dict:  # a worker that spills is not safe to read from this thread
+                return [worker.data[future.key] for future in finished]
+    return client.gather(list(finished))
+
+
+@contextmanager
+def reentrant(client: "Client") -> Iterator[None]:
+    """Let this thread wait for the client in the middle of pickling a graph.
+
+    Dask pickles under a lock that its event loop also takes whenever a future is released. Fallback: keep the lock.
+    """
+    try:
+        client._refcount_lock.release()
+    except (*CHANGED, RuntimeError):  # as a rule, this thread does not hold it
+        yield
+        return
+    try:
+        yield
+    finally:
+        client._refcount_lock.acquire()
+
+
+@cache
+def register_block_sizes() -> None:
+    """Tell a worker what a block in a file costs to move, and that it costs nothing to hold.
+
+    It asks for the first on the task's thread, and for the second on its event loop. Fallback: if it ever asks for both
+    in one place, it steals or spills more than it should, and the results stay the same.
+    """
+    from dask.sizeof import sizeof
+
+    @sizeof.register(BlockRef)
+    def block_size(block: BlockRef[Any]) -> int:
+        if isinstance(block.location, InMemory):
+            return block.location.nbytes or sizeof(block.location.value)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return block.location.nbytes
+        return 0
+
+
+def disable_batching(client: "Client") -> None:
+    """Make a cluster in this process send its messages at once. Fallback: Dask holds each for up to 10 ms."""
+    with suppress(*CHANGED):
+        scheduler = client.cluster.scheduler
+        for stream in client.scheduler_comm, *scheduler.client_comms.values(), *scheduler.stream_comms.values():
+            stream.interval = 0
+
+
+def disable_worker_batching(worker: Any) -> None:
+    with suppress(*CHANGED):
+        worker.batched_stream.interval = 0
+
+
+def add_lazy_dashboard(server: Any, module: str) -> None:
+    """Load Dask's pages at the first visit, since importing Bokeh takes half a second. Fallback: no such pages."""
+    from tornado.web import Application
+
+    class LazyDashboard(Application):
+        """Stands in the server's list of web applications, and puts Dask's after itself."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.loaded = False
+            self.when_loaded: list[Callable[[], None]] = []
+
+        def find_handler(self, request: Any, **kwargs: Any) -> Any:
+            if not self.loaded:
+                self.loaded = True
+                with suppress(*CHANGED):
+                    import_module(module).connect(server.http_application, server.http_server, server)
+                    for action in self.when_loaded:
+                        action()
+            return super().find_handler(request, **kwargs)
+
+    with suppress(*CHANGED):
+        server.http_application.add_application(LazyDashboard())

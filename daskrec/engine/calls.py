@@ -1,0 +1,19 @@
+"""`Call`: a function call that is fused into the task that needs its result."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from daskrec.storage.blocks import Lazy, opened
+
+T = TypeVar("T")
+
+
+class Call(Lazy[T]):
+    """Its arguments are of the same kinds as a task's. Any process can open one that involves no Delayed."""
+
+    def __init__(self, function: Callable[..., T], *args: Any) -> None:
+        self.function = function
+        self.args = args
+
+    def open(self) -> T:
+        return self.function(*map(opened, self.args))

@@ -1,0 +1,155 @@
+"""Blocks that are on a cluster: waiting for them, fetching them, and explaining what went wrong."""
+
+import gc
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+from weakref import WeakSet
+
+from daskrec.engine import _compat
+from daskrec.engine.resources import no_workers, patience, scheduler_lost, worker_states, wrong_version
+from daskrec.errors import ClusterError, DaskrecError
+from daskrec.storage.blocks import BlockRef, opened
+from daskrec.storage.locations import InMemory, Location
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_must_outlive: "WeakSet[BlockRef[Any]]" = WeakSet()
+
+
+class OnCluster(Location):
+    """The result of a task, which may not have run yet.
+
+    files: the blocks that were given to it, or to the tasks before it, by their paths. They must exist for as long as
+        Dask may have to compute it again.
+    """
+
+    def __init__(self, future: "Future", files: Collection[BlockRef[Any]] = ()) -> None:
+        self._future = future
+        self.files = files
+
+    @property
+    def client(self) -> "Client":
+        return self._future.client
+
+    @property
+    def future(self) -> "Future":
+        if self.client.status != "running":
+            raise ClusterError(
+                "This data was kept on a cluster that has closed. Save it first, with .save(), and open it afterwards."
+            )
+        return self._future
+
+    def wait(self) -> None:
+        """Raise the task's error, or one about a cluster that has stopped working."""
+        future = self.future
+        with _explained(self.client):
+            _wait(future)
+            if future.status == "error":
+                future.result()
+
+    def open(self) -> Any:
+        return opened(*self.gather([self]))
+
+    def map(self, function: Callable[..., Any], *args: Any) -> Location:
+        future = self.client.submit(partial(_look_up, function, args), self.future, key=f"look-up-{uuid4().hex}")
+        return OnCluster(future, self.files)
+
+    def localized(self, allowance: float) -> Location:
+        with _compat.reentrant(self.client):
+            return _location_of(*self.gather([self]))
+
+    @staticmethod
+    def gather(places: Sequence["OnCluster"]) -> list[Any]:
+        """The results of tasks on one cluster, in one round trip."""
+        for place in places:
+            place.wait()
+        with _explained(places[0].client):
+            return _compat.gather([place.future for place in places])
+
+
+def _look_up(function: Callable[..., Any], args: tuple[Any, ...], block: Any) -> Any:
+    return function(opened(block), *args)
+
+
+def _location_of(result: Any) -> Location:
+    return result.location if isinstance(result, BlockRef) else InMemory(result)
+
+
+def wait(block: BlockRef[Any]) -> None:
+    if isinstance(block.location, OnCluster):
+        block.location.wait()
+
+
+def fetch(blocks: Sequence[BlockRef[Any]]) -> None:
+    """`localize` several blocks of one cluster in one round trip. For small values, or workers in this process."""
+    remote = {block: block.location for block in blocks if isinstance(block.location, OnCluster)}
+    if remote:
+        for block, result in zip(remote, OnCluster.gather(list(remote.values())), strict=True):
+            block.location = _location_of(result)
+
+
+def outlive_cluster(blocks: Iterable[BlockRef[Any]]) -> None:
+    """Have `daskrec.cluster` fetch these blocks as it closes, if they are still in use."""
+    _must_outlive.update(block for block in blocks if isinstance(block.location, OnCluster))
+
+
+def fetch_before_closing(client: "Client") -> None:
+    """A block that cannot be fetched says so when it is next used."""
+    if _must_outlive:
+        gc.collect()
+    with suppress(DaskrecError):
+        for block in list(_must_outlive):
+            if isinstance(block.location, OnCluster) and block.location.client is client:
+                block.localize()
+
+
+def _wait(future: "Future") -> None:
+    troubled: dict[str, float] = {}
+    while future.status != "finished":
+        try:
+            future.exception(timeout=min(5, patience() / 2))  # this waits without fetching the result
+            return
+        except TimeoutError:
+            workers = worker_states(future.client)
+        now = time.monotonic()
+        stuck = [address for address, worker in workers.items() if worker["status"] == "paused"] if workers else [""]
+        troubled = {address: troubled.get(address, now) for address in stuck}
+        for address, since in troubled.items():
+            if now - since > patience():
+                raise _paused(address, workers[address]) if address else no_workers()
+
+
+def _paused(address: str, worker: dict[str, Any]) -> ClusterError:
+    return ClusterError(
+        f"Worker {address} has been paused for {patience():g} s, with {worker['metrics']['memory'] / 1e9:.2f} GB in "
+        f"use of its {worker['memory_limit'] / 1e9:.2f} GB. Raise its memory limit, or free what else it holds."
+    )
+
+
+@contextmanager
+def _explained(client: "Client") -> Iterator[None]:
+    """Turn Dask's failures into errors that say what to do."""
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ClusterError(
+            f"Workers keep dying in task {error.task}, most likely for lack of memory. Raise --memory-limit."
+        ) from error
+    except ModuleNotFoundError as error:
+        if "daskrec" not in str(error):
+            raise
+        raise wrong_version("A worker", None) from error
+    except CancelledError as error:
+        raise scheduler_lost() from error
+    except (OSError, RuntimeError) as error:
+        if client.status == "running":
+            raise
+        raise scheduler_lost() from error

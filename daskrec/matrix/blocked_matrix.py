@@ -1,0 +1,134 @@
+"""The data of a sparse users × items matrix. `Interactions` adds what users and models do with it."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.kernels.csr import tally
+from daskrec.kernels.jit import Array
+from daskrec.kernels.row_counts import RowCounts
+from daskrec.kernels.stripe import Stripe
+from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
+from daskrec.matrix.facts import Facts
+from daskrec.matrix.vocabulary import Vocabulary
+from daskrec.storage.row_blocks import RowBlocks
+
+
+@dataclass(eq=False, repr=False)
+class BlockedMatrix:
+    """Whatever has a row for each user is in blocks. The users' ids have the same divisions as `by_user`.
+
+    user_rows: a summary of the pairs of each user. item_counts: the pairs of each item.
+    """
+
+    user_ids: BlockedVocabulary
+    item_ids: Vocabulary
+    by_user: RowBlocks[Stripe]
+    user_rows: RowCounts
+    item_counts: Array
+    facts: Facts
+
+    @classmethod
+    def of(cls, other: "BlockedMatrix") -> Self:
+        """The same data, without anything that has been derived from it."""
+        return cls(*(getattr(other, field.name) for field in fields(BlockedMatrix)))
+
+    @classmethod
+    def measured(
+        cls, user_ids: BlockedVocabulary, item_ids: Vocabulary, by_user: RowBlocks[Stripe], facts: Facts
+    ) -> Self:
+        """Count the pairs of these blocks, and add what their values show to the facts."""
+        shape = len(user_ids), len(item_ids)
+        blocks = zip(by_user.blocks, by_user.ranges(), strict=True)
+        calls = [engine.Call(_Totals.of, block, start, shape) for block, (start, _) in blocks]
+        totals = engine.tree_reduce("measure", _Totals.combined, calls)
+        nnz = totals.users.pairs
+        mean = totals.values / max(nnz, 1)
+        facts = replace(
+            facts,
+            lowest=totals.lowest if nnz else 0.0,
+            highest=totals.highest if nnz else 0.0,
+            mean=mean,
+            deviation=max(totals.squares / max(nnz, 1) - mean**2, 0) ** 0.5,
+            mean_log=totals.logs / max(nnz, 1),
+            returned=totals.returned,
+            ledger_rows=totals.ledger_rows,
+        )
+        return cls(user_ids, item_ids, by_user, totals.users, totals.items, facts)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(BlockedMatrix))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_ids), len(self.item_ids)
+
+    @property
+    def nnz(self) -> int:
+        return self.user_rows.pairs
+
+    @property
+    def vocabularies(self) -> tuple[BlockedVocabulary, Vocabulary]:
+        return self.user_ids, self.item_ids
+
+    def has_ids_of(self, other: "BlockedMatrix") -> bool:
+        """Whether every user and item has the same code in both."""
+        sides = zip(self.vocabularies, other.vocabularies, strict=True)
+        return self.shape == other.shape and all(
+            mine is theirs or mine.ids.equals(theirs.ids) for mine, theirs in sides
+        )
+
+    @cached_property
+    def row_counts(self) -> tuple[RowCounts, RowCounts]:
+        """By user, and by item."""
+        return self.user_rows, RowCounts.of(self.item_counts)
+
+    @property
+    def active(self) -> tuple[int, int]:
+        """How many users, and how many items, have a pair."""
+        return self.user_rows.active, self.row_counts[1].active
+
+    @cached_property
+    def user_counts(self) -> Array:
+        """The pairs of every user, gathered in this process. `user_rows` is enough to plan with."""
+        return self.by_user.map(pair_counts).whole()
+
+
+def pair_counts(block: Stripe) -> Array:
+    return block.pairs.counts().astype(np.int32)
+
+
+class _Totals(NamedTuple):
+    """Of one block or of several. `values`, `squares` and `logs` are sums over the pairs."""
+
+    lowest: float
+    highest: float
+    users: RowCounts
+    items: Array
+    values: float
+    squares: float
+    logs: float
+    returned: int
+    ledger_rows: int
+
+    @classmethod
+    def of(cls, block: Stripe, first_user: int, shape: tuple[int, int]) -> "_Totals":
+        values = block.pairs.values
+        return cls(
+            lowest=float(values.min(initial=np.inf)),
+            highest=float(values.max(initial=-np.inf)),
+            users=RowCounts.of(block.pairs.counts(), first_user, shape[0]),
+            items=tally(block.pairs.indices, shape[1]),
+            values=float(values.sum(dtype=np.float64)),
+            squares=float(np.einsum("i,i", values, values, dtype=np.float64)),
+            logs=float(np.log1p(np.abs(values)).sum(dtype=np.float64)),
+            returned=block.returned.nnz if block.returned else 0,
+            ledger_rows=len(block.ledger.times) if block.ledger else 0,
+        )
+
+    def combined(self, other: "_Totals") -> "_Totals":
+        sums = (mine + theirs for mine, theirs in zip(self[2:], other[2:], strict=True))  # type: ignore[operator]
+        return _Totals(min(self.lowest, other.lowest), max(self.highest, other.highest), *sums)  # type: ignore[arg-type]

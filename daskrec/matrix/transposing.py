@@ -1,0 +1,52 @@
+"""The same pairs by item, for the models that need whole columns."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.kernels.csr import Csr, balanced, side_by_side
+from daskrec.kernels.jit import Array
+from daskrec.kernels.stripe import Stripe
+from daskrec.matrix.shuffle import block_count, require_count
+from daskrec.storage.row_blocks import RowBlocks
+
+ID_COST = 8  # a row takes as long to solve as this many of its pairs
+
+
+def even_divisions(counts: Array) -> Array:
+    """Blocks of equal cost, for rows with so many pairs each."""
+    costs = counts.astype(np.int64) + ID_COST
+    return balanced(costs, block_count(int(costs.sum())))
+
+
+def transposed(blocks: RowBlocks[Stripe], column_counts: Array) -> RowBlocks[Stripe]:
+    """`column_counts` has the pairs in each column."""
+    divisions = even_divisions(column_counts)
+    columns = engine.persist(
+        engine.task("transpose", _transpose, block, len(column_counts), start, spill="shuffle")
+        for block, (start, _) in zip(blocks.blocks, blocks.ranges(), strict=True)
+    )
+    joined = engine.persist(
+        engine.task(
+            "pivot-items",
+            _join,
+            [engine.piece("pivot-cut", Csr.span, block, start, stop) for block in columns],
+            int(column_counts[start:stop].sum()),
+            spill="resident",
+            place=engine.place_of(number, len(divisions) - 1),
+        )
+        for number, (start, stop) in enumerate(pairwise(divisions.tolist()))
+    )
+    return RowBlocks(divisions, joined)
+
+
+def _transpose(block: Stripe, n_columns: int, first_row: int) -> Csr:
+    return block.pairs.transposed(n_columns, first_row)
+
+
+def _join(pieces: Sequence[Csr], expected: int) -> Stripe:
+    pairs = side_by_side(pieces)
+    require_count(pairs.nnz, expected)
+    return Stripe(pairs)
