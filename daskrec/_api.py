@@ -1,8 +1,8 @@
 """The public names."""
 
 from daskrec.evaluation import Evaluation, evaluate, folds, hold_out, split
-from daskrec.io import Log, read_features, read_ids, read_log, read_table
-from daskrec.io.movielens import MovieLens, fetch_movielens
+from daskrec.ingest import Log, read_features, read_ids, read_log, read_table
+from daskrec.ingest.movielens import MovieLens, fetch_movielens
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.inspection import Inspection, inspect
 from daskrec.models.base import Model

@@ -3,8 +3,6 @@
 from typing import Any
 
 from daskrec.errors import SettingError, StoreError
-from daskrec.io.outputs import PathLike, Place
-from daskrec.io.store import Reader
 from daskrec.models.base import Model
 from daskrec.models.baselines import BuyAgain, Popular
 from daskrec.models.explicit_als import ExplicitALS
@@ -14,6 +12,8 @@ from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.knn import ItemKNN, UserKNN
 from daskrec.models.nmf import NMF
 from daskrec.selection.auto import Auto
+from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.store import Reader
 
 # From the simplest on, which is the order in which `compare` trains them.
 _TYPES: list[type[Model]] = [

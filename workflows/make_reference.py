@@ -23,7 +23,7 @@ from daskrec.registry import MODELS
 INTERNAL = """
     adopt answers as_fitted check_kind checkpoint_for contributions counter fitted fold_in item_gram judge learn
     matrix_of nearest predicts_ratings reading recommendable relearn restore rule scorer
-    active by_item derive digest folding in_this_process item_totals last_sold of_stripes purchases
+    active by_item derive digest aggregation in_this_process item_totals last_sold of_blocks purchases
     require_learnable require_on_scale scale
     sides vocabularies counts id_types map remembered stamps tasks of stream write_parts write_text
 """

@@ -12,9 +12,9 @@ import sys
 from copy import copy
 
 import daskrec
-from daskrec.io.outputs import Place
-from daskrec.io.store import reserved
 from daskrec.models.base import Model
+from daskrec.storage.outputs import Place
+from daskrec.storage.store import reserved
 
 
 def check(old: Model, week: daskrec.Log, n: int, repeats: bool, fewest_users: int) -> str | None:

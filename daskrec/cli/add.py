@@ -27,8 +27,8 @@ def add(
     Example: daskrec add model --item-features launches.csv
     """
     import daskrec
-    from daskrec.io.outputs import Place
-    from daskrec.io.store import reserved
+    from daskrec.storage.outputs import Place
+    from daskrec.storage.store import reserved
 
     if not features.paths():
         raise SettingError("Name a table with --user-features or --item-features.")

@@ -55,7 +55,7 @@ def compare(
     Example: daskrec compare sales/ --user customer --item sku --value quantity --time date --out report.html
     """
     import daskrec
-    from daskrec.io.outputs import Place, check_file
+    from daskrec.storage.outputs import Place, check_file
 
     if lists not in LISTS:
         raise SettingError(f"--lists must be new or repeats, not {lists!r}.")

@@ -49,8 +49,8 @@ def evaluate(
     import pyarrow as pa
 
     import daskrec
-    from daskrec.io.outputs import Place
     from daskrec.io.results import Results, check_output
+    from daskrec.storage.outputs import Place
 
     catalogue.table_options = with_encoding(catalogue.table_options, columns.encoding)
     tables = candidates, rules.allow, rules.deny, rules.exclude, catalogue.items

@@ -54,9 +54,9 @@ def inspect(
 
 
 def _list_columns(paths: list[str], options: dict[str, Any], as_json: bool) -> None:
-    from daskrec.io import preview
-    from daskrec.io.options import Options
-    from daskrec.io.text.decoding import undecodable
+    from daskrec.ingest import preview
+    from daskrec.ingest.options import Options
+    from daskrec.ingest.text.decoding import undecodable
 
     found = preview(paths, **{field.name: options.get(field.name) for field in fields(Options)})
     named = {role: options[role] for role in _ROLES if role in options}

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from daskrec.errors import LogError, SettingError
 
 if TYPE_CHECKING:
-    from daskrec.io import Log
+    from daskrec.ingest import Log
 
 LogPath = Annotated[
     list[str], Argument(metavar="LOG...", help="Parquet, text or Excel files, a folder, a glob or a URL.")
@@ -91,7 +91,7 @@ def with_encoding(table_options: list[str] | None, encoding: str | None) -> list
 
 def id_column(path: str, named: str | None, in_log: Any, **options: Any) -> str | int:
     """A side table's ids are in the column named, else in the one named as in the log, else in the first."""
-    from daskrec.io.id_lists import table_id_column
+    from daskrec.ingest.id_lists import table_id_column
 
     return table_id_column(path, in_log, **options) if named is None else column(named)
 
@@ -111,8 +111,8 @@ def id_list(text: str | None, **options: Any) -> Any:
     """Ids given as a file, or as `A,B,C` where no such file exists and the text does not look like a path."""
     import os
 
-    from daskrec.io import read_ids
-    from daskrec.io.id_lists import has_table_suffix
+    from daskrec.ingest import read_ids
+    from daskrec.ingest.id_lists import has_table_suffix
 
     if text is None:
         return None
@@ -175,7 +175,7 @@ class Columns:
 
     def read(self, paths: list[str], saved: dict[str, Any] | None = None) -> "Log":
         """`saved`: a model's reading settings, which apply wherever no option is given."""
-        from daskrec.io import read_log
+        from daskrec.ingest import read_log
 
         options = given(self)
         for role in options.keys() & {"user", "item", "value", "rating", "time"}:

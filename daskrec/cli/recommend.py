@@ -46,8 +46,8 @@ class Catalogue:
     @reading_tables()
     def read(self, name: str | None, in_log: Any) -> Any:
         """One column of the table as a Series by id."""
-        from daskrec.io import read_table
-        from daskrec.io.to_pandas import to_pandas
+        from daskrec.ids.to_pandas import to_pandas
+        from daskrec.ingest import read_table
 
         if name is None:
             return None
@@ -91,9 +91,9 @@ class ListRules:
 
 
 def _excluded_pairs(path: str, matrix: "Interactions", options: dict[str, Any]) -> Any:
-    from daskrec.io.id_lists import read_pairs
-    from daskrec.io.matching import match_ids
-    from daskrec.io.to_pandas import to_pandas
+    from daskrec.ids.matching import match_ids
+    from daskrec.ids.to_pandas import to_pandas
+    from daskrec.ingest.id_lists import read_pairs
 
     pairs = read_pairs(path, matrix.facts.settings, matrix.item_ids, **options)
     if len(pairs) and matrix.user_ids.codes(pairs["user"]).max() < 0 and matrix.item_ids.codes(pairs["item"]).max() < 0:
@@ -134,10 +134,10 @@ def recommend(
     import pyarrow as pa
 
     import daskrec
-    from daskrec.io import read_ids
-    from daskrec.io.outputs import Place
+    from daskrec.ids.to_pandas import to_pandas
+    from daskrec.ingest import read_ids
     from daskrec.io.results import Results, check_output
-    from daskrec.io.to_pandas import to_pandas
+    from daskrec.storage.outputs import Place
 
     if sum(source is not None for source in (users, users_file, basket)) > 1:
         raise SettingError("Give only one of --users, --users-file and --basket.")
@@ -177,7 +177,7 @@ def recommend(
 
 def _ids_or_file(text: str, matrix: "Interactions", side: str, catalogue: Catalogue) -> Any:
     """Unlike `id_list`, this opens only what is named like a table, and is no id of the model."""
-    from daskrec.io.id_lists import has_table_suffix, read_ids
+    from daskrec.ingest.id_lists import has_table_suffix, read_ids
 
     if has_table_suffix(text) and getattr(matrix, f"{side}_ids").codes(split_ids(text)).max() < 0:
         return read_ids(text, **hints(matrix, side), **catalogue.options)

@@ -47,8 +47,8 @@ def split(
     import daskrec
     from daskrec.evaluation.saving import as_results, column_names, count_rows
     from daskrec.evaluation.splits import HELD_OUT, MOST_FOLDS
-    from daskrec.io.outputs import Place, check_file, failing_clearly, whole_files
     from daskrec.limits import Limits
+    from daskrec.storage.outputs import Place, check_file, failing_clearly, whole_files
 
     Limits(str, choices=("parquet", "csv")).checked("--format", form)
     Limits(int, low=2, high=MOST_FOLDS, optional=True).checked("--folds", folds)

@@ -57,7 +57,7 @@ class Hyperparameters:
 class Weighting:
     signal: Annotated[str | None, Option(metavar="NAME", help="A pair's weight: amount or occasions.")] = None
     half_life: Annotated[float | None, Option(metavar="DAYS", help="After which a purchase counts half.")] = None
-    blocks: Annotated[int | None, Option(metavar="N", help="Stripes of the matrix.  [default: as suits]")] = None
+    blocks: Annotated[int | None, Option(metavar="N", help="Blocks of the matrix.  [default: as suits]")] = None
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Features:
     @reading_tables()
     def read(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Keywords for `fit`. `settings` are the log's."""
-        from daskrec.io import preview, read_features
+        from daskrec.ingest import preview, read_features
 
         tables, options = {}, assignments(self.table_options, "--table-option")
         repeats = options.pop("repeats", "error")
@@ -114,9 +114,9 @@ def train(
     import inspect
 
     import daskrec
-    from daskrec.io.outputs import Place
-    from daskrec.io.store import check_destination
     from daskrec.registry import model_type
+    from daskrec.storage.outputs import Place
+    from daskrec.storage.store import check_destination
 
     learner = model_type(model)(**hyperparameters.settings())
     inputs = [*columns.inputs(log), *features.paths(), *filter(None, [validation])]

@@ -53,9 +53,9 @@ def tune(
     Example: daskrec tune sales/ --user customer --item sku --value quantity --time date --seconds 120 --out model
     """
     import daskrec
-    from daskrec.io.outputs import Place
-    from daskrec.io.store import check_destination
     from daskrec.registry import model_type
+    from daskrec.storage.outputs import Place
+    from daskrec.storage.store import check_destination
 
     settings = hyperparameters.settings()
     learner = model_type(model or ("explicit-als" if columns.rating else "implicit-als"))(**settings)

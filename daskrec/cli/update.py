@@ -28,8 +28,8 @@ def update(
     Example: daskrec update model sales/2026-01-05.csv
     """
     import daskrec
-    from daskrec.io.outputs import Place
-    from daskrec.io.store import reserved
+    from daskrec.storage.outputs import Place
+    from daskrec.storage.store import reserved
 
     with reserved(Place(out or model), "model", columns.inputs(log)), cluster.running():
         learner = daskrec.load(model)

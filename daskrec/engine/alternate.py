@@ -23,9 +23,9 @@ from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.solver import ITEMS, USERS, BlockStatistics, Factors, FixedSide, Solver
-from daskrec.kernels.stripe import Stripe
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -39,7 +39,7 @@ class Matrix(Protocol):
     @property
     def row_counts(self) -> tuple[RowCounts, RowCounts]: ...
 
-    def blocks_by(self, side: int) -> RowBlocks[Stripe]: ...
+    def blocks_by(self, side: int) -> RowBlocks[MatrixBlock]: ...
 
 
 class EarlyStopping(NamedTuple):
@@ -51,7 +51,7 @@ class EarlyStopping(NamedTuple):
 class Validation:
     """Held-out pairs by user, and `errors(pairs, users, items)`, the sum of their squared errors."""
 
-    blocks: RowBlocks[Stripe]
+    blocks: RowBlocks[MatrixBlock]
     errors: Callable[[Csr, Array, Array], float]
 
 
@@ -143,7 +143,7 @@ class _Loop:
         available.require(f"train at rank {self.solver.rank}", task=pair_bytes * counts.largest + row_bytes)
         return Layout(counts, counts.rechunk(divisions, available.task_bytes, pair_bytes, row_bytes))
 
-    def _prepared(self, blocks: RowBlocks[Stripe], side: int) -> list[BlockRef[Csr]]:
+    def _prepared(self, blocks: RowBlocks[MatrixBlock], side: int) -> list[BlockRef[Csr]]:
         layout = self.layouts[side]
         return persist(
             task(f"weigh-{SIDE_NAMES[side]}", _prepare, self.solver, span(blocks, *rows), spill="resident", place=place)
@@ -263,7 +263,7 @@ def _statistics(blocks: list[Any]) -> list[Any]:
     return [piece("sum-up", attrgetter("statistics"), block) for block in blocks]
 
 
-def _prepare(solver: Solver, block: Stripe) -> Csr:
+def _prepare(solver: Solver, block: MatrixBlock) -> Csr:
     return solver.prepare(block.pairs)
 
 
@@ -286,7 +286,7 @@ def _balance(solver: Solver, fixed: int, *sides: Sequence[BlockStatistics]) -> t
 
 def _errors(
     errors: Callable[[Csr, Array, Array], float],
-    held_out: Stripe,
+    held_out: MatrixBlock,
     users: Factors,
     items: Sequence[Factors],
     divisions: Array,

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io import Log, Rows, as_text, read_log
-from daskrec.io.arguments import pairs_of
-from daskrec.io.id_lists import read_pairs, wide_columns
-from daskrec.io.ids import flat
-from daskrec.io.options import Options
-from daskrec.io.sources import Source, open_source
-from daskrec.io.tables import pair_columns, read_columns
-from daskrec.io.text.dialect import UNIT
-from daskrec.io.text.input import TextInput
+from daskrec.ids.types import as_text, flat
+from daskrec.ingest import Log, Rows, read_log
+from daskrec.ingest.arguments import pairs_of
+from daskrec.ingest.id_lists import read_pairs, wide_columns
+from daskrec.ingest.options import Options
+from daskrec.ingest.sources import Source, open_source
+from daskrec.ingest.tables import pair_columns, read_columns
+from daskrec.ingest.text.dialect import UNIT
+from daskrec.ingest.text.input import TextInput
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import aligned
 

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
-from daskrec.io import as_text, filters
-from daskrec.io.ids import TEXT
+from daskrec.ids.types import TEXT, as_text
+from daskrec.ids.vocabulary import factorize, keys
+from daskrec.ingest import filters
 from daskrec.kernels.csr import take
 from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.events import NEVER
 from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import NEVER
-from daskrec.kernels.stripe import Strays
+from daskrec.kernels.matrix_block import Strays
 from daskrec.limits import Limits
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.strays import ordinary_times
-from daskrec.matrix.vocabulary import factorize, keys
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
 FRACTION = 0.2

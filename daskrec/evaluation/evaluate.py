@@ -12,12 +12,13 @@ from daskrec.evaluation.candidates import candidate_matrix
 from daskrec.evaluation.measuring import Request, Tally, measure
 from daskrec.evaluation.result import ERRORS, METRICS, Evaluation
 from daskrec.evaluation.truth import Truth
-from daskrec.io import Log
-from daskrec.io.options import listed
+from daskrec.ids.vocabulary import Vocabulary
+from daskrec.ingest import Log
+from daskrec.ingest.options import listed
+from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.metrics import LIST_METRICS
-from daskrec.kernels.stripe import Purchases
 from daskrec.limits import Limits
-from daskrec.matrix import Interactions, Vocabulary
+from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.storage.blocks import BlockRef
 

@@ -11,10 +11,10 @@ from daskrec.errors import SettingError
 from daskrec.evaluation.cuts import Cut, Keyed, Plan, id_keys
 from daskrec.evaluation.splits import HELD_OUT, results
 from daskrec.evaluation.truth import COLD
-from daskrec.io import filters
+from daskrec.ingest import filters
+from daskrec.kernels.events import NEVER, Events
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import NEVER, Ledger
-from daskrec.kernels.stripe import Folding, Strays, Stripe
+from daskrec.kernels.matrix_block import Aggregation, MatrixBlock, Strays
 from daskrec.matrix import Interactions
 from daskrec.storage.blocks import BlockRef
 
@@ -62,7 +62,7 @@ def hold_out(
         raise SettingError(f"This split leaves no row {'to test on' if kept.any() else 'to train on'}. Choose another.")
     first, last = (int(times[0].min()), int(times[1].max())) if facts.has_time else (0, 0)
     dropped = facts.dropped | {HELD_OUT: facts.dropped.get(HELD_OUT, 0) + int(held.sum())}
-    arguments = reader, cut, replace(facts, first_time=first, last_time=last).folding
+    arguments = reader, cut, replace(facts, first_time=first, last_time=last).aggregation
     train = matrix.derive("hold-out", _training, *arguments, first_time=first, last_time=last, dropped=dropped)
     if not train.nnz:
         raise SettingError("This split leaves no purchase to train on. Choose another.")
@@ -73,7 +73,7 @@ def hold_out(
         counts = np.sum(engine.compute(tasks("count-cold", _count_cold, cut, end, warm)), axis=0).tolist()
         cold = {reason: n for reason, n in zip(COLD, counts, strict=True) if n}
     plain = {"signal": "amount", "half_life": None, "read": int(asked.sum()), "dropped": cold}
-    unweighted = Folding(plan.ratings, strays=facts.strays)
+    unweighted = Aggregation(plan.ratings, strays=facts.strays)
     return train, matrix.derive("hold-out", _truth, reader, cut, unweighted, end, warm, **plain)
 
 
@@ -84,19 +84,19 @@ class _Reader:
     keys: list[Array]  # of users and of items, unless the cut is by time
     strays: Strays
 
-    def __call__(self, stripe: Stripe, first_user: int) -> tuple[Ledger, Keyed]:
-        ledger = stripe.rows_as_read(self.n_items)
-        entries = ledger.entries
-        return ledger, Keyed(
-            lambda: np.repeat(self.keys[0][first_user : first_user + len(stripe)], entries.counts()),
+    def __call__(self, block: MatrixBlock, first_user: int) -> tuple[Events, Keyed]:
+        events = block.rows_as_read(self.n_items)
+        entries = events.entries
+        return events, Keyed(
+            lambda: np.repeat(self.keys[0][first_user : first_user + len(block)], entries.counts()),
             lambda: self.keys[1][entries.indices],
             entries.values,
-            self.strays.redated(ledger.times),
+            self.strays.redated(events.times),
         )
 
 
-def _apply(stripe: Stripe, first_user: int, reader: _Reader, function: Callable[..., Any], *args: Any) -> Any:
-    return function(reader(stripe, first_user)[1], *args)
+def _apply(block: MatrixBlock, first_user: int, reader: _Reader, function: Callable[..., Any], *args: Any) -> Any:
+    return function(reader(block, first_user)[1], *args)
 
 
 def _outline(rows: Keyed, cut: Cut, end: int) -> list[int]:
@@ -108,37 +108,37 @@ def _outline(rows: Keyed, cut: Cut, end: int) -> list[int]:
     return [*counts, times.min(initial=LATEST), times.max(initial=NEVER)]
 
 
-def _training(stripe: Stripe, first_user: int, reader: _Reader, cut: Cut, folding: Folding) -> Stripe:
-    ledger, rows = reader(stripe, first_user)
-    return folding(ledger.where(~cut(rows)), reader.timed)
+def _training(block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, aggregation: Aggregation) -> MatrixBlock:
+    events, rows = reader(block, first_user)
+    return aggregation(events.where(~cut(rows)), reader.timed)
 
 
-def _asked(stripe: Stripe, first_user: int, reader: _Reader, cut: Cut, end: int) -> Ledger:
-    ledger, rows = reader(stripe, first_user)
-    return ledger.where(cut(rows) if end == LATEST else cut(rows) & (rows.times <= end))
+def _asked(block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, end: int) -> Events:
+    events, rows = reader(block, first_user)
+    return events.where(cut(rows) if end == LATEST else cut(rows) & (rows.times <= end))
 
 
-def _warm(ledger: Ledger, first_user: int, warm: tuple[Array, Array]) -> tuple[Array, Array]:
-    return warm[0][first_user + ledger.entries.entry_rows()], warm[1][ledger.entries.indices]
+def _warm(events: Events, first_user: int, warm: tuple[Array, Array]) -> tuple[Array, Array]:
+    return warm[0][first_user + events.entries.entry_rows()], warm[1][events.entries.indices]
 
 
 def _count_cold(
-    stripe: Stripe, first_user: int, reader: _Reader, cut: Cut, end: int, warm: tuple[Array, Array]
+    block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, end: int, warm: tuple[Array, Array]
 ) -> list[Any]:
-    users, items = _warm(_asked(stripe, first_user, reader, cut, end), first_user, warm)
+    users, items = _warm(_asked(block, first_user, reader, cut, end), first_user, warm)
     return [np.count_nonzero(~users), np.count_nonzero(users & ~items)]
 
 
 def _truth(
-    stripe: Stripe,
+    block: MatrixBlock,
     first_user: int,
     reader: _Reader,
     cut: Cut,
-    folding: Folding,
+    aggregation: Aggregation,
     end: int,
     warm: tuple[Array, Array] | None,
-) -> Stripe:
-    ledger = _asked(stripe, first_user, reader, cut, end)
+) -> MatrixBlock:
+    events = _asked(block, first_user, reader, cut, end)
     if warm is not None:
-        ledger = ledger.where(np.logical_and(*_warm(ledger, first_user, warm)))
-    return folding(ledger, reader.timed)
+        events = events.where(np.logical_and(*_warm(events, first_user, warm)))
+    return aggregation(events, reader.timed)

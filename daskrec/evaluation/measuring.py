@@ -10,8 +10,8 @@ import numpy as np
 from daskrec.kernels.csr import Csr, balanced, union
 from daskrec.kernels.draws import negatives
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.kernels.metrics import LIST_METRICS, Moments, auc, list_metrics
-from daskrec.kernels.stripe import Purchases, Stripe
 from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.ranking.ranker import Ranker
 from daskrec.ranking.scorer import Scorer, Users
@@ -47,7 +47,9 @@ class Block(NamedTuple):
     extra: Csr | None = None
 
     @classmethod
-    def aligned(cls, users: Users, truth: Stripe, first: int, candidates: Stripe | None, extra: Csr | None) -> "Block":
+    def aligned(
+        cls, users: Users, truth: MatrixBlock, first: int, candidates: MatrixBlock | None, extra: Csr | None
+    ) -> "Block":
         codes = np.arange(first, first + len(users))
         return cls(
             users, truth.pairs, codes, np.ones(len(users), bool), candidates.pairs if candidates else None, extra
@@ -93,7 +95,7 @@ def measure(request: Request, ranker: Ranker, predictor: Scorer | None, block: B
         return tally
     truth, n_items = block.truth, ranker.rules.n_items
     rows = truth.entry_rows()
-    seen = block.users.stripe.pairs.find(rows, truth.indices) >= 0
+    seen = block.users.block.pairs.find(rows, truth.indices) >= 0
     tally.counts.update(pairs=truth.nnz, pairs_in_training=int(np.count_nonzero(seen)))
     if predictor is not None:
         asked = np.where(block.known[rows], rows, -1), np.where(truth.indices < n_items, truth.indices, -1)
@@ -103,7 +105,7 @@ def measure(request: Request, ranker: Ranker, predictor: Scorer | None, block: B
     if not (request.lists or request.auc):
         return tally
 
-    excluded = ranker.rules.excluded(block.users.stripe, block.extra)
+    excluded = ranker.rules.excluded(block.users.block, block.extra)
     block = block._replace(truth=_open(request.relevant(truth), excluded, ranker.rules.allowed))
     ranked = block.truth.counts() > 0
     if block.candidates:

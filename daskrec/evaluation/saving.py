@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from daskrec import engine
-from daskrec.io import Log, Rows
+from daskrec.ingest import Log, Rows
 from daskrec.io.results import Results
 
 PARTITION_BYTES = 100_000_000  # about a million rows, while they are read and written

@@ -9,11 +9,11 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.evaluation.cuts import Cut, Keyed, Lottery, Plan, id_keys, unused_seed
-from daskrec.io import Log, Rows
-from daskrec.io.filters import Deferred
-from daskrec.io.log import require_log
+from daskrec.ingest import Log, Rows
+from daskrec.ingest.filters import Deferred
+from daskrec.ingest.log import require_log
+from daskrec.kernels.events import NO_TIMES
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import NO_TIMES
 from daskrec.limits import Limits
 
 HELD_OUT, IN_TRAINING = "held out", "in training"  # the reasons under which each side counts the other's rows

@@ -9,11 +9,11 @@ import numpy as np
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation.measuring import Block
-from daskrec.io import Log
+from daskrec.ingest import Log
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.assembly import UNKNOWN_ITEM, UNKNOWN_USER, assemble
 from daskrec.matrix.facts import Facts
@@ -61,9 +61,9 @@ class Truth:
         users, items = (theirs.codes(mine.canonical) for mine, theirs in sides)
         if matrix is test:  # a matrix has pairs, where a log has rows
             warm_items = np.zeros(len(items), np.int64)
-            for stripe, (a, b) in zip(matrix.by_user, matrix.by_user.ranges(), strict=True):
-                known = np.repeat(users[a:b] >= 0, stripe.pairs.counts())
-                warm_items += np.bincount(stripe.pairs.indices[known], minlength=len(items))
+            for block, (a, b) in zip(matrix.by_user, matrix.by_user.ranges(), strict=True):
+                known = np.repeat(users[a:b] >= 0, block.pairs.counts())
+                warm_items += np.bincount(block.pairs.indices[known], minlength=len(items))
             cold = cold[0] + int(matrix.user_counts[users < 0].sum()), cold[1] + int(warm_items[items < 0].sum())
         return cls(matrix, rows, cold, (users, items))
 
@@ -110,9 +110,9 @@ class Truth:
 
 
 def _recoded(
-    users: Users, known: Array, items: Array, stripe: Stripe, first: int, n_items: int, keep_cold: bool, *more: Any
+    users: Users, known: Array, items: Array, block: MatrixBlock, first: int, n_items: int, keep_cold: bool, *more: Any
 ) -> Block:
-    pairs = stripe.pairs
+    pairs = block.pairs
     if not keep_cold:
         pairs = pairs.where(np.repeat(known, pairs.counts()) & (items[pairs.indices] >= 0))
     codes = np.where(items >= 0, items, n_items + np.arange(len(items)))[pairs.indices]

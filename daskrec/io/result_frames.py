@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from daskrec import engine
 from daskrec.errors import SettingError, StoreError
-from daskrec.io.outputs import PathLike, Place, failing_clearly, scratch_draft
-from daskrec.io.parts import part_names, whole_parts
+from daskrec.storage.outputs import PathLike, Place, failing_clearly, scratch_draft
+from daskrec.storage.parts import part_names, whole_parts
 
 if TYPE_CHECKING:
     import dask.dataframe as dd

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from daskrec import engine
 from daskrec.engine.graphs import lazy_tasks
 from daskrec.errors import SettingError
-from daskrec.io.outputs import PathLike, Place, check_file, failing_clearly, whole_file
-from daskrec.io.parts import check_parts, part_names, whole_parts
+from daskrec.ids.to_pandas import to_pandas
 from daskrec.io.result_frames import result_frame
-from daskrec.io.to_pandas import to_pandas
 from daskrec.storage.blocks import BlockRef
+from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly, whole_file
+from daskrec.storage.parts import check_parts, part_names, whole_parts
 
 if TYPE_CHECKING:
     import dask.dataframe as dd

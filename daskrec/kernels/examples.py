@@ -7,8 +7,8 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.kernels.sgd import LOGISTIC, SQUARED
-from daskrec.kernels.stripe import Purchases, Stripe
 
 HEAVIEST = 5.0  # times the mean weight
 SAMPLE = 20_000
@@ -23,8 +23,8 @@ class Examples:
     centre: float = 0.0
     unit: float = 1.0
 
-    def __call__(self, stripe: Stripe) -> Csr:
-        pairs = stripe.pairs
+    def __call__(self, block: MatrixBlock) -> Csr:
+        pairs = block.pairs
         if self.loss == SQUARED:
             return pairs.with_values((pairs.values - np.float32(self.centre)) / np.float32(self.unit))
         if self.loss == LOGISTIC:
@@ -32,10 +32,10 @@ class Examples:
         bought = self.purchases(pairs)
         return bought.with_values(np.minimum(bought.values, np.float32(HEAVIEST * self.unit)) / np.float32(self.unit))
 
-    def sample(self, stripe: Stripe, first_entry: int, nnz: int) -> Array:
+    def sample(self, block: MatrixBlock, first_entry: int, nnz: int) -> Array:
         """The weights of evenly spaced pairs, which are the same ones however the matrix is cut."""
         step = nnz // SAMPLE + 1
-        values = stripe.pairs.values[-first_entry % step :: step]
+        values = block.pairs.values[-first_entry % step :: step]
         return self.purchases(Csr(np.array([0, len(values)]), np.zeros(len(values), np.int32), values)).values
 
 

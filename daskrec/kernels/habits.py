@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskrec.kernels.csr import Csr, search
+from daskrec.kernels.events import DAY
 from daskrec.kernels.jit import Array, inline, kernel
-from daskrec.kernels.ledger import DAY
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 
 HALF_LIVES = 0.125, 0.5, 2, 8  # in periods
 # The rows of `Habits.pairs`. The first six are sums over a pair's occasions.
@@ -41,40 +41,40 @@ class Clock:
 
 
 class Habits(NamedTuple):
-    """pairs (13, nnz): for each pair of the stripe, the rows named above. visits (3, users): their number, their
+    """pairs (13, nnz): for each pair of the block, the rows named above. visits (3, users): their number, their
     steady sum and the last one's age. An occasion is a tick with a purchase of the item, a visit one with any."""
 
-    stripe: Stripe
+    block: MatrixBlock
     pairs: Array
     visits: Array
 
     @classmethod
-    def of(cls, stripe: Stripe, clock: Clock, visits: bool = False) -> "Habits":
+    def of(cls, block: MatrixBlock, clock: Clock, visits: bool = False) -> "Habits":
         """Without times, every pair is one occasion, now. What rests on visits is counted only if asked for."""
-        entries, times = stripe.ledger or (stripe.pairs, np.full(stripe.pairs.nnz, clock.now))
+        entries, times = block.events or (block.pairs, np.full(block.pairs.nnz, clock.now))
         ages = np.maximum(clock.now // clock.tick - times // clock.tick, 0)
         found = cls(
-            stripe,
-            np.zeros((CHANCES + 1 if visits else AMOUNT + 1, stripe.pairs.nnz), np.float32),
-            np.zeros((3, len(stripe)), np.float32),
+            block,
+            np.zeros((CHANCES + 1 if visits else AMOUNT + 1, block.pairs.nnz), np.float32),
+            np.zeros((3, len(block)), np.float32),
         )
-        _count(stripe.pairs.indptr, stripe.pairs.indices, *entries, ages, clock.weights, visits, *found[1:])
+        _count(block.pairs.indptr, block.pairs.indices, *entries, ages, clock.weights, visits, *found[1:])
         return found
 
     def item_sums(self, n_items: int) -> Array:
         """(n_items, 10), for `add_item_sums` and `item_traits`."""
         sums = np.zeros((n_items, FIRST + 2))
         sums[:, LAST] = -NEVER_SOLD
-        _item_sums(self.stripe.pairs.indices, self.pairs, sums)
+        _item_sums(self.block.pairs.indices, self.pairs, sums)
         return sums
 
     def votes(self) -> Csr:
         """How much each of a user's items says about what they want now."""
-        return self.stripe.pairs.with_values(np.sqrt(np.maximum(self.pairs[STEADY], np.float32(1e-4))))
+        return self.block.pairs.with_values(np.sqrt(np.maximum(self.pairs[STEADY], np.float32(1e-4))))
 
     def user_traits(self, typical: float) -> Array:
         """(users, 2): the length of the history, against the `typical` one, and how much of it is recent."""
-        pairs = self.stripe.pairs
+        pairs = self.block.pairs
         length, steady = pairs.counts() + 0.5, pairs.row_sums(self.pairs[STEADY]) + 0.25
         return np.clip(np.log(np.column_stack([length / typical, 2 * steady / length])), -4, 4)
 
@@ -84,7 +84,7 @@ class Habits(NamedTuple):
 
     def own_traits(self, entries: Array, clock: Clock) -> Array:
         """(entries, OWN_TRAITS) float32: what tells whether each of these pairs is bought again. Needs the visits."""
-        own, visits = self.pairs[:, entries], self.visit_traits(clock)[:, self.stripe.pairs.entry_rows()[entries]]
+        own, visits = self.pairs[:, entries], self.visit_traits(clock)[:, self.block.pairs.entry_rows()[entries]]
         count, again = own[COUNT], own[COUNT] > 1
         gap = (own[FIRST] - own[LAST]) / np.maximum(count - 1, 1)
         due = again * np.clip(np.log((own[LAST] + clock.period / 2) / (gap + 1)), -3, 3)
@@ -113,13 +113,13 @@ def item_traits(sums: Array, clock: Clock) -> Array:
     return (traits - buyers @ traits / total).astype(np.float32)
 
 
-def baskets(stripe: Stripe, clock: Clock) -> Csr:
+def baskets(block: MatrixBlock, clock: Clock) -> Csr:
     """A row for each visit with several items. Its values fade with its age."""
-    assert stripe.ledger
-    entries, times = stripe.ledger.where(stripe.ledger.entries.values > 0)
+    assert block.events
+    entries, times = block.events.where(block.events.entries.values > 0)
     rows, weights = entries.entry_rows(), clock.weights[:, len(HALF_LIVES) - 1]
     ages = np.clip(clock.now // clock.tick - times // clock.tick, 0, 2**31 - 1)
-    keep = stripe.pairs.find(rows, entries.indices) >= 0
+    keep = block.pairs.find(rows, entries.indices) >= 0
     keep[1:] &= (rows[1:] != rows[:-1]) | (entries.indices[1:] != entries.indices[:-1]) | (ages[1:] != ages[:-1])
     visits, ages, items = rows[keep].astype(np.int64) << 31 | ages[keep], ages[keep], entries.indices[keep]
     order = np.argsort(visits, kind="stable")

@@ -16,6 +16,7 @@ from daskrec.kernels.exact import normal_equations, solve_exactly
 from daskrec.kernels.gradients import Iterate, Problem, RowTerms, advance, improve
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, plain
+from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.shares import Coefficients, add_share
 from daskrec.kernels.simd import LANES, aligned, lanes, padded
 from daskrec.kernels.solver import (
@@ -31,7 +32,6 @@ from daskrec.kernels.solver import (
     Pending,
     Solver,
 )
-from daskrec.kernels.stripe import Purchases
 
 EQUATIONS = 1 << 17  # numbers in one batch of normal equations
 LARGE_TABLE = 1 << 21  # numbers. A larger table outgrows the cache, and reading it takes most of the time.

@@ -9,6 +9,7 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import add_gram, multiply_rows, symmetric, tile_rows, widest
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, kernel, plain
+from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.shares import Coefficients, add_share
 from daskrec.kernels.simd import LANES, ZERO, Lanes, aligned, dot, lanes, load, maximum, prefetch, splat, store
 from daskrec.kernels.solver import (
@@ -22,7 +23,6 @@ from daskrec.kernels.solver import (
     Pending,
     Solver,
 )
-from daskrec.kernels.stripe import Purchases
 
 AHEAD = 32
 BATCH = 64  # rows that are transposed, so that lanes run across rows

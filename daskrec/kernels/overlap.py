@@ -1,18 +1,18 @@
-"""Count rows that are alike in user, item, time and value, within a ledger or between two."""
+"""Count rows that are alike in user, item, time and value, within one block of events or between two."""
 
 import numpy as np
 
+from daskrec.kernels.events import Events
 from daskrec.kernels.jit import Array, kernel
-from daskrec.kernels.ledger import Ledger
 
 
-def repeated_rows(ledger: Ledger) -> int:
+def repeated_rows(events: Events) -> int:
     """How many rows are like an earlier one."""
-    return _count_repeats(*ledger.entries, ledger.times)
+    return _count_repeats(*events.entries, events.times)
 
 
-def common_rows(old: Ledger, new: Ledger) -> int:
-    """How many rows two ledgers of the same users share. An old row answers for only one new row."""
+def common_rows(old: Events, new: Events) -> int:
+    """How many rows two all_events of the same users share. An old row answers for only one new row."""
     return _count_common(*old.entries, old.times, *new.entries, new.times)
 
 

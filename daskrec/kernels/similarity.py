@@ -7,8 +7,8 @@ import numpy as np
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.draws import SPAN, lots
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.products import SMALLEST
-from daskrec.kernels.stripe import Purchases
 
 K1, B = 1.2, 0.75  # the usual constants of BM25
 TERMS, TERMS_PER_PAIR = 2_000_000_000, 150  # the work that a fit may take: the larger of the two

@@ -1,7 +1,6 @@
-"""From a log to the sparse matrix: id codes, the pivot, and Interactions."""
+"""From a log to the sparse matrix: the pivot and Interactions."""
 
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.pivoting import pivot
-from daskrec.matrix.vocabulary import Vocabulary
 
-__all__ = ["Interactions", "Vocabulary", "pivot"]
+__all__ = ["Interactions", "pivot"]

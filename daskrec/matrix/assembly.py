@@ -12,7 +12,7 @@ import pyarrow as pa
 from daskrec import engine
 from daskrec.engine.resources import release_freed_memory
 from daskrec.errors import LogError
-from daskrec.io.ids import labels, narrow
+from daskrec.ids.types import labels, narrow
 from daskrec.matrix import merging, shuffle
 from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.matrix.coded import Coded, Outline
@@ -42,7 +42,7 @@ def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None) -> Block
         engine.resources().require("pivot this log", task=16 * len(items), table=items.ids.nbytes + 24 * len(items))
         kind = narrow(labels([user for outline in outlines for user in outline.extremes])).type
         splitters = shuffle.sampled_splitters(outlines, kind, blocks)
-    return _shuffled(parts, outlines, shuffle.Routing(splitters, items, facts.folding, facts.has_time), facts)[0]
+    return _shuffled(parts, outlines, shuffle.Routing(splitters, items, facts.aggregation, facts.has_time), facts)[0]
 
 
 def assemble_like(
@@ -54,7 +54,7 @@ def assemble_like(
     Also returns some of the users as text, among them unknown ones; none if all are known.
     """
     parts, outlines, facts = _read(tasks, facts, scale)
-    routing = shuffle.Routing(like.user_ids.lasts[:-1], like.item_ids, facts.folding, facts.has_time, like.user_ids)
+    routing = shuffle.Routing(like.user_ids.lasts[:-1], like.item_ids, facts.aggregation, facts.has_time, like.user_ids)
     matrix, arrivals = _shuffled(parts, outlines, routing, facts)
     unknown = {
         UNKNOWN_USER: sum(block.unknown_user_rows for block in arrivals),

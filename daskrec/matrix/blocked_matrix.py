@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskrec import engine
+from daskrec.ids.blocked_vocabulary import BlockedVocabulary
+from daskrec.ids.vocabulary import Vocabulary
 from daskrec.kernels.csr import tally
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
-from daskrec.kernels.stripe import Stripe
-from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
 from daskrec.matrix.facts import Facts
-from daskrec.matrix.vocabulary import Vocabulary
 from daskrec.storage.row_blocks import RowBlocks
 
 
@@ -26,7 +26,7 @@ class BlockedMatrix:
 
     user_ids: BlockedVocabulary
     item_ids: Vocabulary
-    by_user: RowBlocks[Stripe]
+    by_user: RowBlocks[MatrixBlock]
     user_rows: RowCounts
     item_counts: Array
     facts: Facts
@@ -38,7 +38,7 @@ class BlockedMatrix:
 
     @classmethod
     def measured(
-        cls, user_ids: BlockedVocabulary, item_ids: Vocabulary, by_user: RowBlocks[Stripe], facts: Facts
+        cls, user_ids: BlockedVocabulary, item_ids: Vocabulary, by_user: RowBlocks[MatrixBlock], facts: Facts
     ) -> Self:
         """Count the pairs of these blocks, and add what their values show to the facts."""
         shape = len(user_ids), len(item_ids)
@@ -97,7 +97,7 @@ class BlockedMatrix:
         return self.by_user.map(pair_counts).whole()
 
 
-def pair_counts(block: Stripe) -> Array:
+def pair_counts(block: MatrixBlock) -> Array:
     return block.pairs.counts().astype(np.int32)
 
 
@@ -115,7 +115,7 @@ class _Totals(NamedTuple):
     ledger_rows: int
 
     @classmethod
-    def of(cls, block: Stripe, first_user: int, shape: tuple[int, int]) -> "_Totals":
+    def of(cls, block: MatrixBlock, first_user: int, shape: tuple[int, int]) -> "_Totals":
         values = block.pairs.values
         return cls(
             lowest=float(values.min(initial=np.inf)),
@@ -126,7 +126,7 @@ class _Totals(NamedTuple):
             squares=float(np.einsum("i,i", values, values, dtype=np.float64)),
             logs=float(np.log1p(np.abs(values)).sum(dtype=np.float64)),
             returned=block.returned.nnz if block.returned else 0,
-            ledger_rows=len(block.ledger.times) if block.ledger else 0,
+            ledger_rows=len(block.events.times) if block.events else 0,
         )
 
     def combined(self, other: "_Totals") -> "_Totals":

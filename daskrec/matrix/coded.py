@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskrec.io.ids import TEXT, canonical, narrow
-from daskrec.io.rows import Rows
+from daskrec.ids.types import TEXT, canonical, narrow
+from daskrec.ids.vocabulary import factorize, keys
+from daskrec.ingest.rows import Rows
+from daskrec.kernels.events import NO_TIMES
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import NO_TIMES
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.merging import merge_bytes
-from daskrec.matrix.vocabulary import factorize, keys
 
 NO_ITEM = -1  # the code in a row that only says that its user exists
 
@@ -74,7 +74,7 @@ class Coded:
         return replace(coded, read=rows.read, dropped=rows.dropped)
 
     @classmethod
-    def of_block(cls, block: Stripe, users: pa.Array, items: pa.Array, rated: bool) -> "Coded":
+    def of_block(cls, block: MatrixBlock, users: pa.Array, items: pa.Array, rated: bool) -> "Coded":
         """The rows behind a block of an earlier pivot. `users` are the block's, and `items` the whole matrix's."""
         entries, times = block.rows_as_read(len(items))
         return cls.of(canonical(users).take(entries.entry_rows()), items, entries.indices, entries.values, times, rated)
@@ -87,7 +87,7 @@ class Coded:
         return replace(coded, has_rows=False)
 
     @classmethod
-    def of_idle_users(cls, block: Stripe, users: pa.Array, n_items: int) -> "Coded":
+    def of_idle_users(cls, block: MatrixBlock, users: pa.Array, n_items: int) -> "Coded":
         """The users of a block who have no rows, and whom `of_block` therefore leaves out."""
         idle = block.rows_as_read(n_items).entries.counts() == 0
         return cls.of_ids(canonical(users.filter(idle)), pa.array([], pa.int64()))

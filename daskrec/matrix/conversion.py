@@ -11,15 +11,15 @@ import pyarrow as pa
 from daskrec import engine
 from daskrec.engine.graphs import lazy_tasks
 from daskrec.errors import LogError, SettingError
-from daskrec.io.ids import labels
+from daskrec.ids.types import labels
+from daskrec.ids.vocabulary import factorize
 from daskrec.kernels.csr import Csr, offsets
-from daskrec.kernels.ledger import NO_TIMES
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.events import NO_TIMES
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix.assembly import assemble
 from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.matrix.coded import Coded
 from daskrec.matrix.facts import Facts
-from daskrec.matrix.vocabulary import factorize
 from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
@@ -41,17 +41,17 @@ def to_dask_array(matrix: BlockedMatrix) -> "da.Array":
     import dask.array as da
 
     n_items = matrix.shape[1]
-    meta = _chunk(Stripe(Csr.empty(0)), 0)
+    meta = _chunk(MatrixBlock(Csr.empty(0)), 0)
     tasks = lazy_tasks("to-sparse", (engine.Call(_chunk, block, n_items) for block in matrix.by_user.blocks))
     sizes = np.diff(matrix.by_user.divisions).tolist()
     chunks = [da.from_delayed(task, (size, n_items), meta=meta) for task, size in zip(tasks, sizes, strict=True)]
     return da.concatenate(chunks)
 
 
-def _chunk(stripe: Stripe, n_items: int) -> Any:
+def _chunk(matrix_block: MatrixBlock, n_items: int) -> Any:
     import sparse
 
-    block = stripe.pairs
+    block = matrix_block.pairs
     places = np.stack([block.entry_rows(), block.indices]).astype(np.int64)
     return sparse.COO(places, block.values.copy(), (block.n_rows, n_items), has_duplicates=False, sorted=True)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskrec.errors import SettingError
-from daskrec.kernels.stripe import Folding, Strays
+from daskrec.kernels.matrix_block import Aggregation, Strays
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.strays import closures, day_text, ordinary_ratings, ordinary_times
 
@@ -64,8 +64,8 @@ class Facts:
         return Strays(times, (self.rating_range[0], self.rating_range[1]) if self.stray_ratings else None)
 
     @property
-    def folding(self) -> Folding:
-        return Folding(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays)
+    def aggregation(self) -> Aggregation:
+        return Aggregation(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays)
 
     @property
     def has_dates(self) -> bool:

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io.date_columns import holds_dates, to_dates
-from daskrec.io.frames import without_intervals
-from daskrec.io.ids import TEXT, as_text, canonical, flat, labels, to_text
-from daskrec.io.numbers import is_number
+from daskrec.ids.types import TEXT, as_text, canonical, flat, labels, to_text
+from daskrec.ingest.date_columns import holds_dates, to_dates
+from daskrec.ingest.frames import without_intervals
+from daskrec.ingest.numbers import is_number
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 

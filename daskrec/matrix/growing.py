@@ -10,17 +10,17 @@ import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.io import Log
-from daskrec.io.matching import match_ids
-from daskrec.io.sorted_ids import SortedIds
+from daskrec.ids.blocked_vocabulary import insertion_points
+from daskrec.ids.matching import match_ids
+from daskrec.ids.sorted_ids import SortedIds
+from daskrec.ids.vocabulary import Vocabulary
+from daskrec.ingest import Log
 from daskrec.kernels.jit import Array
 from daskrec.matrix.assembly import assemble
-from daskrec.matrix.blocked_vocabulary import insertion_points
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.overlap import is_taken_in, known_files
 from daskrec.matrix.pivoting import read_tasks, unpivot_tasks
-from daskrec.matrix.vocabulary import Vocabulary
 from daskrec.storage.row_blocks import RowBlocks
 
 

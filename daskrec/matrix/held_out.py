@@ -7,13 +7,13 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.errors import LogError
-from daskrec.io import Log
-from daskrec.io.matching import match_ids
+from daskrec.ids.matching import match_ids
+from daskrec.ingest import Log
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.events import AMOUNT, NO_TIMES, RATING, Events
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import AMOUNT, NO_TIMES, RATING, Ledger
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.overlap import common_rows
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.pivoting import aligned
 from daskrec.storage.blocks import BlockRef
@@ -118,14 +118,14 @@ def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Arra
 
 
 def _count_overlap(
-    old: Stripe, new: Stripe, known: Array | None, items: Array | None, kinds: tuple[str, str], last_time: int
+    old: MatrixBlock, new: MatrixBlock, known: Array | None, items: Array | None, kinds: tuple[str, str], last_time: int
 ) -> Overlap:
     """known, items: where the two have other ids, whether `old` has each user, and its code for each item."""
-    if old.ledger and new.ledger:
-        mine = _recoded(new.ledger, known, items)
-        common = common_rows(_without_values(old.ledger), _without_values(mine))
+    if old.events and new.events:
+        mine = _recoded(new.events, known, items)
+        common = common_rows(_without_values(old.events), _without_values(mine))
         return Overlap(common, int(np.count_nonzero(mine.times <= last_time)), mine.entries.nnz)
-    pairs = _recoded(Ledger(_plain_pairs(new, kinds[0]), NO_TIMES), known, items).entries
+    pairs = _recoded(Events(_plain_pairs(new, kinds[0]), NO_TIMES), known, items).entries
     taken_in = _plain_pairs(old, kinds[1])
     places = taken_in.find(pairs.entry_rows(), pairs.indices)
     before, after = taken_in.values[places[places >= 0]], pairs.values[places >= 0]
@@ -135,32 +135,32 @@ def _count_overlap(
     return Overlap(int(contained.sum()), pairs.nnz, pairs.nnz)
 
 
-def _without_values(ledger: Ledger) -> Ledger:
+def _without_values(events: Events) -> Events:
     """Two logs may have been read with different columns for their values."""
-    return Ledger(ledger.entries.with_values(np.zeros(ledger.entries.nnz, np.float32)), ledger.times)
+    return Events(events.entries.with_values(np.zeros(events.entries.nnz, np.float32)), events.times)
 
 
-def _plain_pairs(stripe: Stripe, kind: str) -> Csr:
+def _plain_pairs(block: MatrixBlock, kind: str) -> Csr:
     """Without the weighting that a pivot may have applied."""
-    return stripe.ledger.fold(RATING if kind == "rating" else AMOUNT)[0] if stripe.ledger else stripe.pairs
+    return block.events.aggregate(RATING if kind == "rating" else AMOUNT)[0] if block.events else block.pairs
 
 
-def _recoded(ledger: Ledger, known: Array | None, items: Array | None) -> Ledger:
+def _recoded(events: Events, known: Array | None, items: Array | None) -> Events:
     if known is None or items is None:
-        return ledger
-    kept = ledger.where(known[ledger.entries.entry_rows()] & (items[ledger.entries.indices] >= 0))
+        return events
+    kept = events.where(known[events.entries.entry_rows()] & (items[events.entries.indices] >= 0))
     entries, shape = kept.entries, (len(known), int(items.max(initial=0)) + 1)
-    return Ledger.sort(entries.entry_rows(), items[entries.indices], entries.values, kept.times, shape)
+    return Events.sort(entries.entry_rows(), items[entries.indices], entries.values, kept.times, shape)
 
 
-def _count_doubles(stripe: Stripe) -> int:
+def _count_doubles(block: MatrixBlock) -> int:
     """The rows that have the user, item and time of another row."""
-    assert stripe.ledger
-    entries, times = stripe.ledger
+    assert block.events
+    entries, times = block.events
     same = (np.diff(entries.entry_rows()) == 0) & (np.diff(entries.indices) == 0) & (np.diff(times) == 0)
     return int(np.count_nonzero(np.append(same, False) | np.append(False, same)))
 
 
-def _count_singles(stripe: Stripe) -> int:
+def _count_singles(block: MatrixBlock) -> int:
     """The pairs that were bought once. Their share of the rows estimates how often a new row is a new pair."""
-    return int(np.count_nonzero(_plain_pairs(stripe, "amount").values == 1))
+    return int(np.count_nonzero(_plain_pairs(block, "amount").values == 1))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskrec.kernels.events import DAY, NEVER, count_days
 from daskrec.kernels.jit import Array, plain
-from daskrec.kernels.ledger import DAY, NEVER, count_days
 
 # Times before 1800 share one bin, and so do those from 2300 on, which bounds the size of a histogram.
 FIRST_DAY, LAST_DAY = np.array(["1800-01-01", "2300-01-01"], "datetime64[D]").astype(np.int64).tolist()

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskrec.io.sorted_ids import SortedIds
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.io import Log, Rows, alike
-from daskrec.io.ids import TEXT
-from daskrec.io.inputs import PARTITION_ROWS
-from daskrec.io.log import require_log
+from daskrec.ids.sorted_ids import SortedIds
+from daskrec.ids.types import TEXT, alike
+from daskrec.ingest import Log, Rows
+from daskrec.ingest.inputs import PARTITION_ROWS
+from daskrec.ingest.log import require_log
 from daskrec.matrix.assembly import assemble
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram

@@ -11,20 +11,20 @@ import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import LogError, SettingError
-from daskrec.io.outputs import PathLike, Place
-from daskrec.io.store import Reader, saving
+from daskrec.ids.vocabulary import Vocabulary, keys
+from daskrec.kernels.events import AMOUNT, NEVER, RATING
 from daskrec.kernels.hashing import digest_entries
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import AMOUNT, NEVER, RATING
+from daskrec.kernels.matrix_block import Aggregation, MatrixBlock, Purchases, Strays
 from daskrec.kernels.solver import USERS
-from daskrec.kernels.stripe import Folding, Purchases, Strays, Stripe
 from daskrec.matrix import conversion, storage
 from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.strays import ordinary_ratings
 from daskrec.matrix.transposing import transposed
-from daskrec.matrix.vocabulary import Vocabulary, keys
+from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.row_blocks import RowBlocks
+from daskrec.storage.store import Reader, saving
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -87,16 +87,16 @@ class Interactions(BlockedMatrix):
         return conversion.to_dask_array(self)
 
     @cached_property
-    def by_item(self) -> RowBlocks[Stripe]:
+    def by_item(self) -> RowBlocks[MatrixBlock]:
         """The pairs by item. They are shuffled when a model first needs them."""
         return transposed(self.by_user, self.item_counts)
 
-    def blocks_by(self, side: int) -> RowBlocks[Stripe]:
+    def blocks_by(self, side: int) -> RowBlocks[MatrixBlock]:
         return self.by_user if side == USERS else self.by_item
 
     @property
-    def folding(self) -> Folding:
-        return self.facts.folding
+    def aggregation(self) -> Aggregation:
+        return self.facts.aggregation
 
     def purchases(self, scale: str = "binary", liked_from: float | None = None) -> Purchases:
         """How a model for amounts reads this matrix. By default, ratings above the middle of the scale are liked."""
@@ -145,7 +145,7 @@ class Interactions(BlockedMatrix):
             )
 
     def item_totals(self, name: str, pairs: Callable[..., Any], *args: Any) -> Array:
-        """For each item, the sum of the values in `pairs(stripe, *args) -> Csr` over all stripes of users."""
+        """For each item, the sum of the values in `pairs(block, *args) -> Csr` over all blocks of users."""
         calls = [engine.Call(_column_sums, pairs, self.shape[1], block, *args) for block in self.by_user.blocks]
         return engine.tree_reduce(name, np.add, calls)
 
@@ -156,7 +156,7 @@ class Interactions(BlockedMatrix):
             np.maximum,
             engine.stream_calls(
                 "last-sold",
-                (engine.Call(_last_sold, block, self.shape[1], self.folding) for block in self.by_user.blocks),
+                (engine.Call(_last_sold, block, self.shape[1], self.aggregation) for block in self.by_user.blocks),
             ),
         )
 
@@ -164,7 +164,7 @@ class Interactions(BlockedMatrix):
         """The same matrix without its blocks by item, which a fitted model does not keep."""
         return Interactions.of(self)
 
-    def derive(self, name: str, function: Callable[..., Stripe], *args: Any, **facts: Any) -> "Interactions":
+    def derive(self, name: str, function: Callable[..., MatrixBlock], *args: Any, **facts: Any) -> "Interactions":
         """A matrix with the same ids, and `function(block, first_user, *args)` in place of each block of users."""
         count = len(self.by_user.blocks)
         blocks = engine.persist(
@@ -192,20 +192,20 @@ def _id_keys(ids: pa.Array) -> Array:
     return keys(Vocabulary(ids).canonical)
 
 
-def _column_sums(pairs: Callable[..., Any], n_items: int, stripe: Stripe, *args: Any) -> Array:
-    block = pairs(stripe, *args)
+def _column_sums(pairs: Callable[..., Any], n_items: int, matrix_block: MatrixBlock, *args: Any) -> Array:
+    block = pairs(matrix_block, *args)
     return np.bincount(block.indices, block.values, n_items)
 
 
-def _last_sold(stripe: Stripe, n_items: int, folding: Folding) -> Array:
-    assert stripe.ledger
-    ratings = folding.ratings
-    pairs, times = folding.strays.mended(stripe.ledger).fold(RATING if ratings else AMOUNT)
+def _last_sold(block: MatrixBlock, n_items: int, aggregation: Aggregation) -> Array:
+    assert block.events
+    ratings = aggregation.ratings
+    pairs, times = aggregation.strays.mended(block.events).aggregate(RATING if ratings else AMOUNT)
     last = np.full(n_items, NEVER)
     np.maximum.at(last, pairs.indices, times if ratings else np.where(pairs.values > 0, times, NEVER))
     return last
 
 
-def _digest(stripe: Stripe, first_user: int, n_items: int) -> int:
-    entries, times = stripe.rows_as_read(n_items)
-    return digest_entries(*entries, times, first_user) + digest_entries(*stripe.pairs, times[:0], first_user)
+def _digest(block: MatrixBlock, first_user: int, n_items: int) -> int:
+    entries, times = block.rows_as_read(n_items)
+    return digest_entries(*entries, times, first_user) + digest_entries(*block.pairs, times[:0], first_user)

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec import engine
-from daskrec.io.ids import TEXT, alike, as_text, narrow
+from daskrec.ids.types import TEXT, alike, as_text, narrow
+from daskrec.ids.vocabulary import Vocabulary, factorize, in_order, keys
 from daskrec.kernels.csr import balanced
 from daskrec.kernels.hashing import GOLDEN
 from daskrec.kernels.jit import Array
-from daskrec.matrix.vocabulary import Vocabulary, factorize, in_order, keys
 
 MERGE_BYTES = 60  # to merge one id, beyond twice its own size
 SKETCH = 256  # hashes, from which the number of distinct ids is estimated to within some 6%

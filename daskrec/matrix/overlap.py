@@ -12,11 +12,11 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.errors import LogError
-from daskrec.io import Log
+from daskrec.ingest import Log
+from daskrec.kernels.events import DAY, NEVER
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import DAY, NEVER
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.overlap import common_rows, repeated_rows
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.interactions import Interactions
 from daskrec.matrix.pivoting import aligned
 from daskrec.storage.blocks import BlockRef
@@ -185,52 +185,52 @@ def is_beyond(rate: float, repeats: int, per_user: Array) -> bool:
 
 
 def _each(function: Callable[..., Any], *matrices: Interactions) -> list[Any]:
-    """`function` of each stripe of users, or of those that belong together in matrices that are cut alike."""
+    """`function` of each block of users, or of those that belong together in matrices that are cut alike."""
     blocks = zip(*(matrix.by_user.blocks for matrix in matrices), strict=True)
-    return list(engine.compute(engine.task("find-overlap", function, *stripes) for stripes in blocks))
+    return list(engine.compute(engine.task("find-overlap", function, *matrix_blocks) for matrix_blocks in blocks))
 
 
-def _times(stripe: Stripe) -> Array:
-    assert stripe.ledger
-    return stripe.ledger.times
+def _times(block: MatrixBlock) -> Array:
+    assert block.events
+    return block.events.times
 
 
-def _first_time(stripe: Stripe) -> int:
-    return int(_times(stripe).min(initial=np.iinfo(np.int64).max))
+def _first_time(block: MatrixBlock) -> int:
+    return int(_times(block).min(initial=np.iinfo(np.int64).max))
 
 
-def _last_time(stripe: Stripe) -> int:
-    return int(_times(stripe).max(initial=NEVER))
+def _last_time(block: MatrixBlock) -> int:
+    return int(_times(block).max(initial=NEVER))
 
 
-def _days(stripe: Stripe) -> Array:
-    return np.unique(_times(stripe) // DAY)
+def _days(block: MatrixBlock) -> Array:
+    return np.unique(_times(block) // DAY)
 
 
-def _has_dates_only(stripe: Stripe) -> bool:
-    return not (_times(stripe) % DAY).any()
+def _has_dates_only(block: MatrixBlock) -> bool:
+    return not (_times(block) % DAY).any()
 
 
-def _rows_on(stripe: Stripe, days: Array) -> Array:
+def _rows_on(block: MatrixBlock, days: Array) -> Array:
     """Each user's number of rows on these days."""
-    assert stripe.ledger
-    return np.bincount(stripe.ledger.entries.entry_rows()[np.isin(_times(stripe) // DAY, days)])
+    assert block.events
+    return np.bincount(block.events.entries.entry_rows()[np.isin(_times(block) // DAY, days)])
 
 
-def _count_units(stripe: Stripe) -> int:
-    return int(np.count_nonzero(stripe.pairs.values == 1))
+def _count_units(block: MatrixBlock) -> int:
+    return int(np.count_nonzero(block.pairs.values == 1))
 
 
-def _count_repeated_rows(stripe: Stripe) -> int:
-    assert stripe.ledger
-    return repeated_rows(stripe.ledger)
+def _count_repeated_rows(block: MatrixBlock) -> int:
+    assert block.events
+    return repeated_rows(block.events)
 
 
-def _count_common_rows(old: Stripe, new: Stripe) -> int:
-    return common_rows(old.ledger, new.ledger) if old.ledger and new.ledger else 0
+def _count_common_rows(old: MatrixBlock, new: MatrixBlock) -> int:
+    return common_rows(old.events, new.events) if old.events and new.events else 0
 
 
-def _count_common_pairs(old: Stripe, new: Stripe, to_row: Array, to_column: Array) -> int:
+def _count_common_pairs(old: MatrixBlock, new: MatrixBlock, to_row: Array, to_column: Array) -> int:
     rows = to_row[new.pairs.entry_rows()]
     columns = to_column[new.pairs.indices]
     known = (rows >= 0) & (columns >= 0)

@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import LogError, SettingError
-from daskrec.io import Log, Rows
-from daskrec.io.ids import labels
-from daskrec.io.log import require_log
-from daskrec.io.matching import match_ids
-from daskrec.kernels.stripe import Folding, Stripe
+from daskrec.ids.matching import match_ids
+from daskrec.ids.types import labels
+from daskrec.ids.vocabulary import Vocabulary
+from daskrec.ingest import Log, Rows
+from daskrec.ingest.log import require_log
+from daskrec.kernels.matrix_block import Aggregation, MatrixBlock
 from daskrec.limits import Limits
 from daskrec.matrix.assembly import assemble, assemble_like
 from daskrec.matrix.coded import Coded
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.interactions import Interactions
-from daskrec.matrix.vocabulary import Vocabulary
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.memory import budget
 
@@ -60,13 +60,17 @@ def check_weighting(kind: str, has_time: bool, signal: str, half_life: float | N
 
 def reweighted(matrix: Interactions, weighting: dict[str, Any]) -> Interactions:
     """What `pivot` would give with this weighting, from the rows that the matrix keeps."""
-    folding = replace(matrix.folding, **weighting)
-    return matrix if folding == matrix.folding else matrix.derive("reweigh", _refolded, folding, **weighting)
+    aggregation = replace(matrix.aggregation, **weighting)
+    return (
+        matrix
+        if aggregation == matrix.aggregation
+        else matrix.derive("reweigh", _aggregated_again, aggregation, **weighting)
+    )
 
 
-def _refolded(stripe: Stripe, first_user: int, folding: Folding) -> Stripe:
-    assert stripe.ledger
-    return folding(stripe.ledger, True)
+def _aggregated_again(block: MatrixBlock, first_user: int, aggregation: Aggregation) -> MatrixBlock:
+    assert block.events
+    return aggregation(block.events, True)
 
 
 def read_tasks(log: Log) -> list[Any]:

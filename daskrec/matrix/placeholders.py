@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec import engine
-from daskrec.io import Log, Rows, alike, as_text
+from daskrec.ids.types import alike, as_text
+from daskrec.ingest import Log, Rows
 from daskrec.kernels.jit import Array
 from daskrec.matrix.interactions import Interactions
 

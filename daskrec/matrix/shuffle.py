@@ -15,15 +15,15 @@ import pyarrow.compute as pc
 from daskrec import engine
 from daskrec.engine.progress import Stage
 from daskrec.errors import ClusterError, LogError
-from daskrec.io.ids import TEXT, as_text
+from daskrec.ids.blocked_vocabulary import BlockedVocabulary, block_numbers, find_in_block
+from daskrec.ids.types import TEXT, as_text
+from daskrec.ids.vocabulary import Vocabulary, factorize, in_order, in_type
 from daskrec.kernels.csr import balanced, offsets, take, tally
+from daskrec.kernels.events import NO_TIMES, Events
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import NO_TIMES, Ledger
+from daskrec.kernels.matrix_block import Aggregation, MatrixBlock
 from daskrec.kernels.partitioning import Columns, partition
-from daskrec.kernels.stripe import Folding, Stripe
-from daskrec.matrix.blocked_vocabulary import BlockedVocabulary, block_numbers, find_in_block
 from daskrec.matrix.coded import NO_ITEM, Coded, Outline
-from daskrec.matrix.vocabulary import Vocabulary, factorize, in_order, in_type
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -81,7 +81,7 @@ class Routing(NamedTuple):
 
     splitters: pa.Array
     items: Vocabulary
-    folding: Folding
+    aggregation: Aggregation
     timed: bool
     known: BlockedVocabulary | None = None
 
@@ -99,7 +99,7 @@ class Arrivals(NamedTuple):
 
 class Shuffled(NamedTuple):
     users: BlockedVocabulary
-    by_user: RowBlocks[Stripe]
+    by_user: RowBlocks[MatrixBlock]
     arrivals: list[Arrivals]
 
 
@@ -116,7 +116,7 @@ def by_user(parts: list[BlockRef[Coded]], outlines: Sequence[Outline], routing: 
         return engine.task("pivot-partition", _Partitioned.of, some, checksums, *shared, spill="shuffle")
 
     partitioned = engine.persist(partition_task(*ends) for ends in groups)  # type: ignore[misc]
-    settings = len(routing.items), routing.folding, routing.timed
+    settings = len(routing.items), routing.aggregation, routing.timed
 
     def block_task(number: int) -> object:
         # The rows of users whose ids cannot be of the known type are in one more run, which the last block counts.
@@ -197,8 +197,8 @@ def _routed(part: Coded, splitters: pa.Array) -> tuple[pa.Array, Array, Array | 
 
 
 def _assemble(
-    pieces: Sequence[_Rows | pa.Array], known: pa.Array | None, n_items: int, folding: Folding, timed: bool
-) -> tuple[BlockRef[pa.Array] | None, BlockRef[Stripe], Arrivals]:
+    pieces: Sequence[_Rows | pa.Array], known: pa.Array | None, n_items: int, aggregation: Aggregation, timed: bool
+) -> tuple[BlockRef[pa.Array] | None, BlockRef[MatrixBlock], Arrivals]:
     """A block's ids, unless they are `known` already, its rows of the matrix, and an account of what arrived."""
     pieces = list(pieces)
     runs = [piece for piece in pieces if isinstance(piece, _Rows)]
@@ -215,7 +215,7 @@ def _assemble(
     del users
     if not (kept := (rows >= 0) & (items >= 0)).all():
         rows, items, values, times = rows[kept], items[kept], values[kept], times[kept] if timed else times
-    block = folding(Ledger.sort(rows, items, values, times, (len(ids), n_items)), timed)
+    block = aggregation(Events.sort(rows, items, values, times, (len(ids), n_items)), timed)
     if not np.isfinite(block.pairs.values).all():
         raise LogError("The amounts of one user and item add up to more than 3e38. Is the right column the value?")
     return BlockRef.spill(ids) if known is None else None, BlockRef.spill(block), arrivals

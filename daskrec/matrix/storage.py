@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskrec.io.ids import flat
-from daskrec.io.store import Reader, Writer
-from daskrec.io.urls import without_secrets
+from daskrec.ids.blocked_vocabulary import BlockedVocabulary
+from daskrec.ids.types import flat
+from daskrec.ids.vocabulary import Vocabulary
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.ledger import Ledger
+from daskrec.kernels.events import Events
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix.blocked_matrix import BlockedMatrix
-from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.transposing import even_divisions
-from daskrec.matrix.vocabulary import Vocabulary
+from daskrec.storage.store import Reader, Writer
+from daskrec.storage.urls import without_secrets
 
 
 class _CsrWriter:
@@ -46,15 +46,15 @@ def write(matrix: BlockedMatrix, writer: Writer) -> None:
     pairs = _CsrWriter(writer, "pairs", rows, matrix.nnz)
     returned = _CsrWriter(writer, "returned", rows, facts.returned) if facts.returned else None
     if facts.has_time:
-        ledger = _CsrWriter(writer, "rows", rows, facts.ledger_rows)
+        events = _CsrWriter(writer, "rows", rows, facts.ledger_rows)
         times = writer.appender("rows-times", np.int64, (facts.ledger_rows,))
-    for stripe in matrix.by_user:
-        pairs.append(stripe.pairs)
+    for block in matrix.by_user:
+        pairs.append(block.pairs)
         if returned:
-            returned.append(stripe.returned or Csr.empty(len(stripe)))
-        if stripe.ledger:
-            ledger.append(stripe.ledger.entries)
-            times(stripe.ledger.times)
+            returned.append(block.returned or Csr.empty(len(block)))
+        if block.events:
+            events.append(block.events.entries)
+            times(block.events.times)
 
 
 def read(reader: Reader) -> BlockedMatrix:
@@ -68,14 +68,14 @@ def read(reader: Reader) -> BlockedMatrix:
     }
     times: Any = reader.rows("rows-times") if "rows" in files else None
 
-    def cut(start: int, stop: int) -> Stripe:
+    def cut(start: int, stop: int) -> MatrixBlock:
         blocks, entries = {}, {}
         for name, (indptr, indices, values) in files.items():
             ends = indptr[start : stop + 1]
             entries[name] = slice(int(ends[0]), int(ends[-1]))
             blocks[name] = Csr(ends - ends[0], indices[entries[name]], values[entries[name]])
-        ledger = Ledger(blocks["rows"], times[entries["rows"]]) if "rows" in blocks else None
-        return Stripe(blocks["pairs"], blocks.get("returned"), ledger)
+        events = Events(blocks["rows"], times[entries["rows"]]) if "rows" in blocks else None
+        return MatrixBlock(blocks["pairs"], blocks.get("returned"), events)
 
     sizes = np.diff(files["rows"][0][:]) if "rows" in files else user_counts
     by_user = reader.blocks(even_divisions(sizes), cut)

@@ -1,7 +1,7 @@
 """Which times and ratings of a log are strays: mistyped values and placeholders, far from all the rest.
 
 This decides a log's first time, its "now", its closures and its rating scale.
-Strays are sought from the middle of a histogram towards each end. `kernels.stripe.Strays` says what they count as.
+Strays are sought from the middle of a histogram towards each end. `kernels.block.Strays` says what they count as.
 """
 
 from collections.abc import Callable

@@ -8,7 +8,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.kernels.csr import Csr, balanced, side_by_side
 from daskrec.kernels.jit import Array
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix.shuffle import block_count, require_count
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -21,7 +21,7 @@ def even_divisions(counts: Array) -> Array:
     return balanced(costs, block_count(int(costs.sum())))
 
 
-def transposed(blocks: RowBlocks[Stripe], column_counts: Array) -> RowBlocks[Stripe]:
+def transposed(blocks: RowBlocks[MatrixBlock], column_counts: Array) -> RowBlocks[MatrixBlock]:
     """`column_counts` has the pairs in each column."""
     divisions = even_divisions(column_counts)
     columns = engine.persist(
@@ -42,11 +42,11 @@ def transposed(blocks: RowBlocks[Stripe], column_counts: Array) -> RowBlocks[Str
     return RowBlocks(divisions, joined)
 
 
-def _transpose(block: Stripe, n_columns: int, first_row: int) -> Csr:
+def _transpose(block: MatrixBlock, n_columns: int, first_row: int) -> Csr:
     return block.pairs.transposed(n_columns, first_row)
 
 
-def _join(pieces: Sequence[Csr], expected: int) -> Stripe:
+def _join(pieces: Sequence[Csr], expected: int) -> MatrixBlock:
     pairs = side_by_side(pieces)
     require_count(pairs.nnz, expected)
-    return Stripe(pairs)
+    return MatrixBlock(pairs)

@@ -9,17 +9,17 @@ import numpy as np
 
 from daskrec.engine.alternate import EarlyStopping, alternate
 from daskrec.engine.training import History, Progress
-from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.growing import carried_over
 from daskrec.matrix.transposing import even_divisions
 from daskrec.models.factors import FactorModel, item_table
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.terms import Term, unconverged
+from daskrec.storage.outputs import PathLike
 
 SMALL = 1_000_000  # pairs
 
@@ -64,13 +64,13 @@ class AlternatingModel(FactorModel):
     def _fitted_rule(self, fitted: Fitted) -> Any:
         return fitted.once("rule", lambda: self.rule(fitted.matrix))
 
-    def _history(self, fitted: Fitted, stripe: Stripe) -> tuple[Csr, Array, Array, int]:
+    def _history(self, fitted: Fitted, block: MatrixBlock) -> tuple[Csr, Array, Array, int]:
         """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""
-        row = self._fitted_rule(fitted).prepare(stripe.pairs)
+        row = self._fitted_rule(fitted).prepare(block.pairs)
         return row, item_table(fitted).rows(row.indices), self.item_gram(fitted), fitted.matrix.shape[1]
 
-    def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-        return {"vectors": self._fitted_rule(fitted).fold_in(*self._history(fitted, stripe))}
+    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+        return {"vectors": self._fitted_rule(fitted).fold_in(*self._history(fitted, block))}
 
     def _least_squares_terms(self, fitted: Fitted, user: int, item: int, part: str) -> tuple[list[Term], float]:
         """The terms of a pair's product of vectors, and that product.
@@ -81,7 +81,7 @@ class AlternatingModel(FactorModel):
         users = fitted.users(np.array([user]))
         stored = users.tables["vectors"][0]
         target = item_table(fitted).rows(np.array([item]))[0]
-        history = self._history(fitted, users.stripe)
+        history = self._history(fitted, users.block)
         learnt, system, right_sides = self._fitted_rule(fitted).user_system(*history)
         # With A x = b for the exact vector and A w = y for the item's, x · y = w · b and (s − x) · y = w · (A s − b).
         weights = np.linalg.solve(system, target[learnt])

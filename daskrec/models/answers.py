@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.io.arguments import is_list_of_items, listed_ids
-from daskrec.io.ids import TEXT, labels, narrow
-from daskrec.io.matching import match_ids
+from daskrec.ids.matching import match_ids
+from daskrec.ids.sorted_ids import SortedIds
+from daskrec.ids.to_pandas import to_pandas
+from daskrec.ids.types import TEXT, labels, narrow
+from daskrec.ingest.arguments import is_list_of_items, listed_ids
 from daskrec.io.results import Results
-from daskrec.io.sorted_ids import SortedIds
-from daskrec.io.to_pandas import to_pandas
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr, group, locate
+from daskrec.kernels.events import NO_TIMES, Events
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import NO_TIMES, Ledger
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.fitted import Fitted
 from daskrec.ranking.layout import Layout
 from daskrec.ranking.ranker import Ranker
@@ -158,11 +158,11 @@ class Answers:
         if known.all():
             return self.fitted.users(codes)
         users = self.fitted.users(np.append(codes[known], 0))
-        stripe = Stripe.stack([users.stripe[:-1], self._stripe(Ledger(Csr.empty(1), NO_TIMES))])
-        return Users(stripe, users.tables)[np.where(known, np.cumsum(known) - 1, known.sum())]
+        block = MatrixBlock.stack([users.block[:-1], self._block(Events(Csr.empty(1), NO_TIMES))])
+        return Users(block, users.tables)[np.where(known, np.cumsum(known) - 1, known.sum())]
 
-    def _stripe(self, ledger: Ledger) -> Stripe:
-        return self.fitted.matrix.folding(ledger, self.fitted.matrix.facts.has_time)
+    def _block(self, events: Events) -> MatrixBlock:
+        return self.fitted.matrix.aggregation(events, self.fitted.matrix.facts.has_time)
 
     @serial_blas()
     def for_history(self, history: Any, query: Query, fold_in: Any = None) -> "pd.DataFrame":
@@ -179,9 +179,9 @@ class Answers:
         matrix.require_on_scale(values)
         order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
         times = np.full(len(order) * matrix.facts.has_time, matrix.facts.last_time)
-        stripe = self._stripe(Ledger(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times))
-        known = stripe.pairs.nnz > 0 or fold_in is not None
-        users = Users(stripe, (fold_in or self.model.fold_in)(self.fitted, stripe) if known else {})
+        block = self._block(Events(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times))
+        known = block.pairs.nnz > 0 or fold_in is not None
+        users = Users(block, (fold_in or self.model.fold_in)(self.fitted, block) if known else {})
         table = _list(self._ranker_here(query.rules), query, pa.nulls(1), users, np.array([known]))
         return to_pandas(table.drop_columns("user"))
 

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 import numpy as np
 
 from daskrec import engine
+from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.progress import accounted_as
 from daskrec.errors import SettingError, TrainingError
-from daskrec.io import Log, read_log
-from daskrec.io.checkpoint import CheckpointFolder
-from daskrec.io.outputs import PathLike, Place
+from daskrec.ingest import Log, read_log
 from daskrec.io.results import Results
-from daskrec.io.store import check_destination, saving
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.growing import grown
 from daskrec.models.answers import Answers, ListOptions
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.settings import Settings
 from daskrec.ranking.scorer import Scorer
+from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.store import check_destination, saving
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -57,7 +57,7 @@ class Model(Settings, ABC):
         It may be built on a worker, where `fitted` has no blocks of users unless the model `scores_by_other_users`.
         """
 
-    def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
+    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
         """The rows of `learnt.users` for one user who is not in the model."""
         return {}
 
@@ -261,5 +261,5 @@ def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:
     return read_log(source, **matrix.facts.settings | options)
 
 
-def _liked(stripe: Stripe, purchases: Any) -> Any:
-    return purchases(stripe.pairs)
+def _liked(block: MatrixBlock, purchases: Any) -> Any:
+    return purchases(block.pairs)

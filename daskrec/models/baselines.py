@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.ledger import AMOUNT, DAY, NEVER, OCCASIONS, RATING
-from daskrec.kernels.stripe import Purchases, Strays, Stripe
+from daskrec.kernels.events import AMOUNT, DAY, NEVER, OCCASIONS, RATING
+from daskrec.kernels.matrix_block import MatrixBlock, Purchases, Strays
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.settings import number
 from daskrec.ranking.sparse import OwnScorer, PopularScorer
+from daskrec.storage.outputs import PathLike
 
 
 @dataclass(kw_only=True, eq=False)
@@ -68,7 +68,7 @@ class BuyAgain(Popular):
     half_life: float | None = number(None, above=True)
 
     def counter(self, matrix: Interactions) -> Any:
-        """A function from a stripe of users to their own items, with their scores."""
+        """A function from a block of users to their own items, with their scores."""
         half_life = self.half_life or matrix.facts.half_life
         purchases = matrix.purchases("linear", self.liked_from)
         return partial(_occasions, purchases, half_life, matrix.facts.last_time, matrix.facts.strays)
@@ -77,24 +77,24 @@ class BuyAgain(Popular):
         return OwnScorer(self.counter(fitted.matrix), fitted.popularity)
 
     def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-        own = self.counter(fitted.matrix)(fitted.users(np.array([user])).stripe)
+        own = self.counter(fitted.matrix)(fitted.users(np.array([user])).block)
         return [("own purchases", item, float(value)) for value in own.values[own.indices == item]]
 
 
-def _buyers(stripe: Stripe, purchases: Purchases, since: int | None, strays: Strays) -> Csr:
-    if since is None or stripe.ledger is None:
-        return purchases(stripe.pairs)
+def _buyers(block: MatrixBlock, purchases: Purchases, since: int | None, strays: Strays) -> Csr:
+    if since is None or block.events is None:
+        return purchases(block.pairs)
     ratings = purchases.liked_from is not None
-    pairs, last = strays.mended(stripe.ledger).fold(RATING if ratings else AMOUNT)
+    pairs, last = strays.mended(block.events).aggregate(RATING if ratings else AMOUNT)
     return purchases(pairs.where((last > since) & (ratings | (pairs.values > 0))))
 
 
-def _occasions(purchases: Purchases, half_life: float | None, now: int, strays: Strays, stripe: Stripe) -> Csr:
-    if stripe.ledger is None:
-        return purchases(stripe.pairs)
+def _occasions(purchases: Purchases, half_life: float | None, now: int, strays: Strays, block: MatrixBlock) -> Csr:
+    if block.events is None:
+        return purchases(block.pairs)
     if purchases.liked_from is None:
-        pairs, _ = strays.mended(stripe.ledger).fold(OCCASIONS, half_life, now)
+        pairs, _ = strays.mended(block.events).aggregate(OCCASIONS, half_life, now)
         return pairs.where(pairs.values > 0)
-    pairs, last = strays.mended(stripe.ledger).fold(RATING)
+    pairs, last = strays.mended(block.events).aggregate(RATING)
     weights = 0.5 ** ((now - last) / (DAY * (half_life or math.inf)))
     return pairs.with_values(weights).where(pairs.values >= np.float32(purchases.liked_from))

@@ -8,8 +8,7 @@ import numpy as np
 from daskrec.engine.alternate import EarlyStopping, Validation
 from daskrec.engine.training import History
 from daskrec.errors import SettingError
-from daskrec.io import Log
-from daskrec.io.outputs import PathLike
+from daskrec.ingest import Log
 from daskrec.kernels.jit import Array
 from daskrec.kernels.least_squares import Explicit
 from daskrec.kernels.solver import ITEMS, USERS
@@ -21,6 +20,7 @@ from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, choice, flag, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Reading
+from daskrec.storage.outputs import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,14 +10,14 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.engine.training import History
-from daskrec.io.store import Lineage, Reader, Writer
+from daskrec.ids.blocked_vocabulary import BlockedVocabulary
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions, storage
-from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Users
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
+from daskrec.storage.store import Lineage, Reader, Writer
 
 T = TypeVar("T")
 SPAN_BYTES = 48_000_000  # more in one task would only make progress coarse
@@ -117,7 +117,7 @@ class Fitted:
         writer.facts |= {"settings": self.settings, "learnt": names, "facts": learnt.facts, "history": learnt.history}
         for side, tables in ("user", learnt.users), ("item", learnt.items):
             for name, table in tables.items():
-                writer.striped(f"{side}-{name}", table)
+                writer.row_blocks(f"{side}-{name}", table)
         for name, array in learnt.arrays.items():
             writer.array(f"array-{name}", array)
 
@@ -125,8 +125,8 @@ class Fitted:
     def read(cls, reader: Reader) -> "Fitted":
         names = reader.facts["learnt"]
         learnt = Learnt(
-            {name: reader.striped(f"user-{name}") for name in names["users"]},
-            {name: reader.striped(f"item-{name}") for name in names["items"]},
+            {name: reader.row_blocks(f"user-{name}") for name in names["users"]},
+            {name: reader.row_blocks(f"item-{name}") for name in names["items"]},
             {name: reader.array(f"array-{name}") for name in names["arrays"]},
             reader.facts["facts"],
             reader.facts["history"],

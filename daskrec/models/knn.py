@@ -11,13 +11,12 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import MEAN_BY_LEFT, MEAN_BY_RIGHT, SHRUNK, SMALLEST, SUM, Form, rows_of
 from daskrec.kernels.similarity import Amounts, Residuals, rarity
 from daskrec.kernels.solver import ITEMS, USERS
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
@@ -27,6 +26,7 @@ from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Users
 from daskrec.ranking.sparse import Baseline, ProductScorer, Rows
 from daskrec.storage.blocks import BlockRef
+from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
 
 MOST_NEIGHBOURS = 10_000
@@ -110,8 +110,8 @@ class NeighbourModel(Model):
         if side == self.side and (kept := tables["neighbours"].rows(codes)).shape[1] >= n:
             return kept[:, :n], tables["similarities"].rows(codes)[:, :n]
         index, measure = self._index(fitted, side)
-        stripe = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.localize()).rows(codes)
-        return index.nearest(measure.of_rows(codes).vectors(stripe, 0), codes, measure.form, n)
+        block = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.localize()).rows(codes)
+        return index.nearest(measure.of_rows(codes).vectors(block, 0), codes, measure.form, n)
 
     def _scorer(self, fitted: Fitted, left: Callable[[Users], Csr], right: Rows, mean: int) -> ProductScorer:
         matrix, form, baseline = fitted.matrix, Form(SUM), None
@@ -129,10 +129,10 @@ class NeighbourModel(Model):
     def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
         """The two matrices whose product is the scores, and which of them weighs a mean of ratings."""
 
-    def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
+    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
         if not self.predicts_ratings(fitted.matrix):
             return {}
-        pairs = stripe.pairs
+        pairs = block.pairs
         misses = pairs.values - fitted.matrix.facts.mean - fitted.learnt.items["bias"].rows(pairs.indices)
         return {"bias": np.array([misses.sum() / (pairs.nnz + BIAS_DAMPING)], np.float32)}
 
@@ -200,14 +200,12 @@ class UserKNN(NeighbourModel):
 
     def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
         matrix, weigh = fitted.matrix, self._weigher(fitted.matrix, fitted.learnt, USERS)
-        blocks = (
-            weigh(stripe.pairs, a) for stripe, (a, _) in zip(matrix.by_user, matrix.by_user.ranges(), strict=True)
-        )
+        blocks = (weigh(block.pairs, a) for block, (a, _) in zip(matrix.by_user, matrix.by_user.ranges(), strict=True))
         return _own_neighbours, Rows.of(blocks, matrix.nnz), MEAN_BY_LEFT
 
-    def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-        rows, (index, measure) = super().fold_in(fitted, stripe), self._index(fitted, USERS)
-        vectors = measure.with_biases(rows.get("bias")).vectors(stripe, 0)
+    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+        rows, (index, measure) = super().fold_in(fitted, block), self._index(fitted, USERS)
+        vectors = measure.with_biases(rows.get("bias")).vectors(block, 0)
         n = _width(fitted.learnt.users)
         rows["neighbours"], rows["similarities"] = index.nearest(vectors, np.array([-1]), measure.form, n)
         return rows
@@ -240,28 +238,28 @@ def _own_neighbours(users: Users) -> Csr:
 
 
 def _own_amounts(weigh: Amounts, users: Users) -> Csr:
-    return weigh(users.stripe.pairs)
+    return weigh(users.block.pairs)
 
 
 def _own_residuals(mean: float, item_biases: Array, users: Users) -> Csr:
-    return Residuals(mean, users.tables["bias"], item_biases)(users.stripe.pairs)
+    return Residuals(mean, users.tables["bias"], item_biases)(users.block.pairs)
 
 
-def _total(stripe: Stripe, weigh: Amounts) -> float:
-    return float(weigh(stripe.pairs).values.sum(dtype=np.float64))
+def _total(block: MatrixBlock, weigh: Amounts) -> float:
+    return float(weigh(block.pairs).values.sum(dtype=np.float64))
 
 
 def _biases(matrix: Interactions) -> list[Array]:
     """Users' and items' damped mean distances from the mean rating, each given the other's."""
     biases = [np.zeros(size, np.float32) for size in matrix.shape]
     for side in (ITEMS, USERS) * BIAS_ROUNDS:
-        stripes, other = matrix.blocks_by(side), BlockRef.of(biases[1 - side])
-        tasks = (engine.task("knn-biases", _row_biases, block, matrix.facts.mean, other) for block in stripes.blocks)
+        blocks, other = matrix.blocks_by(side), BlockRef.of(biases[1 - side])
+        tasks = (engine.task("knn-biases", _row_biases, block, matrix.facts.mean, other) for block in blocks.blocks)
         biases[side] = np.concatenate(engine.compute(tasks))
     return biases
 
 
-def _row_biases(stripe: Stripe, mean: float, column_biases: Array) -> Array:
-    pairs = stripe.pairs
+def _row_biases(block: MatrixBlock, mean: float, column_biases: Array) -> Array:
+    pairs = block.pairs
     misses = pairs.row_sums(pairs.values - np.float32(mean) - column_biases[pairs.indices])
     return (misses / (pairs.counts() + BIAS_DAMPING)).astype(np.float32)

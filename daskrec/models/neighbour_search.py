@@ -11,10 +11,10 @@ import numpy as np
 from daskrec import engine
 from daskrec.kernels.csr import Csr, balanced, side_by_side
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import Form, offer_products
 from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.similarity import Amounts, Residuals, most_sharers, thinned, unit_length
-from daskrec.kernels.stripe import Stripe
 from daskrec.kernels.top import new_heaps, read_heaps
 from daskrec.storage.blocks import BlockRef, Blocks
 from daskrec.storage.row_blocks import RowBlocks
@@ -30,8 +30,8 @@ class Measure:
     unit: bool
     form: Form
 
-    def vectors(self, stripe: Stripe, first_row: int) -> Csr:
-        weighed = self.weigh(stripe.pairs, first_row)
+    def vectors(self, block: MatrixBlock, first_row: int) -> Csr:
+        weighed = self.weigh(block.pairs, first_row)
         return unit_length(weighed) if self.unit else weighed
 
     def with_biases(self, biases: Array | None) -> "Measure":
@@ -64,7 +64,7 @@ class Index:
 class Search:
     """The rows of one side of a matrix, weighed and indexed. `column_counts` are the other side's counts."""
 
-    def __init__(self, rows: RowBlocks[Stripe], counts: RowCounts, column_counts: Array, measure: Measure) -> None:
+    def __init__(self, rows: RowBlocks[MatrixBlock], counts: RowCounts, column_counts: Array, measure: Measure) -> None:
         self.measure, self.counts = measure, counts
         held, sharers, ranges = BlockRef.of(measure), BlockRef.of(column_counts), rows.ranges()
         blocks = zip(rows.blocks, ranges, strict=True)

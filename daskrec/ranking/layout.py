@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from daskrec.io.ids import TEXT
+from daskrec.ids.types import TEXT
 from daskrec.kernels.jit import Array
 from daskrec.ranking.ranker import Lists
 

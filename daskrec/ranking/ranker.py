@@ -43,7 +43,7 @@ class Ranker:
 
     def lists(self, users: Users, extra: Csr | None = None, known: Array | None = None) -> Lists:
         """extra: more exclusions for each user. known: who the model can speak for; by default, all."""
-        rules, excluded = self.rules, self.rules.excluded(users.stripe, extra)
+        rules, excluded = self.rules, self.rules.excluded(users.block, extra)
         known = np.ones(len(users), bool) if known is None else known
         if rules.categories is None:
             return self._first(users, excluded, known, rules.n)

@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
-from daskrec.io.arguments import listed_ids, pairs_of, refuse_row_numbers
-from daskrec.io.ids import TEXT, labels
-from daskrec.io.matching import match_ids
+from daskrec.ids.matching import match_ids
+from daskrec.ids.types import TEXT, labels
+from daskrec.ids.vocabulary import Vocabulary
+from daskrec.ingest.arguments import listed_ids, pairs_of, refuse_row_numbers
 from daskrec.kernels.csr import Csr, union
+from daskrec.kernels.events import AMOUNT, DAY, RATING
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import AMOUNT, DAY, RATING
-from daskrec.kernels.stripe import Strays, Stripe
+from daskrec.kernels.matrix_block import MatrixBlock, Strays
 from daskrec.limits import Limits
-from daskrec.matrix import Interactions, Vocabulary
+from daskrec.matrix import Interactions
 
 _LENGTHS = Limits(int, 1, 10_000)
 
@@ -88,15 +89,15 @@ class Rules:
         """Whether a list may hold what its user has bought before."""
         return not self.exclude_seen or self.seen_after is not None
 
-    def excluded(self, stripe: Stripe, extra: Csr | None = None) -> Csr:
+    def excluded(self, matrix_block: MatrixBlock, extra: Csr | None = None) -> Csr:
         """For each user: what they have seen, what they have returned, and `extra`."""
-        blocks = [block for block in (stripe.returned, extra) if block]
-        if self.seen_after is not None and stripe.ledger:
-            pairs, last = self.strays.mended(stripe.ledger).fold(RATING if self.ratings else AMOUNT)
+        blocks = [block for block in (matrix_block.returned, extra) if block]
+        if self.seen_after is not None and matrix_block.events:
+            pairs, last = self.strays.mended(matrix_block.events).aggregate(RATING if self.ratings else AMOUNT)
             blocks.append(pairs.where(last > self.seen_after))
         elif self.exclude_seen:
-            blocks.append(stripe.pairs)
-        return union(blocks or [Csr.empty(len(stripe))], self.n_items)
+            blocks.append(matrix_block.pairs)
+        return union(blocks or [Csr.empty(len(matrix_block))], self.n_items)
 
 
 def item_flags(values: Any, items: Vocabulary, name: str, exact_ids: bool = False) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import pair_scores
 from daskrec.kernels.jit import Array
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
 
 
@@ -17,18 +17,18 @@ from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
 class Users:
     """A block of users: their rows of the matrix, and their rows of each table that the model has learnt."""
 
-    stripe: Stripe
+    block: MatrixBlock
     tables: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, stripe: Stripe, names: Sequence[str], *tables: Array) -> "Users":
-        return cls(stripe, dict(zip(names, tables, strict=True)))
+    def of(cls, block: MatrixBlock, names: Sequence[str], *tables: Array) -> "Users":
+        return cls(block, dict(zip(names, tables, strict=True)))
 
     def __len__(self) -> int:
-        return len(self.stripe)
+        return len(self.block)
 
     def __getitem__(self, rows: slice | Array) -> "Users":
-        return Users(self.stripe[rows], {name: table[rows] for name, table in self.tables.items()})
+        return Users(self.block[rows], {name: table[rows] for name, table in self.tables.items()})
 
 
 class Scorer(ABC):

@@ -8,8 +8,8 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr, balanced, group, take
 from daskrec.kernels.jit import Array, plain
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import Form, offer_products, products_at
-from daskrec.kernels.stripe import Stripe
 from daskrec.kernels.top import fill, new_heaps, offer, read_heaps
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Scorer, Users
@@ -43,11 +43,11 @@ class PopularScorer(Scorer):
 class OwnScorer(Scorer):
     """Each user's own pairs, with the values that `count` gives them. Of equals, the more popular comes first."""
 
-    count: Callable[[Stripe], Csr]
+    count: Callable[[MatrixBlock], Csr]
     popularity: Popularity
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
-        own, order = self.count(users.stripe), self.popularity.order
+        own, order = self.count(users.block), self.popularity.order
         usable = excluded.find(own.entry_rows(), own.indices) < 0
         own = own.where(usable if allowed is None else usable & allowed[own.indices])
         places, heaps = np.zeros(len(self.popularity.shares), np.int32), new_heaps(len(users), n)
@@ -57,7 +57,7 @@ class OwnScorer(Scorer):
         return np.append(order, np.int32(-1))[found], scores
 
     def pairs(self, users: Users, rows: Array, items: Array) -> Array:
-        own = self.count(users.stripe)
+        own = self.count(users.block)
         return np.append(own.values, np.float32(0))[own.find(rows, items)]
 
 

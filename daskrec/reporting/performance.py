@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import distributed
 
 from daskrec.errors import SettingError
-from daskrec.io.outputs import PathLike, Place, check_file, failing_clearly, whole_file
+from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly, whole_file
 
 
 def report_place(path: PathLike) -> Place:

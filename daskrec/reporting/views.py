@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.io import Log
+from daskrec.ingest import Log
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.reporting.figures import charts_of, figure
 from daskrec.reporting.markup import BLUE, COLOURS, Html, faint, grid, panel, shortened, tag
 
-MOST_STRIPES = 32  # in a block map; more are drawn in groups
+MOST_BLOCKS = 32  # in a block map; more are drawn in groups
 MOST_POINTS = 200
 LONGEST_TEXT = 200
 
@@ -75,9 +75,9 @@ def _card(title: str, state: str, facts: Mapping[str, object], *pictures: Html) 
 
 
 def _block_map(side: str, bounds: Array, counts: Array) -> Html:
-    """The matrix with users down and items across, cut as it is stored. Darker stripes are denser."""
-    width, height, stripes = 120, 90, len(bounds) - 1
-    cuts = np.unique(bounds[np.linspace(0, stripes, min(stripes, MOST_STRIPES) + 1).astype(int)]).tolist()
+    """The matrix with users down and items across, cut as it is stored. Darker matrix_blocks are denser."""
+    width, height, matrix_blocks = 120, 90, len(bounds) - 1
+    cuts = np.unique(bounds[np.linspace(0, matrix_blocks, min(matrix_blocks, MOST_BLOCKS) + 1).astype(int)]).tolist()
     blocks = [(start, stop, int(counts[start:stop].sum())) for start, stop in pairwise(cuts)]
     densest = max((pairs / (stop - start) for start, stop, pairs in blocks), default=0) or 1
     shapes = []
@@ -88,7 +88,7 @@ def _block_map(side: str, bounds: Array, counts: Array) -> Html:
         hint = tag("title", f"{side}s {start:,} to {stop - 1:,}: {pairs:,} pairs")
         shade = f"{0.1 + 0.45 * pairs / (stop - start) / densest:.2f}"
         shapes.append(tag("rect", hint, **place, fill=BLUE, fill_opacity=shade, stroke=BLUE))
-    caption = faint(f"{stripes:,} {'stripe' if stripes == 1 else 'stripes'} by {side}")
+    caption = faint(f"{matrix_blocks:,} {'block' if matrix_blocks == 1 else 'matrix_blocks'} by {side}")
     return tag("div", caption, tag("svg", *shapes, width=width, height=height, style="display:block;overflow:visible"))
 
 

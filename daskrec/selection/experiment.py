@@ -12,7 +12,7 @@ from daskrec.errors import SettingError
 from daskrec.evaluation import Evaluation, evaluate, hold_out
 from daskrec.evaluation.cuts import Plan
 from daskrec.evaluation.result import ERRORS, METRICS
-from daskrec.io import Log
+from daskrec.ingest import Log
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.held_out import held_out

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 import daskrec
-from daskrec.io.outputs import Place
-from daskrec.io.store import reserved
+from daskrec.storage.outputs import Place
+from daskrec.storage.store import reserved
 from tests.samples import log_of, quick, shop
 
 ROWS = shop(1500, users=200, items=200).assign(item=lambda rows: rows["item"].str.replace("sku", "0"))

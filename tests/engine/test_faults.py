@@ -91,7 +91,7 @@ def test_a_log_that_changes_after_it_is_read_does_not_reach_either_orientation(t
 
 
 def test_rows_lost_in_a_shuffle_stop_the_job(monkeypatch):
-    whole = shuffle._deal_one
-    monkeypatch.setattr(shuffle, "_deal_one", lambda *args: [type(h)(*(c[1:] for c in h)) for h in whole(*args)])
+    whole = shuffle._Partitioned.run
+    monkeypatch.setattr(shuffle._Partitioned, "run", lambda *args: shuffle._Rows(*(c[1:] for c in whole(*args))))
     with pytest.raises(daskrec.DaskrecError, match="3,000 rows went into a shuffle and 2,999 came out"):
         daskrec.pivot(log_of(ROWS))

@@ -1,4 +1,4 @@
-"""With little memory, blocks spill and stripes get only the rows that they name. No result changes."""
+"""With little memory, blocks spill and large tables stay in their blocks. No result changes."""
 
 import gc
 from contextlib import contextmanager
@@ -9,10 +9,12 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.engine import Resources, exchange, scratch
-from daskrec.kernels import least_squares, rule
+from daskrec.engine import half_steps
+from daskrec.kernels import least_squares
 from daskrec.matrix import merging
 from daskrec.registry import MODELS
+from daskrec.storage import locations
+from daskrec.storage.memory import Budget
 from tests.samples import log_of, quick, shop
 
 ROWS = shop(rows=6000, users=400, items=120)
@@ -26,22 +28,17 @@ SKEWED = pd.concat(
 )
 
 
-@pytest.fixture(autouse=True)
-def long_rows(monkeypatch):
-    monkeypatch.setattr(rule, "LONG_ROW", 100)
-
-
 @contextmanager
 def cramped(table_bytes=4000):
     with pytest.MonkeyPatch.context() as patch:
         for name, size in (
             ("resident_bytes", 0),
-            ("passing_bytes", 0),
+            ("shuffle_bytes", 0),
             ("table_bytes", table_bytes),
             ("task_bytes", 150_000),
         ):
-            patch.setattr(Resources, name, size)
-        patch.setattr(scratch, "SMALL", 1000)
+            patch.setattr(Budget, name, size)
+        patch.setattr(locations, "SMALL", 1000)
         yield patch
 
 
@@ -70,14 +67,14 @@ def test_a_table_that_is_too_large_is_never_assembled(name):
     with cramped(table_bytes=10**9):
         whole = quick(name).fit(train, **more)
     with cramped() as patch:
-        patch.delattr(exchange.Workbench, "assemble")
-        named = quick(name).fit(train, **more)
-    pd.testing.assert_frame_equal(named.user_factors, whole.user_factors, atol=1e-3)
-    pd.testing.assert_frame_equal(*(m.history.drop(columns="seconds") for m in (named, whole)), rtol=1e-3)
+        patch.delattr(half_steps, "BroadcastTable")
+        in_blocks = quick(name).fit(train, **more)
+    pd.testing.assert_frame_equal(in_blocks.user_factors, whole.user_factors, atol=1e-3)
+    pd.testing.assert_frame_equal(*(m.history.drop(columns="seconds") for m in (in_blocks, whole)), rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["implicit-als", "explicit-als"])
-def test_half_floats_give_the_same_model_whole_and_by_name(name, monkeypatch):
+def test_half_floats_give_the_same_model_whole_and_in_blocks(name, monkeypatch):
     train, test = daskrec.split(log_of(SKEWED, "rating"), by="random")
     more = {"validation": test} if name == "explicit-als" else {}
     usual = quick(name, factors=20).fit(train, **more)
@@ -104,8 +101,8 @@ def test_ids_are_merged_in_buckets_when_one_task_cannot_hold_them(monkeypatch):
     with cramped():
         bucketed = daskrec.pivot(log)
         assert bucketed.digest == whole.digest
-    assert sum(merged_sizes) >= 9000 + 7001
-    assert max(merged_sizes) < 7001 / 2, "one task held most of a side's ids"
+    assert sum(merged_sizes) >= 7001
+    assert max(merged_sizes) < 7001 / 2, "one task held most of the items"
     assert bucketed.users.tolist() == sorted(set(rows["user"]))
     assert bucketed.items.tolist() == list(range(7001))
 

@@ -56,10 +56,10 @@ def test_worker_processes_give_what_threads_give(running, name):
     pd.testing.assert_frame_equal(everyone(model), found)
 
 
-def test_workers_exchange_only_named_rows_when_a_table_outgrows_them(running):
+def test_no_table_is_broadcast_that_outgrows_a_worker(running):
     expected = quick("implicit-als").fit(log_of(ROWS)).user_factors
     with joined(running), cramped() as patch:
-        patch.delattr("daskrec.engine.exchange.Workbench.assemble")  # which would send the whole table
+        patch.delattr("daskrec.engine.half_steps.BroadcastTable")
         found = quick("implicit-als").fit(log_of(ROWS)).user_factors
     pd.testing.assert_frame_equal(found, expected, atol=1e-3)
 

@@ -9,9 +9,9 @@ import daskrec
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation import cuts
-from daskrec.io import Rows
-from daskrec.io.cleaning import Cleaner
-from daskrec.io.ids import TEXT
+from daskrec.ids.types import TEXT
+from daskrec.ingest import Rows
+from daskrec.ingest.cleaning import Cleaner
 from tests.samples import log_of, shop, table
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
@@ -209,7 +209,7 @@ def test_a_split_by_time_needs_times():
 def test_a_small_log_is_read_once_for_all_passes_and_both_sides(monkeypatch, row_room, reads):
     calls, read = [], Cleaner.read
     monkeypatch.setattr(Cleaner, "read", lambda *args: calls.append(1) or read(*args))
-    monkeypatch.setattr("daskrec.io.log.ROW_ROOM", row_room)
+    monkeypatch.setattr("daskrec.ingest.log.ROW_ROOM", row_room)
     train, test = daskrec.split(log_of(shop(800), "value", True).filter(exclude_items=["none"]), "time")
     assert [len(rows(side)) for side in (train, test, train)] == pytest.approx([640, 160, 640], abs=20)
     assert len(calls) == reads * train.npartitions

@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 import daskrec
-from daskrec.io.store import FORMAT
 from daskrec.registry import MODELS
+from daskrec.storage.store import FORMAT
 from tests.samples import log_of, quick, shop
 
 USERS, HISTORY = [1000, 1001, 1017, 5], {"sku000": 5, "sku011": 4}

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.io.store import FORMAT
+from daskrec.storage.store import FORMAT
 from tests.formats.archive import answers, contents
 
 LATER = pd.DataFrame({"user": [7], "item": "sku001", "value": 1, "rating": 5, "time": pd.Timestamp("2026-01-01")})

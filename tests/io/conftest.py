@@ -1,8 +1,8 @@
 import pytest
 
 from daskrec import engine
-from daskrec.io import Rows, inputs
-from daskrec.io.text import records
+from daskrec.ingest import Rows, inputs
+from daskrec.ingest.text import records
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import read_log
-from daskrec.io.parquet import ParquetInput
-from daskrec.io.text.input import TextInput
+from daskrec.ingest import read_log
+from daskrec.ingest.parquet import ParquetInput
+from daskrec.ingest.text.input import TextInput
 
 ORDERS = pd.DataFrame({"order": range(100), "u": [1, 2, 3, 4] * 25, "i": list("abcde") * 20, "t": "2025-03-01 09:00"})
 

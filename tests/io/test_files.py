@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import read_features, read_log
-from daskrec.io.files import list_files
-from daskrec.io.urls import without_secrets
+from daskrec.ingest import read_features, read_log
+from daskrec.ingest.files import list_files
+from daskrec.storage.urls import without_secrets
 
 MARKERS = {"Delta": "_delta_log/0.json", "Iceberg": "metadata/v1.metadata.json", "Hudi": ".hoodie/hoodie.properties"}
 

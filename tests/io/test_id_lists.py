@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import read_ids
+from daskrec.ingest import read_ids
 
 
 @pytest.mark.parametrize(

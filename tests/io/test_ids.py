@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskrec.errors import LogError
-from daskrec.io.ids import as_text, canonical, labels, narrow
+from daskrec.ids.types import as_text, canonical, labels, narrow
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from dask.sizeof import sizeof
 
 from daskrec import engine
 from daskrec.errors import LogError, SettingError
-from daskrec.io import read_log
+from daskrec.ingest import read_log
 from daskrec.storage.blocks import BlockRef
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskrec.errors import LogError
-from daskrec.io.ids import TEXT, labels, narrow
-from daskrec.io.matching import match_ids
-from daskrec.io.sorted_ids import SortedIds
-from daskrec.matrix import Vocabulary
+from daskrec.ids.matching import match_ids
+from daskrec.ids.sorted_ids import SortedIds
+from daskrec.ids.types import TEXT, labels, narrow
+from daskrec.ids.vocabulary import Vocabulary
 
 
 def vocabulary(ids, kind=Vocabulary):

@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import daskrec
-from daskrec.io.movielens import EDITIONS
+from daskrec.ingest.movielens import EDITIONS
 
 CSV = {
     "ratings.csv": b"userId,movieId,rating,timestamp\r\n1,7,4.0,964982703\r\n2,9,2.0,964982704\r\n",

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 import daskrec
 from daskrec import engine
 from daskrec.errors import SettingError, StoreError
-from daskrec.io import commits
-from daskrec.io.outputs import Place
 from daskrec.io.results import Results
+from daskrec.storage import commits
 from daskrec.storage.blocks import BlockRef
+from daskrec.storage.outputs import Place
 from tests.samples import log_of, shop
 
 OPTIONS = {

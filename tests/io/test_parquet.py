@@ -11,7 +11,7 @@ import pytest
 
 from daskrec import engine
 from daskrec.errors import LogError
-from daskrec.io import preview, read_features, read_log
+from daskrec.ingest import preview, read_features, read_log
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from daskrec.io import read_features, read_log, read_table
+from daskrec.ingest import read_features, read_log, read_table
 
 TIMED = {"user": 0, "item": 1, "rating": 2, "time": 3}
 RATED = {"user": 0, "item": 1, "rating": 2}

@@ -4,8 +4,8 @@ import pyarrow as pa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from daskrec.io import labels, read_ids, read_table
-from daskrec.io.ids import TEXT
+from daskrec.ids.types import TEXT, labels
+from daskrec.ingest import read_ids, read_table
 from daskrec.io.results import Results
 
 CELLS = st.text("'=+-@\"\\,;|: a7é\n", min_size=1, max_size=6).map(str.strip).filter(bool)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import read_features, read_log
+from daskrec.ingest import read_features, read_log
 
 
 def test_a_log_in_a_bucket(bucket, listed):

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskrec.io import read_log
+from daskrec.ingest import read_log
 from daskrec.matrix import pivot
 
 NAMES = ["user id", "item", "amount", "sold", "note"]

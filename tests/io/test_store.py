@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.io import commits, store
-from daskrec.io.outputs import Place
+from daskrec.storage import commits, store
+from daskrec.storage.outputs import Place
 from tests.samples import log_of, quick, shop, table
 
 ROWS = shop()
@@ -57,7 +57,7 @@ def test_a_full_disk_leaves_the_previous_model_as_it_was(saved, monkeypatch, fai
 
 def test_a_kill_during_a_save_leaves_the_previous_model_whole(saved):
     script = (
-        "import os, sys, daskrec, daskrec.io.commits as commits; commits.replace_on_disk = lambda *_: os._exit(9);"
+        "import os, sys, daskrec, daskrec.storage.commits as commits; commits.replace_on_disk = lambda *_: os._exit(9);"
         "daskrec.load(sys.argv[1]).save(sys.argv[2])"
     )
     OTHER.save(saved.parent / "other")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.io import preview
+from daskrec.ingest import preview
 
 
 def order_lines():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import read_features, read_ids, read_log, read_table
+from daskrec.ingest import read_features, read_ids, read_log, read_table
 
 PRODUCTS = "sku,name,price,stock,zip\n7.0,Café crème,1.5,3,02134\n8,NA,,4,10001\n,none,1,1,1\n"
 

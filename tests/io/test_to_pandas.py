@@ -3,7 +3,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from daskrec.io import to_pandas as conversion
+from daskrec.ids import to_pandas as conversion
 
 
 @pytest.mark.parametrize("rows", [0, 1, 3])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import read_log
+from daskrec.ingest import read_log
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ def test_typed_times(times, listed):
 
 @pytest.mark.parametrize("start", ["01/01/2024", ""])
 def test_a_large_log_whose_first_days_read_both_ways(start, column, monkeypatch):
-    monkeypatch.setattr("daskrec.io.settling._SMALL_BYTES", 0)
+    monkeypatch.setattr("daskrec.ingest.format_inference._SMALL_BYTES", 0)
     assert column("time", [start] * 100 + ["02/01/2024", "13/01/2024"])[-2] == "2024-01-02T00:00:00"
 
 

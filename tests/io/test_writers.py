@@ -12,9 +12,9 @@ import pytest
 
 import daskrec
 from daskrec.errors import StoreError
-from daskrec.io import commits, store
-from daskrec.io.outputs import Place, whole_file
 from daskrec.io.results import Results
+from daskrec.storage import commits, store
+from daskrec.storage.outputs import Place, whole_file
 from tests.samples import log_of, quick, shop
 
 ROWS = shop(600)

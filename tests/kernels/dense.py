@@ -1,11 +1,14 @@
 """Between the dense arrays of the references and the kernels' own forms."""
 
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import strategies as st
 
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.shares import Share
 from daskrec.kernels.simd import padded
-from daskrec.kernels.solver import Factors
+from daskrec.kernels.solver import Factors, Marginals, PartialSums
 
 SEEDS = st.integers(0, 2**32 - 1)
 RANKS = st.sampled_from([1, 2, 7, 14, 16, 17, 30, 50, 62])  # each multiple of 16 is compiled once
@@ -33,11 +36,29 @@ def padded_table(values, width=None):
     return np.pad(values, [(0, 0), (0, (width or padded(values.shape[1])) - values.shape[1])]).astype(np.float32)
 
 
-def half_step(rule, side, dense, fixed, start=None):
-    """The rows of `dense` solved against `fixed`, and their sums."""
-    work, other = rule.prepare(csr_of(dense)), Factors.of(padded_table(fixed, rule.width))
-    own = np.tile(rule.blank(side), (len(dense), 1)) if start is None else padded_table(start, rule.width)
-    shared = rule.share(other.sums)
-    table = shared.hand_over(other, shared.table(len(fixed)))
-    solved = rule.solve(side, work, Factors.of(own), table, shared, rule.partial(work.long, table))
-    return solved.plain(), solved.sums
+def _prepared(solver, side, dense, fixed, start):
+    other = Factors.of(padded_table(fixed, solver.width))
+    own = np.tile(solver.blank(side), (len(dense), 1)) if start is None else padded_table(start, solver.width)
+    whole = solver.fixed_side(other.statistics)
+    return solver.prepare(csr_of(dense)), Factors.of(own), whole.pack(other, whole.table(len(fixed))), whole
+
+
+def half_step(solver, side, dense, fixed, start=None):
+    """The rows of `dense` solved against the whole `fixed` table, and their statistics."""
+    solved = solver.solve(side, *_prepared(solver, side, dense, fixed, start))
+    return solved.plain(), solved.statistics
+
+
+def half_step_by_sums(solver, side, dense, fixed, start=None):
+    """The same by partial sums: the fixed table is in four blocks, of which two workers hold two each."""
+    block, own, table, whole = _prepared(solver, side, dense, fixed, start)
+    cuts = np.linspace(0, len(fixed), 5).astype(int)
+    parts = [(Share.of_columns(block, low, high), table[low:high]) for low, high in pairwise(cuts)]
+    state = solver.begin(side, Marginals.of_shares([share for share, _ in parts], 0, len(dense)), own, whole)
+    for number in range(solver.exchange.passes):
+        sums = [solver.partial_sums(number, len(dense), state.probes(), some) for some in (parts[:2], parts[2:])]
+        state = state.advance(PartialSums.total(sums))
+    return state.plain(), state.statistics
+
+
+HALF_STEPS = st.sampled_from([half_step, half_step_by_sums])

@@ -1,19 +1,19 @@
 """Sparse blocks against dense arrays, and hash tables against dicts."""
 
-from itertools import pairwise
 from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
-from daskrec.kernels.dealing import Dealt
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daskrec.ids import vocabulary
+from daskrec.ids.vocabulary import in_order, keys
 from daskrec.kernels import hashing
-from daskrec.kernels.csr import Csr, ascending, balanced, locate, side_by_side, tally, union
+from daskrec.kernels.csr import Csr, ascending, balanced, locate, offsets, side_by_side, union
 from daskrec.kernels.hashing import KeyTable, random_rows
-from daskrec.matrix import vocabulary
-from daskrec.matrix.vocabulary import in_order, keys
+from daskrec.kernels.partitioning import Columns, partition
+from daskrec.kernels.row_counts import RowCounts
 from tests.kernels.dense import SEEDS, csr_of, dense_of, sparse_rows
 
 
@@ -92,17 +92,30 @@ def test_ascending_is_argsort(numbers, unsigned):
 
 
 @given(SEEDS, st.booleans())
-def test_dealing_gives_each_stripe_its_rows_in_their_order(seed, timed):
+def test_partitioning_gives_each_block_its_rows_in_their_order(seed, timed):
     rng = np.random.default_rng(seed)
-    users, items = rng.integers(0, 30, (2, rng.integers(0, 200)), np.int32)
-    user_codes, item_codes = (rng.permutation(50)[:30].astype(np.int32) for _ in range(2))
-    rows = Dealt(users, items, rng.random(len(users), np.float32), np.arange(len(users) * timed))
-    bounds = np.unique([0, *rng.integers(0, 50, 4), 50])
-    hands = rows.by_stripe(user_codes, item_codes, tally(users, 30), bounds)
-    for hand, (low, high) in zip(hands, pairwise(bounds), strict=True):
-        mine = np.flatnonzero((user_codes[users] >= low) & (user_codes[users] < high))
-        expected = user_codes[users[mine]] - low, item_codes[items[mine]], rows.values[mine], mine[: len(mine) * timed]
-        assert [column.tolist() for column in hand] == [column.tolist() for column in expected]
+    users, items, blocks = rng.integers(0, [[30], [30], [5]], (3, rng.integers(0, 200)))
+    item_codes = rng.permutation(50)[:30]
+    rows = Columns(users, items, rng.random(len(users), np.float32), np.arange(len(users) * timed))
+    found = Columns.empty(len(users), timed)
+    partition(rows, blocks, item_codes, offsets(np.bincount(blocks, minlength=5))[:-1].copy(), found)
+    order = np.argsort(blocks, kind="stable")
+    expected = users[order], item_codes[items[order]], rows.values[order], order[: len(order) * timed]
+    assert [column.tolist() for column in found] == [column.tolist() for column in expected]
+
+
+@given(SEEDS, st.sampled_from([1, 7, 100, 40_000]))
+def test_row_counts_add_up_over_blocks_and_cut_rows_within_a_limit(seed, rows):
+    rng = np.random.default_rng(seed)
+    counts = rng.integers(0, 9, rows)
+    cut = int(rng.integers(0, rows + 1))
+    summary = RowCounts.of(counts[:cut], 0, rows) + RowCounts.of(counts[cut:], cut, rows)
+    assert summary.cells.tolist() == RowCounts.of(counts).cells.tolist()
+    assert (summary.pairs, summary.largest, summary.active) == (counts.sum(), counts.max(), (counts > 0).sum())
+    limit = (counts.sum() + 2 * rows) / 5
+    divisions = summary.rechunk(np.unique([0, cut, rows]), limit, per_pair=1, per_row=2)
+    assert {0, cut, rows} <= set(divisions.tolist())
+    assert np.add.reduceat(counts + 2, divisions[:-1]).max() <= limit + 30  # one cell of three rows
 
 
 TEXTS = st.lists(st.text("ab\0é", max_size=12), unique=True)

@@ -20,8 +20,8 @@ from tests.samples import log_of, shop
 def test_habits_and_baskets_are_what_the_rows_say(seed):
     rows = shop(400, 6, 12, seed)
     matrix = daskrec.pivot(log_of(rows))
-    stripe, clock = matrix.by_user.whole(), Clock(matrix.facts.last_time, period=10)
-    found = Habits.of(stripe, clock, visits=True)
+    block, clock = matrix.by_user.whole(), Clock(matrix.facts.last_time, period=10)
+    found = Habits.of(block, clock, visits=True)
 
     rows["age"] = (rows["time"].max().normalize() - rows["time"].dt.normalize()).dt.days
     net = rows.groupby(["user", "item"])["value"].sum()
@@ -47,7 +47,7 @@ def test_habits_and_baskets_are_what_the_rows_say(seed):
     recent = (pairs["recent"].sum() > 0).groupby("item").sum().reindex(matrix.items, fill_value=0)
     np.testing.assert_allclose(found.item_sums(matrix.shape[1])[:, habits.RECENT], recent)
 
-    baskets = habits.baskets(stripe, clock)
+    baskets = habits.baskets(block, clock)
     listed = [matrix.items[items].tolist() for items in np.split(baskets.indices, baskets.indptr[1:-1]) if len(items)]
     assert listed == [items for items in bought.groupby(["user", "age"])["item"].agg(sorted) if len(items) > 1]
 

@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskrec.kernels import rule as rules
+from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.nmf import SWEEPS, NonNegative
 from daskrec.kernels.solver import USERS, Factors
-from daskrec.kernels.stripe import Purchases
-from tests.kernels.dense import RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
+from tests.kernels.dense import HALF_STEPS, RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 
 
-def rule_of(rank, multiplicative):
+def solver_of(rank, multiplicative):
     return NonNegative(rank=rank, seed=0, purchases=Purchases("linear"), multiplicative=multiplicative, mean=1.0)
 
 
@@ -22,30 +21,32 @@ def problem(seed, rank):
     return x, rng.random((len(x), rank)) + 0.01, rng.random((x.shape[1], rank)) + 0.01
 
 
-@given(SEEDS, RANKS)
-def test_hals_minimises_one_column_at_a_time(seed, rank):
+@given(SEEDS, RANKS, HALF_STEPS)
+def test_hals_minimises_one_column_at_a_time(seed, rank, half_step):
     x, u, v = problem(seed, rank)
     expected = u * x.any(axis=1, keepdims=True)
     for j in list(range(rank)) * SWEEPS:
         rest = x - expected @ v.T + np.outer(expected[:, j], v[:, j])
         expected[:, j] = np.maximum(rest @ v[:, j] / (v[:, j] @ v[:, j]), 0)
-    solved, _ = half_step(rule_of(rank, False), USERS, x, v, u)
+    solved, _ = half_step(solver_of(rank, False), USERS, x, v, u)
     np.testing.assert_allclose(solved[:, :rank], expected, rtol=2e-3, atol=2e-3)
 
 
-@given(SEEDS, RANKS)
-def test_the_multiplicative_update_is_lee_and_seungs(seed, rank):
+@given(SEEDS, RANKS, HALF_STEPS)
+def test_the_multiplicative_update_is_lee_and_seungs(seed, rank, half_step):
     x, u, v = problem(seed, rank)
-    solved, _ = half_step(rule_of(rank, True), USERS, x, v, u)
+    solved, _ = half_step(solver_of(rank, True), USERS, x, v, u)
     np.testing.assert_allclose(solved[:, :rank], u * (x @ v) / (u @ v.T @ v), rtol=1e-4, atol=1e-7)
 
 
-@given(SEEDS, RANKS, st.booleans())
-def test_the_loss_and_the_change_equal_their_dense_twins(seed, rank, multiplicative):
+@given(SEEDS, RANKS, st.booleans(), HALF_STEPS)
+def test_the_loss_and_the_change_equal_their_dense_twins(seed, rank, multiplicative, half_step):
     x, u, v = problem(seed, rank)
-    rule = rule_of(rank, multiplicative)
-    solved, sums = half_step(rule, USERS, x, v, u)
-    loss = rule.summarise(Factors.of(padded_table(v)).sums, sums)["loss"]
+    solver = solver_of(rank, multiplicative)
+    solved, sums = half_step(solver, USERS, x, v, u)
+    prepared = solver.prepare(csr_of(x))
+    fixed = Factors.of(padded_table(v)).statistics
+    loss = solver.summarise(fixed, sums, solver.constant(prepared), prepared.nnz)["loss"]
     assert loss == pytest.approx(((x - solved[:, :rank] @ v.T) ** 2).sum(), abs=1e-5 * (x**2).sum() + 1e-4)
     assert sums.change == pytest.approx(((solved[:, :rank] - u) ** 2).sum(), rel=1e-4)
 
@@ -54,14 +55,6 @@ def test_the_loss_and_the_change_equal_their_dense_twins(seed, rank, multiplicat
 def test_zero_factors_divide_nothing_by_zero(multiplicative):
     x, u, v = problem(0, 4)
     for start, fixed in (0 * u, v), (u, 0 * v), (0 * u, 0 * v), (u, v * [1, 0, 1, 0]):
-        solved, _ = half_step(rule_of(4, multiplicative), USERS, x, fixed, start)
+        solved, _ = half_step(solver_of(4, multiplicative), USERS, x, fixed, start)
         assert np.isfinite(solved).all()
         assert (solved >= 0).all()
-
-
-def test_long_rows_give_the_same_update(monkeypatch):
-    x, u, v = problem(1, 5)
-    usual, _ = half_step(rule_of(5, False), USERS, x, v, u)
-    monkeypatch.setattr(rules, "LONG_ROW", int(np.median((x > 0).sum(axis=1))))
-    assert 0 < len(rules.Work.of(csr_of(x), 0.0).long_rows) < len(x)
-    np.testing.assert_allclose(half_step(rule_of(5, False), USERS, x, v, u)[0], usual, atol=1e-5)

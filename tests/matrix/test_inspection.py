@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import SettingError
-from daskrec.io import inputs, preview, read_log
+from daskrec.ingest import inputs, preview, read_log
 from daskrec.matrix.inspection import inspect
 
 

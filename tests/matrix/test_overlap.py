@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import daskrec
 from daskrec.errors import LogError
-from daskrec.kernels.ledger import Ledger
+from daskrec.kernels.events import Events
 from daskrec.kernels.overlap import common_rows, repeated_rows
 from daskrec.matrix.growing import grown
 from daskrec.matrix.overlap import next_repeat_rate
@@ -20,15 +20,15 @@ ROWS = shop(6000, users=600, items=400).assign(time=lambda rows: rows["time"].dt
 SMALL_ROWS = st.lists(st.tuples(*[st.integers(0, 2)] * 4), min_size=1, max_size=60)
 
 
-def ledger(rows):
+def events(rows):
     users, items, times, values = np.array(rows).T.copy()
-    return Ledger.sort(np.int32(users), np.int32(items), np.float32(values), times, (3, 3))
+    return Events.sort(np.int32(users), np.int32(items), np.float32(values), times, (3, 3))
 
 
 @given(SMALL_ROWS, SMALL_ROWS)
 def test_common_and_repeated_rows_are_those_of_multisets(old, new):
-    assert common_rows(ledger(old), ledger(new)) == (Counter(old) & Counter(new)).total()
-    assert repeated_rows(ledger(old)) == len(old) - len(set(old))
+    assert common_rows(events(old), events(new)) == (Counter(old) & Counter(new)).total()
+    assert repeated_rows(events(old)) == len(old) - len(set(old))
 
 
 @pytest.mark.parametrize("rows", [2_000, 20_000, 60_000])

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskrec
-from daskrec.matrix import vocabulary
+from daskrec.ids import vocabulary
 from tests.samples import log_of, shop, table
 
 DAY = pd.Timestamp("2025-03-01")

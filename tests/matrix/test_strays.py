@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import daskrec
 from daskrec.errors import SettingError
-from daskrec.kernels.ledger import DAY
+from daskrec.kernels.events import DAY
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
 

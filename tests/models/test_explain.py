@@ -183,7 +183,7 @@ def test_auto_on_purchases_shows_each_gated_part_and_what_own_purchases_change()
     parts = set()
     for user in 0, 7:
         habits = Habits.of(matrix.by_user.rows(np.array([user])), clock, visits=True)
-        own = habits.stripe.pairs.indices.tolist()
+        own = habits.block.pairs.indices.tolist()
         votes = np.zeros(len(y))
         votes[own] = habits.votes().values
         user_traits = habits.user_traits(learnt.facts["typical"])[0]

@@ -1,4 +1,4 @@
-"""Answers without a refit: folding in, explaining and updating."""
+"""Answers without a refit: aggregation in, explaining and updating."""
 
 import numpy as np
 import pandas as pd

@@ -11,7 +11,7 @@ import pytest
 
 import daskrec
 from daskrec.errors import DaskrecError, LogError, SettingError
-from daskrec.io import labels
+from daskrec.ids.types import labels
 
 ROWS = pd.DataFrame(
     [("01", "0101"), ("02", "0101"), ("02", "0102"), ("03", "5103"), ("03", "0102"), ("04", "5104"), ("04", "0101")],

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy.sparse
 
 import daskrec
-from daskrec.io.movielens import MovieLens
+from daskrec.ingest.movielens import MovieLens
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
 from workflows.bench.factorisation import each

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
-from daskrec.io import Log, labels
-from daskrec.io.arguments import has_row_numbers, row_numbers_error
-from daskrec.io.matching import match_ids
-from daskrec.io.sorted_ids import SortedIds
+from daskrec.ids.matching import match_ids
+from daskrec.ids.sorted_ids import SortedIds
+from daskrec.ids.types import labels
+from daskrec.ingest import Log
+from daskrec.ingest.arguments import has_row_numbers, row_numbers_error
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions

@@ -12,14 +12,13 @@ import numpy as np
 
 from daskrec.engine import stratified
 from daskrec.errors import SettingError
-from daskrec.io import Log
-from daskrec.io.outputs import PathLike
+from daskrec.ingest import Log
 from daskrec.kernels import sgd
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.features import FeatureTable
 from daskrec.models.answers import ListOptions
@@ -39,6 +38,7 @@ from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.models.terms import cut_to_scale
 from daskrec.ranking.scorer import Reading
+from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
@@ -192,10 +192,10 @@ class Hybrid(FactorModel):
                 fold_in = partial(self.as_fitted.fold_in, features=weights)
         return self.answers.for_history({} if isinstance(history, tuple) and not history else history, query, fold_in)
 
-    def fold_in(self, fitted: Fitted, stripe: Stripe, features: Csr | None = None) -> dict[str, Array]:
+    def fold_in(self, fitted: Fitted, block: MatrixBlock, features: Csr | None = None) -> dict[str, Array]:
         """Train one more user, from the row that their features give, with the items as they are."""
         layout, table = Training(self, fitted.matrix).layout(fitted.learnt.facts), fitted.learnt.items["vectors"]
-        rule, pairs = layout.rule, Training(self, fitted.matrix).examples(fitted.learnt.facts)(stripe)
+        rule, pairs = layout.rule, Training(self, fitted.matrix).examples(fitted.learnt.facts)(block)
         user = np.zeros((1, rule.width), np.float32)
         if features is not None:
             user = rule.composed(user, features, fitted.learnt.arrays["user-shared"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.engine.stratified import diverged
-from daskrec.io.sorted_ids import SortedIds
+from daskrec.ids.sorted_ids import SortedIds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.descent import Descent
 from daskrec.kernels.jit import Array

@@ -44,8 +44,10 @@ class Training:
         if purchases.liked_from is not None:
             loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
         elif model.scale != "binary":
-            sample, stripes = Examples(loss, purchases).sample, matrix.by_user
-            blocks = zip(stripes.blocks, offsets(matrix.user_counts)[stripes.divisions[:-1]].tolist(), strict=True)
+            sample, matrix_blocks = Examples(loss, purchases).sample, matrix.by_user
+            blocks = zip(
+                matrix_blocks.blocks, offsets(matrix.user_counts)[matrix_blocks.divisions[:-1]].tolist(), strict=True
+            )
             unit = typical(engine.compute(engine.task("sample-weights", sample, *at, matrix.nnz) for at in blocks))
         return {"rank": model.factors, "loss": loss, "centre": 0.0, "unit": unit}
 

@@ -93,26 +93,26 @@ class BlendScorer(Scorer):
 
     def shoppers(self, users: Users, visits: bool = False) -> Shoppers:
         shop, n_parts = self.shop, self.shop.gates.shape[1]
-        habits = Habits.of(shop.reader.purchases(users.stripe), shop.clock, visits)
+        habits = Habits.of(shop.reader.purchases(users.block), shop.clock, visits)
         traits = np.column_stack([np.ones(len(users)), habits.user_traits(shop.typical)])
         gates = _gates(traits, shop.weights.gates(n_parts)[0])
         vectors = _extended(users.tables[f"{FACTORS}-vectors"], shop.rank, gates)
         ballots = [habits.votes()] * (n_parts - 2 - bool(self.features))
         if self.features:
             places = min(FEATURE_PLACES, self.n_items)
-            items, _ = self.features.top(users_of(FEATURES, users), places, None, habits.stripe.pairs)
+            items, _ = self.features.top(users_of(FEATURES, users), places, None, habits.block.pairs)
             ballots.append(rows_of(items, np.broadcast_to(5 / np.arange(5, 5 + places), items.shape)))
         votes = []
         for number, ballot in enumerate(ballots):
             gated = np.maximum(ballot.values * np.repeat(gates[:, 2 + number], ballot.counts()), SMALLEST)
             votes.append(Csr(ballot.indptr, ballot.indices + np.int32(number * self.n_items), gated))
-        return Shoppers(habits, traits, gates, Users(users.stripe, {"vectors": vectors}), votes)
+        return Shoppers(habits, traits, gates, Users(users.block, {"vectors": vectors}), votes)
 
     def terms(self, shoppers: Shoppers, rows: Array, items: Array) -> Array:
         """(pairs, parts): what each part adds to the score of an item that is new to its user."""
         vectors = shoppers.dense.tables["vectors"].copy()
         vectors[:, self.shop.rank] = 0
-        factors = self.dense.pairs(Users(shoppers.dense.stripe, {"vectors": vectors}), rows, items)
+        factors = self.dense.pairs(Users(shoppers.dense.block, {"vectors": vectors}), rows, items)
         sparse = [self.sparse.products(votes, Form(), rows, items, self.n_items) for votes in shoppers.votes]
         return np.column_stack([factors, shoppers.gates[rows, 1] * self.shop.gates[items, 1], *sparse])
 
@@ -122,7 +122,7 @@ class BlendScorer(Scorer):
 
     def own_columns(self, shoppers: Shoppers, entries: Array, as_new: Array | None = None) -> Array:
         """For some of the users' own pairs: their traits, the log of their score as new, the item's and the user's."""
-        pairs = shoppers.habits.stripe.pairs
+        pairs = shoppers.habits.block.pairs
         rows, items = pairs.entry_rows()[entries], pairs.indices[entries]
         as_new = self._as_new(shoppers, rows, items) if as_new is None else as_new
         as_new = np.maximum(as_new, np.maximum(shoppers.gates[rows, 1] * self.shop.gates[items, 1], SMALLEST))
@@ -142,7 +142,7 @@ class BlendScorer(Scorer):
         for start, stop in _chunks(users):
             if len(here := np.flatnonzero((rows >= start) & (rows < stop))):
                 some, at = users[start:stop], (rows[here] - start, items[here])
-                entries = self.shop.reader.purchases(some.stripe).pairs.find(*at)
+                entries = self.shop.reader.purchases(some.block).pairs.find(*at)
                 shoppers = self.shoppers(some, bool((own := entries >= 0).any()))
                 scores[here] = found = self._as_new(shoppers, *at)
                 if own.any():
@@ -157,7 +157,7 @@ class BlendScorer(Scorer):
 
     def _offer(self, heaps: Array, users: Users, allowed: Array | None, excluded: Csr) -> None:
         usable = np.ones(self.n_items, bool) if allowed is None else allowed
-        own = self.shop.reader.purchases(users.stripe).pairs
+        own = self.shop.reader.purchases(users.block).pairs
         free = (excluded.find(own.entry_rows(), own.indices) < 0) & usable[own.indices]
         shoppers = self.shoppers(users, bool(free.any()))
         if free.any():
@@ -229,7 +229,7 @@ def _extended(vectors: Array, rank: int, gates: Array) -> Array:
 
 
 def _chunks(users: Users) -> list[tuple[int, int]]:
-    costs = users.stripe.pairs.counts() + 8
+    costs = users.block.pairs.counts() + 8
     if (parts := int(costs.sum()) // CHUNK + 1) == 1:
         return [(0, len(users))] if len(users) else []
     return list(pairwise(balanced(costs, parts).tolist()))

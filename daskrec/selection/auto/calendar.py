@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from daskrec.kernels.events import DAY, Events
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import DAY, Ledger
-from daskrec.kernels.stripe import Strays
+from daskrec.kernels.matrix_block import Strays
 from daskrec.matrix.facts import Facts
 
 
@@ -26,11 +26,11 @@ class Calendar:
         today = facts.last_time // DAY
         return cls(facts.strays, tuple((closed, opened) for closed, opened in facts.closures if opened <= today))
 
-    def __call__(self, ledger: Ledger) -> Ledger:
-        ledger = self.strays.mended(ledger)
-        if not self.closures or not len(ledger.times):
-            return ledger
-        return ledger.with_times(ledger.times + DAY * self._closed_days_after(ledger.times // DAY))
+    def __call__(self, events: Events) -> Events:
+        events = self.strays.mended(events)
+        if not self.closures or not len(events.times):
+            return events
+        return events.with_times(events.times + DAY * self._closed_days_after(events.times // DAY))
 
     def _closed_days_after(self, days: Array) -> Array:
         skipped = np.zeros_like(days)

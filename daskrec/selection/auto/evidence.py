@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import OWN_TRAITS, Clock
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import DAY
 from daskrec.kernels.metrics import LIST_METRICS, Moments, list_metrics
 from daskrec.models.baselines import BuyAgain
 from daskrec.models.fitted import Fitted
@@ -63,7 +63,7 @@ class Scores:
             rivals[BUY_AGAIN] = OwnScorer(count, lately), users, lately
         for kind in (NEW, ANY) if timed else (NEW,):
             rules = Rules(min(N, matrix.shape[1]), matrix.shape[1], kind == NEW)
-            relevant = truth.where(rules.excluded(users.stripe).find(truth.entry_rows(), truth.indices) < 0)
+            relevant = truth.where(rules.excluded(users.block).find(truth.entry_rows(), truth.indices) < 0)
             rows = np.flatnonzero(relevant.counts())
             for name, (scorer, asked, fallback) in rivals.items():
                 if len(rows) and (name, kind) != (BUY_AGAIN, NEW):

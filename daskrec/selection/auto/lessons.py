@@ -69,7 +69,7 @@ def plain_weights(n_parts: int) -> Weights:
 
 def leading_terms(scorer: BlendScorer, users: Users, n: int) -> Array:
     """(users, n, parts): what each part adds to each of the best n new items, if it adds anything."""
-    items = scorer.top(users, min(n, scorer.n_items), None, users.stripe.pairs)[0]
+    items = scorer.top(users, min(n, scorer.n_items), None, users.block.pairs)[0]
     terms = np.zeros((*items.shape, scorer.shop.gates.shape[1]))
     terms[items >= 0] = scorer.terms(scorer.shoppers(users), np.nonzero(items >= 0)[0], items[items >= 0])
     return np.maximum(terms, 0)
@@ -95,7 +95,7 @@ class Options:
     @classmethod
     def new(cls, scorer: BlendScorer, users: Users, truth: Csr, buyers: Array, seed: int) -> "Options":
         """The blend's leaders, since only the top of a list matters, and a few other items that are drawn."""
-        own, chances = users.stripe.pairs, np.sqrt(buyers, dtype=np.float64)
+        own, chances = users.block.pairs, np.sqrt(buyers, dtype=np.float64)
         leaders = scorer.top(users, min(LEADERS, scorer.n_items), None, own)[0]
         drawn = np.random.default_rng(seed).choice(scorer.n_items, (len(users), DRAWS), p=chances / chances.sum())
         items = np.sort(np.hstack([leaders, drawn]), axis=1)
@@ -149,7 +149,7 @@ class Lesson:
         if not repeats:
             return cls(options.choices(columns))
         # The likelier a pair is to be bought again, the likelier it is to be an example.
-        pairs, appeal = users.stripe.pairs, (shoppers.habits.votes().values.astype(np.float64) ** 2 + 0.05) ** 1.5
+        pairs, appeal = users.block.pairs, (shoppers.habits.votes().values.astype(np.float64) ** 2 + 0.05) ** 1.5
         chances = OWN_DRAWS * appeal / pairs.row_sums(appeal)[pairs.entry_rows()]
         keep = np.random.default_rng(seed).random(pairs.nnz) < chances
         own = Options.of(pairs.where(keep), truth)

@@ -12,12 +12,11 @@ import dask
 from daskrec.engine.progress import accounted_as
 from daskrec.engine.training import Progress
 from daskrec.errors import SettingError
-from daskrec.io import Log
-from daskrec.io.outputs import PathLike
+from daskrec.ingest import Log
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
@@ -27,6 +26,7 @@ from daskrec.models.knn import MOST_NEIGHBOURS
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.selection.auto import purchases, ratings
 from daskrec.selection.auto.summary import summary
+from daskrec.storage.outputs import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -141,8 +141,8 @@ class Auto(Model):
         """New items and a user's own are scored on one scale, so both kinds of list have the same scorer."""
         return self._blend(fitted.matrix).scorer(fitted)
 
-    def fold_in(self, fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-        return self._blend(fitted.matrix).fold_in(fitted, stripe)
+    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+        return self._blend(fitted.matrix).fold_in(fitted, block)
 
     def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
         return self._blend(fitted.matrix).nearest(fitted, side, codes, n)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from daskrec.kernels.jit import Array
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted, Learnt
@@ -29,7 +29,7 @@ def _named(name: str, tables: dict[str, T]) -> dict[str, T]:
 
 
 def users_of(name: str, users: Users) -> Users:
-    return Users(users.stripe, under(name, users.tables))
+    return Users(users.block, under(name, users.tables))
 
 
 def part_of(fitted: Fitted, name: str, kind: type[Model], matrix: Interactions | None = None) -> Any:
@@ -44,11 +44,11 @@ def part_of(fitted: Fitted, name: str, kind: type[Model], matrix: Interactions |
     return fitted.once(("part", name), restored)
 
 
-def folded_in(parts: Mapping[str, Model], stripe: Stripe) -> dict[str, Array]:
+def folded_in(parts: Mapping[str, Model], block: MatrixBlock) -> dict[str, Array]:
     """Every part's rows for one user who is not in the model."""
     rows: dict[str, Array] = {}
     for name, part in parts.items():
-        rows |= _named(name, part.fold_in(part.fitted, stripe))
+        rows |= _named(name, part.fold_in(part.fitted, block))
     return rows
 
 

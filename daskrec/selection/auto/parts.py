@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr, offsets, tally
+from daskrec.kernels.events import RATING, Events
 from daskrec.kernels.habits import RECENT, Clock, Habits, add_item_sums, baskets, item_traits
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import RATING, Ledger
+from daskrec.kernels.matrix_block import Aggregation, MatrixBlock, Purchases
 from daskrec.kernels.products import SHRUNK, Form
 from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.similarity import Amounts
-from daskrec.kernels.stripe import Folding, Purchases, Stripe
 from daskrec.matrix import Interactions
 from daskrec.matrix.blocked_matrix import pair_counts
 from daskrec.matrix.transposing import transposed
@@ -27,6 +26,7 @@ from daskrec.models.neighbour_search import Measure, Search
 from daskrec.selection.auto.calendar import Calendar
 from daskrec.selection.auto.nesting import as_amounts, nest, part_of
 from daskrec.selection.auto.periods import Fold
+from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
 
 FACTORS, POPULARITY, NEIGHBOURS, BASKETS, FEATURES = "factors", "popularity", "neighbours", "baskets", "features"
@@ -54,8 +54,8 @@ class Recipe:
         return replace(self, als=self.als | settings)
 
     def reader(self, matrix: Interactions, clock: Clock) -> "Reader":
-        folding = Folding(False, self.signal, self.half_life, clock.now)
-        return Reader(matrix.shape[1], folding, self.liked_from, Calendar.of(matrix.facts))
+        aggregation = Aggregation(False, self.signal, self.half_life, clock.now)
+        return Reader(matrix.shape[1], aggregation, self.liked_from, Calendar.of(matrix.facts))
 
 
 @dataclass(frozen=True)
@@ -63,34 +63,34 @@ class Reader:
     """From a matrix's rows to purchases, weighted for the parts. A rating that is liked is one purchase."""
 
     n_items: int
-    folding: Folding
+    aggregation: Aggregation
     liked_from: float | None
     calendar: Calendar = field(default_factory=Calendar)
 
-    def __call__(self, stripe: Stripe, first_user: int = 0, fold: Fold | None = None) -> Stripe:
+    def __call__(self, block: MatrixBlock, first_user: int = 0, fold: Fold | None = None) -> MatrixBlock:
         """With a fold, only its rows to train on."""
-        ledger = self.calendar(stripe.rows_as_read(self.n_items))
+        events = self.calendar(block.rows_as_read(self.n_items))
         if fold is not None:
-            ledger = ledger.where(fold.sides(ledger, np.arange(first_user, first_user + len(stripe)))[0])
-        return self.folding(self._liked(ledger), stripe.ledger is not None)
+            events = events.where(fold.sides(events, np.arange(first_user, first_user + len(block)))[0])
+        return self.aggregation(self._liked(events), block.events is not None)
 
-    def truth(self, stripe: Stripe, users: Array, fold: Fold) -> Csr:
-        """The purchases that a fold holds out. `users` has the code of each of the stripe's users."""
-        ledger = self.calendar(stripe.rows_as_read(self.n_items))
-        return Folding(False)(self._liked(ledger.where(fold.sides(ledger, users)[1])), False).pairs
+    def truth(self, block: MatrixBlock, users: Array, fold: Fold) -> Csr:
+        """The purchases that a fold holds out. `users` has the code of each of the block's users."""
+        events = self.calendar(block.rows_as_read(self.n_items))
+        return Aggregation(False)(self._liked(events.where(fold.sides(events, users)[1])), False).pairs
 
-    def purchases(self, stripe: Stripe) -> Stripe:
+    def purchases(self, block: MatrixBlock) -> MatrixBlock:
         """Unweighted, where that saves the work."""
         if self.liked_from is not None:
-            return self(stripe)
-        return Stripe(stripe.pairs, stripe.returned, stripe.ledger and self.calendar(stripe.ledger))
+            return self(block)
+        return MatrixBlock(block.pairs, block.returned, block.events and self.calendar(block.events))
 
-    def _liked(self, ledger: Ledger) -> Ledger:
+    def _liked(self, events: Events) -> Events:
         """A pair's latest rating decides, so any cut in time has to be made first."""
         if self.liked_from is None:
-            return ledger
-        pairs, times = ledger.fold(RATING)
-        return Ledger(pairs.with_values(np.ones(pairs.nnz)), times).where(pairs.values >= np.float32(self.liked_from))
+            return events
+        pairs, times = events.aggregate(RATING)
+        return Events(pairs.with_values(np.ones(pairs.nnz)), times).where(pairs.values >= np.float32(self.liked_from))
 
 
 def past_of(matrix: Interactions, recipe: Recipe, clock: Clock, fold: Fold | None = None) -> Interactions:
@@ -127,11 +127,11 @@ def add_neighbours(learnt: Learnt, past: Interactions, recipe: Recipe, clock: Cl
         engine.task("auto-baskets", _baskets, block, clock, spill="resident") for block in past.by_user.blocks
     )
     sizes = [block.map(pair_counts).open() for block in held]
-    stripes = RowBlocks(offsets(np.array([len(size) for size in sizes])), held)
+    blocks = RowBlocks(offsets(np.array([len(size) for size in sizes])), held)
     calls = [engine.Call(_column_counts, block, past.shape[1]) for block in held]
     counts = engine.tree_reduce("count-pairs", np.add, calls)
     measure = Measure(Amounts(Purchases("linear")), True, Form(SHRUNK, BASKET_SHRINKAGE))
-    search = Search(transposed(stripes, counts), RowCounts.of(counts), np.concatenate(sizes), measure)
+    search = Search(transposed(blocks, counts), RowCounts.of(counts), np.concatenate(sizes), measure)
     nest(learnt, BASKETS, model, Learnt(items=search.tables(min(recipe.neighbours, past.shape[1]), "basket-knn")))
 
 
@@ -181,13 +181,13 @@ def features_of(fitted: Fitted) -> Hybrid:
     return part_of(fitted, FEATURES, Hybrid, as_amounts(fitted.matrix))
 
 
-def _column_counts(stripe: Stripe, n_items: int) -> Array:
-    return tally(stripe.pairs.indices, n_items)
+def _column_counts(block: MatrixBlock, n_items: int) -> Array:
+    return tally(block.pairs.indices, n_items)
 
 
-def _baskets(stripe: Stripe, clock: Clock) -> Stripe:
-    return Stripe(baskets(stripe, clock))
+def _baskets(block: MatrixBlock, clock: Clock) -> MatrixBlock:
+    return MatrixBlock(baskets(block, clock))
 
 
-def _item_sums(stripe: Stripe, clock: Clock, n_items: int) -> Array:
-    return Habits.of(stripe, clock).item_sums(n_items)
+def _item_sums(block: MatrixBlock, clock: Clock, n_items: int) -> Array:
+    return Habits.of(block, clock).item_sums(n_items)

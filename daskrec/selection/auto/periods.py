@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from daskrec import engine
+from daskrec.ids.blocked_vocabulary import BlockedVocabulary
 from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.events import DAY, Events
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import DAY, Ledger
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
-from daskrec.matrix.blocked_vocabulary import BlockedVocabulary
 from daskrec.matrix.transposing import even_divisions
 from daskrec.selection.auto.calendar import Calendar
 from daskrec.storage.blocks import BlockRef
@@ -27,7 +27,7 @@ RANDOM_SHARE = 0.15
 
 
 class Fold(Protocol):
-    def sides(self, ledger: Ledger, users: Array) -> tuple[Array, Array]:
+    def sides(self, events: Events, users: Array) -> tuple[Array, Array]:
         """Flags for the rows to train on, and for those to be foreseen. `users` has the code of each of its users."""
 
 
@@ -36,9 +36,9 @@ class Period:
     start: int
     stop: int
 
-    def sides(self, ledger: Ledger, users: Array) -> tuple[Array, Array]:
-        before = ledger.times < self.start
-        return before, ~before & (ledger.times < self.stop)
+    def sides(self, events: Events, users: Array) -> tuple[Array, Array]:
+        before = events.times < self.start
+        return before, ~before & (events.times < self.stop)
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Drawn:
     seed: int
     number: int
 
-    def sides(self, ledger: Ledger, users: Array) -> tuple[Array, Array]:
-        drawn = lots(self.seed, np.repeat(users, ledger.entries.counts()), ledger.entries.indices)
+    def sides(self, events: Events, users: Array) -> tuple[Array, Array]:
+        drawn = lots(self.seed, np.repeat(users, events.entries.counts()), events.entries.indices)
         held = drawn // int(RANDOM_SHARE * SPAN) == self.number
         return ~held, held
 
@@ -59,9 +59,9 @@ def some_users(counts: Array, seed: int, most_users: float, most_pairs: float) -
     return np.sort(codes[: int(min(most_users, np.count_nonzero(counts[codes].cumsum() < most_pairs) + 1.0))])
 
 
-def clock_of(matrix: Interactions, sample: Stripe, period: int | None = None, tick: int | None = None) -> Clock:
+def clock_of(matrix: Interactions, sample: MatrixBlock, period: int | None = None, tick: int | None = None) -> Clock:
     """A period is the time of the last twelfth of the rows."""
-    if sample.ledger is None or not len(times := Calendar.of(matrix.facts)(sample.ledger).times):
+    if sample.events is None or not len(times := Calendar.of(matrix.facts)(sample.events).times):
         return Clock(matrix.facts.last_time)
     first, nearly_last = np.quantile(times, [0.002, 0.998], method="nearest").tolist()
     now, span = matrix.facts.last_time, nearly_last - first
@@ -93,13 +93,13 @@ def askable(matrix: Interactions, folds: list[Fold], newcomers: bool = False) ->
 
 
 def _askable(
-    stripe: Stripe, first: int, n_items: int, folds: list[Fold], ratings: bool, calendar: Calendar
+    block: MatrixBlock, first: int, n_items: int, folds: list[Fold], ratings: bool, calendar: Calendar
 ) -> tuple[Array, Array, int]:
-    ledger, users = calendar(stripe.rows_as_read(n_items)), np.arange(first, first + len(stripe))
-    rows, counted = ledger.entries.entry_rows(), ratings | (ledger.entries.values > 0)
-    flags, kept = np.zeros((len(folds), 2, len(stripe)), bool), np.zeros(len(folds))
+    events, users = calendar(block.rows_as_read(n_items)), np.arange(first, first + len(block))
+    rows, counted = events.entries.entry_rows(), ratings | (events.entries.values > 0)
+    flags, kept = np.zeros((len(folds), 2, len(block)), bool), np.zeros(len(folds))
     for number, fold in enumerate(folds):
-        sides = fold.sides(ledger, users)
+        sides = fold.sides(events, users)
         for side, chosen in enumerate(sides):
             flags[number, side, rows[chosen & counted]] = True
         kept[number] = np.count_nonzero(sides[0])
@@ -108,8 +108,8 @@ def _askable(
 
 def sampled(matrix: Interactions, codes: Array) -> Interactions:
     """The matrix of some users, whose rows fit in this process."""
-    stripe = matrix.by_user.rows(codes)
-    divisions = even_divisions(stripe.pairs.counts())
-    stripes = RowBlocks(divisions, [BlockRef.of(stripe[start:stop]) for start, stop in pairwise(divisions.tolist())])
+    block = matrix.by_user.rows(codes)
+    divisions = even_divisions(block.pairs.counts())
+    blocks = RowBlocks(divisions, [BlockRef.of(block[start:stop]) for start, stop in pairwise(divisions.tolist())])
     users = BlockedVocabulary.of(matrix.user_ids.take(codes), divisions)
-    return Interactions.measured(users, matrix.item_ids, stripes, matrix.facts)
+    return Interactions.measured(users, matrix.item_ids, blocks, matrix.facts)

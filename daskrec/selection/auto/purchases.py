@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.io.outputs import PathLike
 from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits, baskets
 from daskrec.kernels.jit import Array
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.models.hybrid import Hybrid
@@ -21,6 +20,7 @@ from daskrec.selection.auto.nesting import folded_in, settings_for
 from daskrec.selection.auto.parts import FACTORS, FEATURES, Recipe
 from daskrec.selection.auto.periods import TIMES, clock_of, some_users
 from daskrec.selection.auto.validation import LARGE, Outcome, Validator, first_guess
+from daskrec.storage.outputs import PathLike
 
 NEIGHBOURS_KEPT = 30
 BASKET_SHARE = 0.4  # of the pairs must have been bought with something else, for baskets to be a part
@@ -77,7 +77,7 @@ def _finished(past: Interactions, learnt: Learnt, outcome: Outcome) -> Learnt:
     users = fitted.users(some_users(past.user_counts, 0, 200, 50_000))
     weights = outcome.weights or first_guess(fitted, users)[1]
     if not outcome.report.get("periods"):  # only a cut in time can show repeats
-        own = Habits.of(users.stripe, Clock(**learnt.facts["clock"])).pairs[COUNT if past.facts.has_time else AMOUNT]
+        own = Habits.of(users.block, Clock(**learnt.facts["clock"])).pairs[COUNT if past.facts.has_time else AMOUNT]
         repeats = np.count_nonzero(own > 1) > REPEAT_SHARE * len(own)
         weights = replace(weights, own=untaught_own() if repeats else sunken_own())
     learnt.arrays |= {"mixture": weights.mixture, "own": weights.own}
@@ -95,7 +95,7 @@ def _shares(blend: BlendScorer, users: Users) -> list[float]:
     return ((terms / np.maximum(terms.sum(axis=1, keepdims=True), 1e-30)).sum(axis=0) / max(len(terms), 1)).tolist()
 
 
-def _sample(matrix: Interactions, seed: int) -> Stripe:
+def _sample(matrix: Interactions, seed: int) -> MatrixBlock:
     return matrix.by_user.rows(some_users(matrix.user_counts, seed, np.inf, TIMES))
 
 
@@ -103,8 +103,8 @@ def scorer(fitted: Fitted) -> Any:
     return fitted.once("blend", lambda: blend_scorer(fitted, Weights.of(fitted.learnt)))
 
 
-def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-    bought = scorer(fitted).shop.reader(stripe)
+def fold_in(fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+    bought = scorer(fitted).shop.reader(block)
     models: dict[str, Any] = {FACTORS: parts.factors_of(fitted)}
     if FEATURES in fitted.learnt.facts["parts"]:
         models[FEATURES] = parts.features_of(fitted)
@@ -126,6 +126,6 @@ def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, 
     blend, users = scorer(fitted), fitted.users(np.array([user]))
     at = np.zeros(1, np.int32), np.array([item], np.int32)
     terms = dict(zip(parts.part_names(fitted.learnt), blend.terms(blend.shoppers(users), *at)[0].tolist(), strict=True))
-    if blend.shop.reader.purchases(users.stripe).pairs.find(*at)[0] >= 0:
+    if blend.shop.reader.purchases(users.block).pairs.find(*at)[0] >= 0:
         terms["own purchases"] = float(blend.pairs(users, *at)[0]) - sum(terms.values())
     return [(name, -1, amount) for name, amount in terms.items()]

@@ -7,11 +7,10 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.evaluation import hold_out
-from daskrec.io.outputs import PathLike
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.metrics import Moments
-from daskrec.kernels.stripe import Stripe
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.explicit_als import ExplicitALS
@@ -25,6 +24,7 @@ from daskrec.selection.auto.nesting import folded_in, nest, part_of, settings_fo
 from daskrec.selection.auto.parts import FACTORS, FEATURES, NEIGHBOURS
 from daskrec.selection.auto.periods import sampled, some_users
 from daskrec.selection.auto.validation import LARGE
+from daskrec.storage.outputs import PathLike
 
 KINDS: dict[str, type[Model]] = {FACTORS: ExplicitALS, NEIGHBOURS: ItemKNN, FEATURES: Hybrid}
 FEWEST_RATINGS, HELD_OUT = 300, 0.1
@@ -167,8 +167,8 @@ def scorer(fitted: Fitted) -> Any:
     return MeanScorer(scorers, shares, offset, (facts.lowest, facts.highest), usable)
 
 
-def fold_in(fitted: Fitted, stripe: Stripe) -> dict[str, Array]:
-    return folded_in(_members(fitted), stripe)
+def fold_in(fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+    return folded_in(_members(fitted), block)
 
 
 def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.kernels.ledger import DAY
+from daskrec.kernels.events import DAY
 from daskrec.models.fitted import Fitted
 from daskrec.models.knn import ItemKNN
 from daskrec.selection.auto.parts import FACTORS, NEIGHBOURS

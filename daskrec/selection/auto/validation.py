@@ -11,9 +11,9 @@ from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.kernels.choice import Prior, most_probable
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import DAY
 from daskrec.matrix import Interactions
 from daskrec.models.fitted import Fitted, Learnt
 from daskrec.ranking.scorer import Users

@@ -10,7 +10,7 @@ from daskrec import engine
 from daskrec.errors import ClusterError, SettingError, TrainingError
 from daskrec.evaluation import Evaluation
 from daskrec.evaluation.result import ERRORS, METRICS
-from daskrec.io import Log
+from daskrec.ingest import Log
 from daskrec.kernels.jit import Array
 from daskrec.kernels.metrics import Moments
 from daskrec.limits import Limits

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.io import labels
+from daskrec.ids.types import labels
+from daskrec.kernels.events import AMOUNT, RATING
 from daskrec.kernels.jit import Array
-from daskrec.kernels.ledger import AMOUNT, RATING
-from daskrec.kernels.stripe import Stripe
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.base import Model
 from daskrec.ranking.rules import by_item
 from daskrec.selection.experiment import NEW, Experiment
@@ -70,11 +70,11 @@ class Examples:
             codes = self.train.item_ids.codes(labels(model.recommend([example.user], **rules)["item"]))
             example.lists.setdefault(task, {})[label] = [self._item(c, hit=c in relevant) for c in codes.tolist()]
 
-    def _history(self, past: Stripe) -> list[dict[str, Any]]:
+    def _history(self, past: MatrixBlock) -> list[dict[str, Any]]:
         ratings = self.train.facts.kind == "rating"
         pairs, order = past.pairs, past.pairs.values
-        if past.ledger:
-            pairs, order = self.train.facts.strays.mended(past.ledger).fold(RATING if ratings else AMOUNT)
+        if past.events:
+            pairs, order = self.train.facts.strays.mended(past.events).aggregate(RATING if ratings else AMOUNT)
         places = [place for place in np.argsort(-order, kind="stable") if ratings or pairs.values[place] > 0]
         return [self._item(pairs.indices[p], value=float(f"{pairs.values[p]:.7g}")) for p in places[:SHOWN]]
 

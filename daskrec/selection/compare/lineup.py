@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from daskrec.errors import SettingError
-from daskrec.kernels.ledger import DAY
+from daskrec.kernels.events import DAY
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.baselines import BuyAgain, Popular

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from daskrec.errors import SettingError
 from daskrec.evaluation import Evaluation
 from daskrec.evaluation.result import label
-from daskrec.io.outputs import PathLike, Place, check_file, failing_clearly, whole_file
 from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
 from daskrec.selection.compare.examples import Example
 from daskrec.selection.experiment import NEW, RATINGS, REPEATS, notes
 from daskrec.selection.models import model_of
+from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly, whole_file
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from typing import Any
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation.result import ERRORS, METRICS
-from daskrec.io import Log
+from daskrec.ingest import Log
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import reweighted

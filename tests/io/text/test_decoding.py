@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.io import preview, read_features, read_ids, read_log, read_table
+from daskrec.ingest import preview, read_features, read_ids, read_log, read_table
 
 NAMES = {
     "cp1250": "Żółć gęślą",

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from daskrec.errors import LogError, SettingError
-from daskrec.io import read_log
-from daskrec.io.text import records, streams
+from daskrec.ingest import read_log
+from daskrec.ingest.text import records, streams
 
 CLEAN = "user,item,note,qty\n1,A7,red,2\n2,007,blue,1.5\n1,NA,green,-1\n"
 ROWS = [(1, "A7", 2.0), (2, "007", 1.5), (1, "NA", -1.0)]
@@ -155,8 +155,8 @@ NOTES = ["plain", "a,b", 'say "hi"', "two\nlines", "\n", '"', "", "x\n1,2,3\n4,5
 @pytest.mark.parametrize("seed", range(4))
 def test_a_split_file_keeps_its_quoted_line_breaks(seed, pack, write, listed, tiny_partitions, monkeypatch):
     monkeypatch.setattr(streams, "_STEP", 512)
-    monkeypatch.setattr("daskrec.io.text.input.SAMPLE_BYTES", 1024)
-    monkeypatch.setattr("daskrec.io.sources.SAMPLE_BYTES", 1024)
+    monkeypatch.setattr("daskrec.ingest.text.input.SAMPLE_BYTES", 1024)
+    monkeypatch.setattr("daskrec.ingest.sources.SAMPLE_BYTES", 1024)
     rng = random.Random(seed)
     weights = [200 if seed == 3 else 1] + [1] * (len(NOTES) - 1)
     rows = [(i, rng.randrange(10**9), rng.choices(NOTES, weights)[0]) for i in range(1500)]

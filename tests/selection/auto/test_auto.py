@@ -11,7 +11,7 @@ import pytest
 import daskrec
 from daskrec.engine import Resources
 from daskrec.engine.progress import listening
-from daskrec.kernels.stripe import Folding
+from daskrec.kernels.matrix_block import Aggregation
 from daskrec.selection.auto import evidence, lessons, purchases, ratings, validation
 from daskrec.selection.auto.parts import Reader
 from daskrec.selection.auto.periods import Period
@@ -204,10 +204,10 @@ def test_a_later_rating_changes_neither_a_periods_past_nor_its_truth():
     rows += [(1, "c", 1, days[0]), (1, "c", 5, days[2])]
     matrix = daskrec.pivot(log_of(table(rows, ("user", "item", "rating", "time")), "rating"))
     period = Period(*(day.value // 1000 for day in days[1:]))
-    reader, stripe = Reader(3, Folding(False), liked_from=4), matrix.by_user.whole()
-    assert reader(stripe, 0, period).pairs.indices.tolist() == [0]
-    assert reader.truth(stripe, np.arange(1), period).indices.tolist() == [1]
-    assert reader(stripe).pairs.indices.tolist() == [2]
+    reader, block = Reader(3, Aggregation(False), liked_from=4), matrix.by_user.whole()
+    assert reader(block, 0, period).pairs.indices.tolist() == [0]
+    assert reader.truth(block, np.arange(1), period).indices.tolist() == [1]
+    assert reader(block).pairs.indices.tolist() == [2]
 
 
 DAY = pd.Timestamp("2025-01-01")
@@ -252,7 +252,7 @@ def test_a_baseline_that_clearly_wins_gives_the_lists():
         weights, kept = scores.guarded(purchases.Weights.of(fitted.learnt))
         assert kept == {kind: winner}
         users, theirs = fitted.users(np.flatnonzero(train.user_counts > 3)), baseline.fit(train).answers.scorer()
-        excluded = users.stripe.pairs if kind == "new" else users.stripe.pairs.empty(len(users))
+        excluded = users.block.pairs if kind == "new" else users.block.pairs.empty(len(users))
         ours, theirs = (daskrec.opened(one) for one in (purchases.blend_scorer(fitted, weights), theirs))
         given = theirs.pairs(users, np.arange(len(users)), ours.top(users, 1, None, excluded)[0][:, 0])
         np.testing.assert_allclose(given, theirs.top(users, 1, None, excluded)[1][:, 0], rtol=0.1)

@@ -1,0 +1,168 @@
+"""What every format offers: named columns, and pieces that can be read apart."""
+
+import math
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.system import CPU_COUNT
+
+from daskrec.errors import LogError
+from daskrec.ids.types import TEXT, canonical, flat
+
+PARTITION_ROWS = 1_000_000
+Column = str | int
+Arrays = list[pa.Array | pa.ChunkedArray]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of one input: `input.read(fields, span)` yields about `rows` rows."""
+
+    input: "Input"
+    fields: tuple[int, ...]
+    span: Any
+    rows: int
+
+    def batches(self, span: Any) -> Iterator[Arrays]:
+        """The columns at `fields`, in one or more batches. `span` is this piece's own, or what Dask made of it."""
+        names, constants = self.input.names, list(self.input.constants.values())
+        stored = sorted({i for i in self.fields if i < len(names)}) or [0]
+        for arrays in self.input.read(stored, span):
+            found = dict(zip(stored, arrays, strict=True))
+            for i in set(self.fields) - found.keys():
+                found[i] = pa.repeat(pa.scalar(constants[i - len(names)], TEXT), len(arrays[0]))
+            yield [found[i] for i in self.fields]
+
+
+@dataclass(eq=False)
+class Input(ABC):
+    """One file or DataFrame.
+
+    names: its columns; "0", "1", ... where it has no header. constants: further columns, from its path.
+    types: the columns' types, or None for text whose meaning is still to be found.
+    headed: whether the names are its own; None if its first row may be a header as well as data.
+    usual_decimal: the decimal mark of text in this kind of file, unless its values show otherwise.
+    """
+
+    name: str
+    names: list[str]
+    headed: bool | None = field(default=True, kw_only=True)
+    usual_decimal: str | None = field(default=".", kw_only=True)
+    constants: dict[str, str | None] = field(default_factory=dict, kw_only=True)
+    types: list[pa.DataType] | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def spans(self) -> list[tuple[Any, int]]:
+        """Its stretches in order, each with about how many rows it has. An empty input has none."""
+
+    @abstractmethod
+    def read(self, fields: list[int], span: Any) -> Iterator[Arrays]:
+        """The columns at `fields`, which ascend, for one of `spans()`."""
+
+    @abstractmethod
+    def head(self, fields: list[int]) -> Arrays:
+        """The same columns for the first rows, cheaply."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.names, *self.constants]
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.spans())
+
+    def ids(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
+        """One of its columns as canonical ids."""
+        return canonical(array)
+
+    def words(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
+        """One of its other columns. Text that did not decode is an error."""
+        return flat(array)
+
+    def require_readable_header(self, wanted: Column) -> None:  # noqa: B027
+        """Fail if a header that did not decode is, or may hide, the name `wanted`. Only text files have such."""
+
+    def scan(self, fields: Sequence[int]) -> Iterator[Arrays]:
+        """All its rows, batch by batch, in this process."""
+        for span, rows in self.spans():
+            yield from Piece(self, tuple(fields), span, rows).batches(span)
+
+    def pieces(self, fields: Sequence[int]) -> list[Piece]:
+        return [Piece(self, tuple(fields), span, rows) for span, rows in self.spans()]
+
+    def sample(self, position: int) -> pa.Array | pa.ChunkedArray:
+        """The start of one column."""
+        if position >= len(self.names):
+            return pa.array([list(self.constants.values())[position - len(self.names)]], pa.string())
+        return self.head([position])[0]
+
+    def first_row(self) -> list[str]:
+        return [str(array[0].as_py()) for array in self.head(list(range(len(self.names)))) if len(array)]
+
+    def type_of(self, position: int) -> pa.DataType:
+        return self.types[position] if self.types and position < len(self.types) else pa.string()
+
+    def find(self, column: Column, option: str, by_name: bool = False) -> int:
+        """The position of a column given by name or position. Case and spaces count only to tell two apart."""
+        columns = self.columns
+        if isinstance(column, str):
+            for spelling in (str, str.strip, loose):
+                matches = [i for i, name in enumerate(columns) if spelling(name) == spelling(column)]
+                if len(matches) == 1:
+                    return matches[0]
+                if matches:
+                    raise LogError(
+                        f"{self.name}: the columns at positions {matches} are all called {column!r}. "
+                        f"Give {option} the position of the right one."
+                    )
+        if not by_name and str(column).isdecimal() and int(column) < len(columns):
+            return int(column)
+        if not self.headed:
+            raise LogError(
+                f"{self.name}: there is no column {column!r} for {option}. Its first row is {self.first_row()!r:.300}. "
+                f"If that is data, give positions from 0 to {len(columns) - 1}; if it is split wrongly, set separator=."
+            )
+        close = get_close_matches(str(column), columns, 1)
+        listed = ", ".join(f"{name!r:.60}" for name in columns[:40]) + (", ..." if len(columns) > 40 else "")
+        raise LogError(
+            f"{self.name}: there is no column {column!r} for {option}. "
+            + (f"Did you mean {close[0]!r}? " if close else "")
+            + f"Its columns are {listed}."
+        )
+
+
+def loose(name: str) -> str:
+    """A column name without the differences that people don't mean."""
+    name = name if name.isascii() else unicodedata.normalize("NFKC", name)
+    return "".join(name.replace("_", " ").replace("-", " ").split()).casefold()
+
+
+def partition_rows(total: float) -> float:
+    """Up to PARTITION_ROWS, and fewer if that gives each core an equal share of a small log."""
+    rounds = max(math.ceil(total / (1.1 * PARTITION_ROWS * CPU_COUNT)), 1)
+    return float(np.clip(total / (rounds * CPU_COUNT), PARTITION_ROWS / 5, PARTITION_ROWS))
+
+
+def group(pieces: Sequence[Piece]) -> list[tuple[Piece, ...]]:
+    """Neighbouring pieces together, in partitions of about `partition_rows` and a bounded number of files."""
+    partitions: list[list[Piece]] = []
+    rows, size = 0, partition_rows(sum(piece.rows for piece in pieces))
+    for piece in pieces:
+        if not partitions or rows + piece.rows > 1.25 * size or len(partitions[-1]) >= 128:
+            partitions.append([])
+            rows = 0
+        partitions[-1].append(piece)
+        rows += piece.rows
+    return [tuple(partition) for partition in partitions]
+
+
+def even_cuts(total: int, size: float) -> list[tuple[int, int]]:
+    """0 to `total` in equal stretches of about `size`, and at most 1.5 times that."""
+    count = max(1, round(total / size))
+    return [(total * i // count, total * (i + 1) // count) for i in range(count)] if total else []

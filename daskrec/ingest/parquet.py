@@ -1,0 +1,166 @@
+"""Parquet files, each read by its own schema, so that types may drift from one to the next."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskrec.ids.types import TEXT, flat
+from daskrec.ingest import inputs
+from daskrec.ingest.files import File
+from daskrec.ingest.frames import band_name
+from daskrec.ingest.inputs import Arrays, Input, even_cuts
+
+_BATCH_ROWS = 2**17
+_COMPARED_COLUMNS = 4
+_PANDAS_TYPES = {"pandas.period": pa.timestamp("us"), "pandas.interval": TEXT}  # and what each is read as
+# Row groups, and the rows wanted from them if not all.
+Span = tuple[tuple[int, ...], tuple[int, int] | None]
+
+
+@dataclass(eq=False)
+class ParquetInput(Input):
+    """row_ids: a named RangeIndex, which pandas stores as metadata alone. It is the last of `names`.
+
+    pandas_types: by position, the name and the parameters of each type that only pandas gives a meaning.
+    codec, extremes: the compression of its first row group and a hash of the columns' ranges there, to tell a copy.
+    """
+
+    file: File
+    group_rows: list[int]
+    row_ids: range | None
+    pandas_types: dict[int, tuple[str, dict[str, Any]]]
+    codec: str
+    extremes: int
+
+    @classmethod
+    def open(cls, file: File) -> Self:
+        """Read the footer, which a truncated file lacks."""
+        with file.open() as handle:
+            reader = _reader(handle)
+            schema, metadata = reader.schema_arrow, reader.metadata
+            indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        rows = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        names, types = schema.names, schema.types
+        pandas_types = {i: found for i, column in enumerate(schema) if (found := _pandas_type(column))}
+        for position, (name, _) in pandas_types.items():
+            types[position] = _PANDAS_TYPES[name]
+        row_ids = None
+        for index in indexes:
+            if isinstance(index, dict) and index.get("name") is not None and str(index["name"]) not in names:
+                numbers = range(index["start"], index["stop"], index["step"])
+                if len(numbers) == sum(rows):  # other tools pass the metadata on unchanged after they drop rows
+                    row_ids = numbers
+                    names.append(str(index["name"]))
+                    types.append(pa.int64())
+        constants = {key: value for key, value in file.hive.items() if key not in names}
+        return cls(
+            file.name, names, file, rows, row_ids, pandas_types, *_looks(metadata), constants=constants, types=types
+        )
+
+    def spans(self) -> list[tuple[Any, int]]:
+        spans: list[tuple[Span, int]] = []
+        size = inputs.partition_rows(sum(self.group_rows))
+        for index, rows in enumerate(self.group_rows):
+            if rows > 1.5 * inputs.PARTITION_ROWS:
+                # A row group can only be decoded from its start, so it gets as few cuts as memory allows.
+                cuts = even_cuts(rows, rows / -(-rows // (2 * inputs.PARTITION_ROWS)))
+                spans += [(((index,), cut), cut[1] - cut[0]) for cut in cuts]
+            elif spans and spans[-1][0][1] is None and spans[-1][1] + rows <= 1.25 * size:
+                (groups, _), before = spans.pop()
+                spans.append((((*groups, index), None), before + rows))
+            elif rows:
+                spans.append((((index,), None), rows))
+        return spans
+
+    def read(self, fields: list[int], span: Span) -> Iterator[Arrays]:
+        groups, cut = span
+        if cut:
+            yield from self._stream(fields, groups, *cut, _BATCH_ROWS)
+        else:
+            with self.file.open() as handle:
+                reader = _reader(handle, pre_buffer=not self.file.local)
+                table = reader.read_row_groups(groups, self._names(fields), use_threads=False)
+            yield self._pick(table, fields, sum(self.group_rows[: groups[0]]))
+        self.file.require_unchanged()
+
+    def head(self, fields: list[int]) -> Arrays:
+        groups = tuple(index for index, rows in enumerate(self.group_rows) if rows)[:1]
+        batches = list(self._stream(fields, groups, 0, 4096, 4096))
+        return batches[0] if batches else [pa.nulls(0) for _ in fields]
+
+    def _stream(self, fields: list[int], groups: tuple[int, ...], start: int, stop: int, size: int) -> Iterator[Arrays]:
+        with self.file.open() as handle:
+            reader = _reader(handle, buffer_size=2**20, pre_buffer=False)
+            at = 0
+            for batch in reader.iter_batches(size, groups, self._names(fields), use_threads=False):
+                if at + len(batch) > start:
+                    first_row = sum(self.group_rows[: groups[0]]) + max(start, at)
+                    yield self._pick(batch[max(start - at, 0) : stop - at], fields, first_row)
+                at += len(batch)
+                if at >= stop:
+                    return
+
+    def _is_stored(self, position: int) -> bool:
+        return self.row_ids is None or position < len(self.names) - 1
+
+    def _names(self, fields: list[int]) -> list[str]:
+        """The stored columns to read. Without any, the first is read to count the rows."""
+        return list(dict.fromkeys(self.names[i] for i in fields if self._is_stored(i))) or self.names[:1]
+
+    def _pick(self, table: pa.Table | pa.RecordBatch, fields: list[int], first_row: int) -> Arrays:
+        """The columns at `fields` from the rows that were read, which start at `first_row` of the file."""
+        arrays: Arrays = []
+        for position in fields:
+            if self.row_ids is not None and not self._is_stored(position):
+                ids = self.row_ids[first_row : first_row + len(table)]
+                arrays.append(pa.array(np.arange(ids.start, ids.stop, ids.step, dtype=np.int64)))
+                continue
+            # Parquet selects by name, and a name may stand for several columns.
+            name = self.names[position]
+            column = table.column(table.schema.get_all_field_indices(name)[self.names[:position].count(name)])
+            if position in self.pandas_types:
+                column = _from_pandas_type(flat(column), *self.pandas_types[position])
+            arrays.append(column)
+        return arrays
+
+
+def _reader(handle: Any, **options: Any) -> pq.ParquetFile:
+    """As nanoseconds, Spark's and Hive's INT96 times would wrap around outside the years 1677 to 2262."""
+    return pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
+
+
+def _looks(metadata: pq.FileMetaData) -> tuple[str, int]:
+    if not metadata.num_row_groups or not metadata.num_columns:
+        return "", 0
+    group = metadata.row_group(0)
+    columns = [group.column(i) for i in range(min(group.num_columns, _COMPARED_COLUMNS))]
+    statistics = [column.statistics for column in columns]
+    ranges = tuple((found.min_raw, found.max_raw) for found in statistics if found is not None and found.has_min_max)
+    return columns[0].compression, hash(ranges)
+
+
+def _pandas_type(column: pa.Field) -> tuple[str, dict[str, Any]] | None:
+    """Arrow shows these as extension types once pandas has registered them, and as metadata until then."""
+    if isinstance(column.type, pa.ExtensionType):
+        name, parameters = column.type.extension_name, column.type.__arrow_ext_serialize__()
+    else:
+        metadata = column.metadata or {}
+        name = metadata.get(b"ARROW:extension:name", b"").decode()
+        parameters = metadata.get(b"ARROW:extension:metadata", b"{}")
+    return (name, json.loads(parameters)) if name in _PANDAS_TYPES else None
+
+
+def _from_pandas_type(stored: pa.Array, name: str, parameters: dict[str, Any]) -> pa.Array:
+    """Periods as their starts and intervals as text, just as they are read from a DataFrame."""
+    if name == "pandas.interval":
+        return pa.array([band and band_name(band["left"], band["right"]) for band in stored.to_pylist()], TEXT)
+    import pandas as pd
+
+    ordinals = stored.fill_null(pd.NaT.value).to_numpy()
+    starts = pd.arrays.PeriodArray(ordinals, dtype=pd.PeriodDtype(parameters["freq"])).start_time
+    return pa.array(starts.to_numpy("datetime64[us]"), from_pandas=True)

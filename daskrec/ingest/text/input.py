@@ -1,0 +1,219 @@
+"""A text file as an input. It hands over its cells as text, for others to interpret."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskrec.errors import LogError
+from daskrec.ids.types import TEXT, canonical, flat, has_byte, is_text
+from daskrec.ingest import inputs
+from daskrec.ingest.files import File
+from daskrec.ingest.inputs import Arrays, Column, Input, even_cuts
+from daskrec.ingest.options import Options
+from daskrec.ingest.text import records
+from daskrec.ingest.text.decoding import is_decoded, printable, require_text, text_if_utf8, to_utf8, undecodable
+from daskrec.ingest.text.dialect import UNIT, Dialect, sniff
+from daskrec.ingest.text.parsing import parse, prepared, without_guards
+from daskrec.ingest.text.records import Malformed
+from daskrec.ingest.text.streams import full_size, reading
+
+SAMPLE_BYTES = 2**16
+
+
+@dataclass(eq=False)
+class TextInput(Input):
+    """size: in bytes, decompressed; an estimate for a compressed file that is read in one piece.
+
+    undecoded_names: those of its names that hold bytes which did not decode, and show them as in Gr\\xf6\\xdfe.
+    """
+
+    file: File
+    compression: str | None
+    dialect: Dialect
+    missing: tuple[str, ...]
+    size: int
+    row_bytes: float
+    first_rows: list[list[str]] = field(repr=False)
+    undecoded_names: tuple[str, ...] = ()
+
+    @classmethod
+    def open(
+        cls, file: File, start: bytes, compression: str | None, options: Options, wanted: Sequence[str], spaces: bool
+    ) -> Self | None:
+        """None if the file is empty. `start` is its first SAMPLE_BYTES, as stored."""
+        sample, size, asked = start, file.size, SAMPLE_BYTES
+        if compression or (len(start) == asked and len(start.splitlines()) < 8 + (options.skip_rows or 0)):
+            with reading(file, compression) as (read, handle):
+                sample = read(asked)
+                if len(sample.splitlines()) < 8 + (options.skip_rows or 0):
+                    asked += 4 * records.MAX_LINE
+                    sample += read(4 * records.MAX_LINE)
+                if compression:
+                    size = int(len(sample) * file.size / max(handle.tell(), 1))
+        if sample.startswith(b"PAR1\x15"):
+            raise LogError(f"{file.name}: this is a Parquet file inside an archive. Unpack it first.")
+        try:
+            if b"\0" not in sample:
+                records.require_short_lines(sample)
+            found = sniff(sample, len(sample) < asked, options, wanted, spaces)
+        except Malformed as error:
+            raise LogError(f"{file.name}: one of its first lines {error.problem}") from None
+        except LogError as error:
+            raise LogError(f"{file.name}: {error}.") from None
+        if found is None:
+            if len(sample) < asked:
+                return None
+            raise LogError(f"{file.name}: its first megabytes hold no row. Is this a table of text?")
+        row_bytes = len(sample) / max(sample.count(b"\n"), sample.count(b"\r"), 1)
+        if len(sample) < asked:
+            size = len(sample) if found.rows else 0
+        elif compression:
+            # Only gzip tells how much of the file the sample took; the others read far ahead.
+            size = size if compression == "gzip" else 10 * file.size
+            size = full_size(file, compression) if size > row_bytes * inputs.PARTITION_ROWS else size
+        width = found.dialect.width
+        names = [*(found.header or [])[:width], *[""] * width][:width]
+        return cls(
+            file.name,
+            [printable(name) or str(i) for i, name in enumerate(names)],
+            file,
+            compression,
+            found.dialect,
+            options.empty_cells,
+            size,
+            row_bytes,
+            found.rows,
+            tuple(printable(name) for name in names if not is_decoded(name)),
+            headed=found.header is not None if found.certain else None,
+            constants={key: value for key, value in file.hive.items() if key not in names},
+            # Where the comma is the decimal mark, spreadsheets separate with something else.
+            usual_decimal="." if found.dialect.separator == "," else None,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "first_rows": []}
+
+    def spans(self) -> list[tuple[Any, int]]:
+        rows = inputs.PARTITION_ROWS if self.compression else inputs.partition_rows(self.size / self.row_bytes)
+        stretch = max(self.row_bytes * rows, 2 * records.lookahead(self.dialect))
+        cuts = even_cuts(-(-self.size // 4), stretch / 4)  # in fours, so that no UTF-16 or UTF-32 unit is cut
+        return [
+            ((4 * start, 4 * stop if i < len(cuts) - 1 else None), int(4 * (stop - start) / self.row_bytes) + 1)
+            for i, (start, stop) in enumerate(cuts)
+        ]
+
+    def read(self, fields: list[int], span: tuple[int, int | None]) -> Iterator[Arrays]:
+        with reading(self.file, self.compression, span[0]) as (read, _):
+            try:
+                for i, block in enumerate(records.blocks(read, *span, self.dialect)):
+                    block = prepared(block, self.dialect, first=i == 0 and span[0] == 0)
+                    arrays = parse(block, self.dialect, fields, self.missing)
+                    yield self._without_headers(arrays, fields) if self.headed else arrays
+            except Malformed as error:
+                self.file.require_unchanged()
+                raise LogError(f"{self.name}: {self._locate(error.line)} {error.problem}") from None
+        self.file.require_unchanged()
+
+    def first_lines(self) -> bytes:
+        """Up to a block of its text below the header, in UTF-8. The last line may be cut short."""
+        with reading(self.file, self.compression) as (read, _):
+            block = read(records.BLOCK)
+        try:
+            return prepared(block, self.dialect, first=True)
+        except Malformed:  # reading its rows will report that, with the line
+            return b""
+
+    def head(self, fields: list[int]) -> Arrays:
+        rows = [row for row in self.first_rows if len(row) == self.dialect.width]
+        rows = [row for row in rows if not (self.headed and row[1:] and row[1].strip() == self.names[1])]  # a header
+        cells = ([None if row[i] in self.missing else row[i] for row in rows] for i in fields)
+        raw = ([cell and to_utf8(cell) for cell in column] for column in cells)
+        arrays = [text_if_utf8(pa.array(column, pa.large_binary())) for column in raw]
+        guarded = any(row[i].startswith(("'", "=")) for row in rows for i in fields)
+        return [without_guards(array) for array in arrays] if guarded else arrays
+
+    def ids(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
+        array = self.words(array)
+        return canonical(_plain_ids(array.cast(TEXT), self.dialect) if is_text(array.type) else array)
+
+    def words(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
+        return require_text(flat(array), self.dialect.encoding)
+
+    def find(self, column: Column, option: str, by_name: bool = False) -> int:
+        try:
+            return super().find(column, option, by_name)
+        except LogError:
+            self.require_readable_header(column)
+            raise
+
+    def require_readable_header(self, wanted: Column) -> None:
+        if wanted in self.undecoded_names:
+            unreadable = [str(wanted)]
+        elif str(wanted).isascii() or wanted in self.columns:
+            return
+        else:
+            top = [] if self.headed else [cell for row in self.first_rows[:4] for cell in row]
+            unreadable = [*self.undecoded_names, *(printable(cell) for cell in top if not is_decoded(cell))]
+        if unreadable:
+            raise LogError(f"{self.name}: in its header, {undecodable(unreadable[0], self.dialect.encoding)}.")
+
+    def _without_headers(self, arrays: Arrays, fields: list[int]) -> Arrays:
+        """Files that were joined end to end repeat their header. One of numbers, like 0,1,2, may be a row as well."""
+        if all(self.names[i].isdecimal() for i in fields):
+            return arrays
+        matches: list[pa.Array] = []
+        for array, i in zip(arrays[::-1], fields[::-1], strict=True):
+            if array.type != TEXT:
+                continue
+            matches.append(pc.equal(array if i or not matches else pc.utf8_ltrim(array, "\ufeff"), self.names[i]))
+            if not pc.any(matches[-1]).as_py():
+                return arrays
+        if len(matches) < min(2, len(self.names)):
+            return arrays
+        keep = pc.invert(reduce(pc.and_, matches).fill_null(False))
+        return [array.filter(keep) for array in arrays]
+
+    def _locate(self, line: bytes) -> str:
+        """A line by its number, if it is found as it stands in the file, and by how it starts."""
+        line = line.splitlines()[0] if line else line
+        line = line.replace(UNIT.encode(), self.dialect.separator.encode())
+        shown = repr(line.decode("utf-8", "replace")[:100])
+        before, tail = 0, b"\n"
+        pattern = re.compile(b"\n" + re.escape(line) + (rb"[\r\n]" if len(line) < 60 else b""))
+        with reading(self.file, self.compression) as (read, _):
+            for _ in range(64):
+                more = read(records.BLOCK)
+                data = tail + (more or b"\n")
+                if found := pattern.search(data):
+                    return f"line {before + data.count(10, 0, found.start()) + 1:,} ({shown})"
+                if not more:
+                    break
+                before, tail = before + data[:-256].count(10), data[-256:]
+        return f"the line {shown}"
+
+
+def _plain_ids(ids: pa.Array, dialect: Dialect) -> pa.Array:
+    """Ids without what spreadsheets and exports add to them."""
+    if dialect.separator != "," and has_byte(ids, ","):  # 17850,0 was a float
+        ids = pc.replace_substring_regex(ids, r"^ *(-?\d+),(00?) *$", r"\1.\2")
+    if any(has_byte(ids, first) for first in "\0\xe2\xef"):  # padding, and marks that nobody can see
+        ids = pc.utf8_trim(ids, " \0\u200b\ufeff")
+    if has_byte(ids, "."):
+        _require_ungrouped(ids)
+    return ids
+
+
+def _require_ungrouped(ids: pa.Array) -> None:
+    """1.000 is the id 1 beside 2.000, but a thousand beside 1.001, and would then be merged with another id."""
+    round_ids = ids.filter(pc.ends_with(ids, ".000"))
+    round_ids = round_ids.filter(pc.match_substring_regex(round_ids, r"^[1-9]\d{0,2}\.000$"))
+    if len(round_ids) and pc.any(pc.match_substring_regex(ids, r"^\d{1,3}(\.(\d\d[1-9]|\d[1-9]0|[1-9]00))?$")).as_py():
+        raise LogError(
+            f"the id {round_ids[0].as_py()!r} may have a thousands separator or a decimal point. "
+            "Export the data again with this column formatted as text"
+        )

@@ -1,0 +1,112 @@
+"""A block of records to columns of text. Arrow does the parsing."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from daskrec.ids.types import TEXT, flat, has_byte
+from daskrec.ingest.inputs import Arrays
+from daskrec.ingest.text import records
+from daskrec.ingest.text.decoding import decode, text_if_utf8, to_utf8
+from daskrec.ingest.text.dialect import UNIT, Dialect
+from daskrec.ingest.text.records import Malformed
+
+# Rows of spaces or bare separators, the count that database shells add, and DOS's end-of-file mark.
+_FILLER = rb"(?:\A|(?<=[\r\n]))(?:[ \t\x1a%b]++|\(\d+ rows?(?: affected)?\)|```)(?=[\r\n]|\Z)"
+
+
+def prepared(block: bytes, dialect: Dialect, first: bool) -> bytes:
+    """A block as Arrow can parse it: UTF-8, with one byte between fields."""
+    if dialect.encoding != "utf-8":
+        block = to_utf8(decode(block, dialect.encoding))
+    records.require_short_lines(block)
+    if first:
+        top = re.match(rb"(?:\xef\xbb\xbf)*(?:[^\r\n]*+(?:\r\n|\r|\n|\Z)){%d}" % dialect.skip, block)
+        block = block[top.end() if top else 0 :]
+    separator = dialect.separator.encode()
+    if dialect.escaped:
+        block = block.replace(b'\\"', b'""')
+    if dialect.padded:
+        block = re.sub(re.escape(separator) + rb' +"', lambda _: separator + b'"', block)
+    if len(separator) > 1:
+        block = block.replace(separator, UNIT.encode())
+    elif separator == b" ":
+        block = _single_spaces(block, dialect.quoted)
+    return block
+
+
+def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[str], tidied: bool = False) -> Arrays:
+    """The columns at `fields` of a prepared block."""
+    if not block or block.isspace():
+        return [pa.array([], TEXT) for _ in fields]
+    quotes = dialect.quoted and b'"' in block
+    names = [str(i) for i in fields]
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(block),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(block) + 1 if quotes else max(4 * records.MAX_LINE, 2**16),
+                column_names=[str(i) for i in range(dialect.width)],
+            ),
+            csv.ParseOptions(delimiter=dialect.delimiter, quote_char=quotes and '"', newlines_in_values=quotes),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_binary()),
+                include_columns=names,
+                null_values=list(missing),
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        table, failure = None, str(error)
+    if not tidied and (table is None or all(column.null_count for column in table.columns)):
+        tidy = re.sub(_FILLER % re.escape(dialect.delimiter.encode()), b"", block)
+        if len(tidy) < len(block):
+            return parse(tidy, dialect, fields, missing, tidied=True)
+    if quotes:
+        records.require_closed_quotes(block, dialect.delimiter, None if table is None else len(table))
+    if table is None:
+        raise _ragged(failure, block)
+    arrays = [text_if_utf8(flat(column)) for column in table.columns]
+    if quotes and len(dialect.separator) > 1:
+        arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
+    if b"'" in block or b"=" in block:
+        arrays = [without_guards(array) for array in arrays]
+    return arrays
+
+
+def without_guards(cells: pa.Array) -> pa.Array:
+    """Take off what keeps a spreadsheet from changing a cell.
+
+    ="007" keeps its zeros. One apostrophe, which our own CSV files add, keeps text from being run as a formula.
+    """
+    if has_byte(cells, "=") and pc.any(pc.starts_with(cells, '="')).as_py():
+        cells = pc.replace_substring_regex(cells, r'^="([^"]*)"$', r"\1")
+    if has_byte(cells, "'") and pc.any(pc.starts_with(cells, "'")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
+    return cells
+
+
+def _single_spaces(block: bytes, quoted: bool) -> bytes:
+    parts = (b"\n" + block + b"\n").split(b'"') if quoted else [b"\n" + block + b"\n"]
+    outside = b'"'.join(parts[::2]) if quoted else parts[0]
+    while b"  " in outside:
+        outside = outside.replace(b"  ", b" ")
+    for edge in (b"\n", b"\r"):
+        outside = outside.replace(b" " + edge, edge).replace(edge + b" ", edge)
+    parts[::2] = outside.split(b'"') if quoted else [outside]
+    return b'"'.join(parts)[1:]
+
+
+def _ragged(failure: str, block: bytes) -> Malformed:
+    found = re.search(r"Expected (\d+) columns, got (\d+): (.*?)( \.\.\.)?$", failure, re.DOTALL)
+    if not found:
+        return Malformed(f"or one after it cannot be parsed ({failure:.200}).", block[:100])
+    return Malformed(
+        f"has {found[2]} fields where {found[1]} are expected. The file may be cut short, or a value may hold a "
+        "separator without quotes around it. Correct it, or set separator=, skip_rows= or encoding= if they are wrong.",
+        found[3].encode(),
+    )

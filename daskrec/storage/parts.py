@@ -1,0 +1,199 @@
+"""A folder of Parquet parts that replaces an earlier one, and nothing else."""
+
+import errno
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from uuid import uuid4
+
+from daskrec.errors import StoreError
+from daskrec.storage import commits
+from daskrec.storage.outputs import LITTER, PathLike, Place, draft_beside, failing_clearly, not_ours, scratch_draft
+
+MARKER = "_daskrec.json"  # lists the parts that we wrote; Parquet readers skip names that start with an underscore
+_DRAFT = re.compile(r"\.(_daskrec\.json|daskrec|.+\.parquet|_(common_)?metadata)\.[0-9a-f]{8}\.partial")
+_SUMMARIES = {"_metadata", "_common_metadata"}  # Parquet fixes these names
+_LOOKS = 3  # at a folder that another writer may be changing, before it is called foreign
+
+
+def part_names(place: Place, count: int) -> list[str]:
+    """Where folders cannot be exchanged, each run has names of its own, so that it overwrites no part too early."""
+    run = "" if place.local and not _stays_put(Path(place.path)) else f"-{uuid4().hex[:8]}"
+    return [f"part-{number:05}{run}.parquet" for number in range(count)]
+
+
+def _stays_put(folder: Path) -> bool:
+    """Whether a local folder cannot be renamed, or is the working directory, which should not be."""
+    if not folder.is_dir():
+        return False
+    return folder.is_mount() or not os.access(folder.parent, os.W_OK) or folder.samefile(".")
+
+
+@dataclass(frozen=True)
+class _Marker:
+    """`parts` are the result. `arriving` are those of runs that are under way or were killed, and `replaced` may not
+    have been removed yet.
+    """
+
+    parts: frozenset[str] = frozenset()
+    arriving: frozenset[str] = frozenset()
+    replaced: frozenset[str] = frozenset()
+
+    @classmethod
+    def parse(cls, text: bytes | None) -> "_Marker":
+        """A marker that is missing or unreadable claims no file."""
+        try:
+            return cls(**{key: frozenset(names) for key, names in json.loads(text or b"{}").items()})
+        except (ValueError, AttributeError, TypeError):
+            return cls()
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.parts | self.arriving | self.replaced
+
+    def encode(self) -> bytes:
+        return json.dumps({key: sorted(names) for key, names in vars(self).items()}).encode()
+
+
+def _files(place: Place, entries: set[str], ours: frozenset[str]) -> set[str]:
+    """The folder's files, as relative paths. Only the subfolders that we made are searched."""
+    subfolders = entries & {name.partition("/")[0] for name in ours if "/" in name}
+    found = entries - subfolders
+    for subfolder in subfolders:
+        found |= {path[len(place.path) + 1 :] for path in place.fs.find(f"{place.path}/{subfolder}")}
+    return {name for name in found if PurePosixPath(name).name not in LITTER}
+
+
+def check_parts(place: Place, inputs: Iterable[PathLike] = ()) -> set[str]:
+    """Refuse a folder that holds anything but parts that we wrote, and return those."""
+    place.refuse_inputs(inputs)
+    place.require_writable()
+    with failing_clearly(place):
+        for _ in range(_LOOKS):
+            place.fs.invalidate_cache()
+            entries = place.entries()
+            marker = commits.read_if_present(place.fs, f"{place.path}/{MARKER}") if MARKER in entries else None
+            ours = _Marker.parse(marker).names
+            found = _files(place, entries, ours) - ({MARKER} if marker and b'"parts"' in marker else set())
+            foreign = {name for name in found - ours if not _DRAFT.fullmatch(PurePosixPath(name).name)}
+            if not foreign:
+                return found
+    raise not_ours(place, foreign)
+
+
+@contextmanager
+def whole_parts(place: Place) -> Iterator[Path]:
+    """An empty local folder. Once it has been filled, its files replace all the parts at `place`."""
+    path = Path(place.path)
+    if not place.local:
+        check_parts(place)
+        with scratch_draft() as draft:
+            yield draft
+            _move_in(draft, place)
+    elif _stays_put(path):
+        with place.locked(), draft_beside(path / "daskrec") as draft:
+            check_parts(place)
+            draft.mkdir()
+            yield draft
+            _move_in(draft, place)
+    else:
+        with commits.locked_beside(path), draft_beside(path) as draft:
+            check_parts(place)
+            draft.mkdir()
+            yield draft
+            _swap(draft, place)
+
+
+def _drafted(draft: Path) -> frozenset[str]:
+    return frozenset(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+
+
+def _swap(draft: Path, place: Place) -> None:
+    """Exchange the folders, so that nobody sees the parts of two runs together."""
+    path = Path(place.path)
+    aside = draft.with_name(f"{draft.name}.old")
+    (draft / MARKER).write_bytes(_Marker(_drafted(draft)).encode())
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(commits.flush_to_disk, [*draft.rglob("*"), draft]))
+    check_parts(place)  # somebody may have put a file there meanwhile
+    try:
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+            path.rename(aside)
+        draft.rename(path)
+    except BaseException as error:
+        if aside.exists() and not path.exists():
+            aside.rename(path)
+        if not isinstance(error, OSError) or error.errno not in (errno.EBUSY, errno.EXDEV):
+            raise
+        # A folder that is mounted from the same disk, or lies in a container's image, shows only now that it is fixed.
+        (draft / MARKER).unlink()
+        run = uuid4().hex[:8]
+        if not (draft / "_metadata").exists():  # that file names the parts
+            for part in list(draft.rglob("part-*.parquet")):
+                part.rename(part.with_stem(f"{part.stem}-{run}"))
+        with place.locked():
+            _move_in(draft, place)
+    commits.flush_to_disk(path.parent)
+    place.remove(aside.as_posix())
+
+
+def _move_in(draft: Path, place: Place) -> None:
+    """Where folders cannot be exchanged: announce the new parts, add them, commit them, and remove the old ones.
+
+    A later writer's announcement makes this one's commit fail, so the parts of only one of them stay.
+    """
+    marker = commits.Manifest(place.fs, f"{place.path}/{MARKER}")
+    old = check_parts(place) - {draft.name}
+    drafted = _drafted(draft)
+    new = drafted - _SUMMARIES
+    if clashing := new & old:
+        raise StoreError(
+            f"{place} already has a part named {min(clashing)!r}, which cannot be replaced safely there. "
+            "Leave out name_function, or name a new folder."
+        )
+    before = _Marker.parse(marker.text)
+    replaced = (before.arriving | old) - drafted
+    commits.make_folder(place.fs, place.path)
+    marker.commit(_Marker(before.parts, before.arriving | drafted, replaced - before.parts).encode())
+    committed = _Marker(drafted, replaced=replaced).encode()
+    try:
+        for name in sorted(new):
+            _put(draft / name, place, name)
+        marker.commit(committed)
+    except BaseException:
+        if commits.read_if_present(place.fs, marker.path) != committed:
+            _remove_parts(place, new)
+        raise
+    for name in drafted & _SUMMARIES:
+        _put(draft / name, place, name)
+    _remove_parts(place, replaced)
+
+
+def _put(file: Path, place: Place, name: str) -> None:
+    if not place.local:
+        commits.upload(place.fs, file, f"{place.path}/{name}")
+        return
+    target = Path(place.path, name)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(file, target)
+    commits.flush_to_disk(target)
+    commits.flush_to_disk(target.parent)
+
+
+def _remove_parts(place: Place, names: frozenset[str]) -> None:
+    """Remove the files, and the subfolders that this leaves empty. A part that stays would double rows: an error."""
+    for name in names:
+        with suppress(FileNotFoundError):
+            place.fs.rm_file(f"{place.path}/{name}")
+    if not commits.is_object_store(place.fs):
+        subfolders = {str(parent) for name in names for parent in PurePosixPath(name).parents[:-1]}
+        for subfolder in sorted(subfolders, reverse=True):
+            if not place.fs.find(f"{place.path}/{subfolder}"):
+                place.remove(f"{place.path}/{subfolder}")
