@@ -6,11 +6,11 @@ from daskrec.errors import SettingError, StoreError
 from daskrec.models.base import Model
 from daskrec.models.baselines import BuyAgain, Popular
 from daskrec.models.explicit_als import ExplicitALS
-from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import FactorizationMachine, Hybrid
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.knn import ItemKNN, UserKNN
 from daskrec.models.nmf import NMF
+from daskrec.models.saving import read_fitted
 from daskrec.selection.auto import Auto
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import Reader
@@ -47,4 +47,4 @@ def _read_model(reader: Reader) -> Model:
     if model is None or reader.facts["settings"].keys() - set(model.setting_names()):
         release = reader.facts["daskrec"]
         raise StoreError(f"{reader.place} holds a model of daskrec {release}. Upgrade daskrec to open it.")
-    return model(**reader.facts["settings"]).restore(Fitted.read(reader))
+    return model(**reader.facts["settings"]).restore(read_fitted(reader))

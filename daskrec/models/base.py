@@ -22,10 +22,11 @@ from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.growing import grown
 from daskrec.models.answers import Answers, ListOptions
 from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
 from daskrec.ranking.scorer import Scorer
 from daskrec.storage.outputs import PathLike, Place
-from daskrec.storage.store import check_destination, saving
+from daskrec.storage.store import check_destination
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -247,11 +248,7 @@ class Model(Settings, ABC):
 
         An updated model is not saved over its own folder if somebody else has replaced that meanwhile.
         """
-        fitted = self.fitted
-        with saving(Place(path, storage_options), "model", fitted.matrix.facts.sources, fitted.lineage) as writer:
-            writer.facts["model"] = self.name
-            with engine.stage("save"):
-                fitted.write(writer)
+        save_fitted(self.fitted, self.name, Place(path, storage_options))
 
 
 def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:

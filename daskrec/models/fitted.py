@@ -12,12 +12,12 @@ from daskrec import engine
 from daskrec.engine.training import History
 from daskrec.ids.blocked_vocabulary import BlockedVocabulary
 from daskrec.kernels.jit import Array
-from daskrec.matrix import Interactions, storage
+from daskrec.matrix import Interactions
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Users
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
-from daskrec.storage.store import Lineage, Reader, Writer
+from daskrec.storage.store import Lineage
 
 T = TypeVar("T")
 SPAN_BYTES = 48_000_000  # more in one task would only make progress coarse
@@ -109,29 +109,3 @@ class Fitted:
         even_share = (8 * counts.pairs + row * counts.rows) / available.threads + 1
         limit = min(available.task_bytes / 3, SPAN_BYTES, max(even_share, 2e6))
         return list(pairwise(counts.rechunk(divisions, limit, per_pair=8, per_row=row).tolist()))
-
-    def write(self, writer: Writer) -> None:
-        learnt = self.learnt
-        storage.write(self.matrix, writer)
-        names = {part: list(getattr(learnt, part)) for part in ("users", "items", "arrays")}
-        writer.facts |= {"settings": self.settings, "learnt": names, "facts": learnt.facts, "history": learnt.history}
-        for side, tables in ("user", learnt.users), ("item", learnt.items):
-            for name, table in tables.items():
-                writer.row_blocks(f"{side}-{name}", table)
-        for name, array in learnt.arrays.items():
-            writer.array(f"array-{name}", array)
-
-    @classmethod
-    def read(cls, reader: Reader) -> "Fitted":
-        names = reader.facts["learnt"]
-        learnt = Learnt(
-            {name: reader.row_blocks(f"user-{name}") for name in names["users"]},
-            {name: reader.row_blocks(f"item-{name}") for name in names["items"]},
-            {name: reader.array(f"array-{name}") for name in names["arrays"]},
-            reader.facts["facts"],
-            reader.facts["history"],
-        )
-        matrix = Interactions.of(storage.read(reader))
-        folder = reader.place.address
-        lineage = Lineage({folder: reader.facts["data"]})
-        return cls(matrix, learnt, reader.facts["settings"], (*matrix.facts.sources, folder), lineage=lineage)
