@@ -47,4 +47,4 @@ def _read_model(reader: Reader) -> Model:
     if model is None or reader.facts["settings"].keys() - set(model.setting_names()):
         release = reader.facts["daskrec"]
         raise StoreError(f"{reader.place} holds a model of daskrec {release}. Upgrade daskrec to open it.")
-    return model(**reader.facts["settings"]).restore(read_fitted(reader))
+    return read_fitted(reader, model(**reader.facts["settings"])).as_model()

@@ -15,14 +15,12 @@ import typer.main
 import daskrec
 from daskrec import cli, errors
 from daskrec.io.results import Results
-from daskrec.models.answers import ListOptions
 from daskrec.models.factors import FactorModel
+from daskrec.models.queries import ListOptions
 from daskrec.registry import MODELS
 
 # What one layer of the package offers another, and users have no need of.
 INTERNAL = """
-    adopt answers as_fitted check_kind checkpoint_for contributions counter fitted fold_in item_gram judge learn
-    matrix_of nearest predicts_ratings reading recommendable relearn restore rule scorer
     active by_item derive digest aggregation in_this_process item_totals last_sold of_blocks purchases
     require_learnable require_on_scale scale
     sides vocabularies counts id_types map remembered stamps tasks of stream write_parts write_text

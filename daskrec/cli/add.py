@@ -35,7 +35,7 @@ def add(
     features.table_options = with_encoding(features.table_options, encoding)
     with reserved(Place(out or model), "model", features.paths()), cluster.running():
         learner = daskrec.load(model)
-        if not hasattr(learner, "add_items"):
+        if not isinstance(learner, daskrec.Hybrid):
             raise SettingError(
                 f"{model} holds a model {learner.name}, which cannot add users or items by their features. Train with "
                 "--model hybrid and features, or take in their rows with `daskrec update`."
@@ -43,7 +43,8 @@ def add(
         report = {}
         for name, table in features.read(learner.fitted.matrix.facts.settings).items():
             side, before = name.removesuffix("_features"), sum(learner.fitted.matrix.shape)
-            getattr(learner, f"add_{side}s")(table, exact_ids=exact_ids)
+            add = learner.add_users if side == "user" else learner.add_items
+            add(table, exact_ids=exact_ids)
             added = sum(learner.fitted.matrix.shape) - before
             report[f"{side}s"] = {"added": added, "known": len(table) - added, "unseen": learner.unseen_values[side]}
         learner.save(out or model)

@@ -86,10 +86,11 @@ def export(
     Example: daskrec export model --side items --normalize --out products.parquet
     """
     import daskrec
+    from daskrec.models.factors import FactorModel
 
     with cluster.running():
         fitted = daskrec.load(model)
-        if not hasattr(fitted, "vectors"):
+        if not isinstance(fitted, FactorModel):
             raise SettingError(f"The model {fitted.name} has no vectors. Train one with --model implicit-als or nmf.")
         fitted.vectors(side, normalize).write(out)
     written(out, as_json)

@@ -111,8 +111,6 @@ def train(
 
     Example: daskrec train sales/ --user customer --item sku --value quantity --time date --out model
     """
-    import inspect
-
     import daskrec
     from daskrec.registry import model_type
     from daskrec.storage.outputs import Place
@@ -128,16 +126,15 @@ def train(
         "user_features": features.user_features,
         "item_features": features.item_features,
     }
-    taken = inspect.signature(learner.fit).parameters
     for name, path in extras.items():
-        if path and name not in taken:
+        if path and name not in learner.takes:
             raise SettingError(f"The model {model} takes no --{name.replace('_', '-')}.")
     features.table_options = with_encoding(features.table_options, columns.encoding)
     with cluster.running():
         rows = columns.read(log)
         learner.check_kind(rows.kind)
         more = features.read(rows.settings)
-        if "exact_ids" in taken:
+        if "exact_ids" in learner.takes:
             more["exact_ids"] = columns.exact_ids
         if validation:
             more["validation"] = daskrec.read_log(validation, **rows.settings)
@@ -147,7 +144,7 @@ def train(
 
 
 def report(model: "Model", out: str, as_json: bool) -> None:
-    matrix, history = model.fitted.matrix, model.fitted.learnt.history
+    matrix, history = model.fitted.matrix, model.fitted.parameters.history
     users, items = matrix.shape
     read, dropped = matrix.facts.read, matrix.facts.dropped
     if as_json:

@@ -19,6 +19,7 @@ from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.metrics import LIST_METRICS
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
+from daskrec.models import queries
 from daskrec.models.base import Model
 from daskrec.storage.blocks import BlockRef
 
@@ -65,18 +66,19 @@ def evaluate(
     """
     if not isinstance(model, Model):
         raise SettingError(f"evaluate takes a fitted model first, not a {type(model).__name__}.")
-    answers, trained = model.answers, model.fitted.matrix
+    fitted = model.fitted
+    trained = fitted.matrix
     keep_cold = Limits(str, choices=("drop", "fallback")).checked("cold", cold) == "fallback"
     liked_from = Limits(float, optional=True).checked("liked_from", liked_from)
     if negatives != "all":
         negatives = Limits(int, low=1, high=1_000_000, optional=True).checked('negatives, unless "all",', negatives)
-    query = answers.query(n, exclude_seen is not False, allow, deny, **options)
+    query = queries.parse_query(fitted, n, exclude_seen is not False, allow, deny, **options)
     rules = replace(query.rules, exclude_seen=True) if exclude_seen else query.rules
     if candidates is not None and rules.categories is not None:
         raise SettingError("candidates are ranked as they are, so max_per_category does not go with them.")
     truth = Truth.of(test, trained, keep_cold, query.exact_ids, in_sample)
     facts = truth.matrix.facts
-    wanted = _wanted(metrics, facts.kind == "rating" and model.as_fitted.predicts_ratings(trained))
+    wanted = _wanted(metrics, facts.kind == "rating" and fitted.model.predicts_ratings(trained))
     if liked_from is not None and facts.kind != "rating":
         raise SettingError("liked_from is a rating, and the test data has none. Name their column with rating=.")
     relevant = Purchases("binary")
@@ -88,10 +90,10 @@ def evaluate(
     errors, lists, areas = (bool(wanted & set(names)) for names in (ERRORS, (*LIST_METRICS, "coverage"), ["auc"]))
     request = Request(int(n), relevant, errors, lists, areas, draws, Limits(int, low=0).checked("seed", seed), per_user)
 
-    shared = request, answers.ranker(rules), answers.scorer_for_tasks() if request.ratings else None
-    spans, tally = truth.spans(answers, rules.n, given), Tally()
+    shared = request, queries.ranker_for_tasks(fitted, rules), fitted.scorer_for_tasks() if request.ratings else None
+    spans, tally = truth.spans(fitted, rules.n, given), Tally()
     exclusions = BlockRef.of(query.exclusions) if query.exclusions else None
-    blocks = (truth.block(answers, span, given, exclusions, keep_cold) for span in spans)
+    blocks = (truth.block(fitted, span, given, exclusions, keep_cold) for span in spans)
     with engine.stage("evaluate", len(spans)) as progress:
         for part in engine.stream((engine.task("evaluate", measure, *shared, block) for block in blocks), progress):
             tally.add(part)

@@ -19,8 +19,8 @@ from daskrec.matrix.assembly import UNKNOWN_ITEM, UNKNOWN_USER, assemble
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.held_out import held_out
 from daskrec.matrix.pivoting import read_tasks
-from daskrec.models.answers import Answers
-from daskrec.models.fitted import SPAN_BYTES
+from daskrec.models.fitted import SPAN_BYTES, Fitted
+from daskrec.models.queries import users_by_code
 from daskrec.ranking.rules import Exclusions
 from daskrec.ranking.scorer import Users
 from daskrec.storage.blocks import BlockRef
@@ -67,9 +67,9 @@ class Truth:
             cold = cold[0] + int(matrix.user_counts[users < 0].sum()), cold[1] + int(warm_items[items < 0].sum())
         return cls(matrix, rows, cold, (users, items))
 
-    def spans(self, answers: Answers, n: int, candidates: Interactions | None) -> list[tuple[int, int]]:
+    def spans(self, fitted: Fitted, n: int, candidates: Interactions | None) -> list[tuple[int, int]]:
         """Ranges of the test matrix's users that have some truth, each small enough for one task."""
-        fitted, truth = answers.fitted, self.matrix.user_rows
+        truth = self.matrix.user_rows
         limit = min(engine.resources().task_bytes / 3, SPAN_BYTES)
         if self.codes is None:
             pairs = truth + candidates.user_rows if candidates else truth
@@ -85,7 +85,7 @@ class Truth:
 
     def block(
         self,
-        answers: Answers,
+        fitted: Fitted,
         span: tuple[int, int],
         candidates: Interactions | None,
         exclusions: BlockRef[Exclusions] | None,
@@ -99,13 +99,13 @@ class Truth:
         )
         if self.codes is None:
             given = candidates and engine.span(candidates.by_user, start, stop)
-            return engine.Call(Block.aligned, answers.fitted.span(start, stop), truth, start, given, extra)
+            return engine.Call(Block.aligned, fitted.span(start, stop), truth, start, given, extra)
         users, items = self.codes[0][start:stop], self.codes[1]
         if candidates:
             pairs = candidates.by_user.rows(np.maximum(users, 0)).pairs
             given = BlockRef.spill(pairs.where(np.repeat(users >= 0, pairs.counts())))
-        held = BlockRef.spill(answers.users(users)), BlockRef.of(users >= 0), BlockRef.of(items)
-        n_items = answers.fitted.matrix.shape[1]
+        held = BlockRef.spill(users_by_code(fitted, users)), BlockRef.of(users >= 0), BlockRef.of(items)
+        n_items = fitted.matrix.shape[1]
         return engine.Call(_recoded, *held, truth, start, n_items, keep_cold, candidates and given, extra)
 
 

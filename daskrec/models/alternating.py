@@ -1,4 +1,4 @@
-"""What implicit ALS, explicit ALS and NMF share: one loop, with a rule each."""
+"""What implicit ALS, explicit ALS and NMF share: one loop, with a solver each."""
 
 import math
 from abc import abstractmethod
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskrec.engine.alternate import EarlyStopping, alternate
-from daskrec.engine.training import History, Progress
+from daskrec.engine.training import History
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
@@ -16,33 +16,39 @@ from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.matrix.growing import carried_over
 from daskrec.matrix.transposing import even_divisions
-from daskrec.models.factors import FactorModel, item_table
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.base import FitOptions
+from daskrec.models.factors import FactorModel, FactorParameters, item_table
+from daskrec.models.fitted import Fitted
 from daskrec.models.terms import Term, unconverged
-from daskrec.storage.outputs import PathLike
 
 SMALL = 1_000_000  # pairs
 
 
 @dataclass(kw_only=True, eq=False)
-class AlternatingModel(FactorModel):
+class AlternatingModel(FactorModel[FactorParameters]):
     @abstractmethod
-    def rule(self, matrix: Interactions) -> Any: ...
+    def _solver(self, matrix: Interactions) -> Any: ...
 
-    def stopping(self, history: History) -> EarlyStopping:
+    def _stopping(self, history: History) -> EarlyStopping:
         return EarlyStopping()
 
-    def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt:
-        return self._alternate(matrix, checkpoint=self.checkpoint_for(checkpoint, matrix))
+    def _fit(self, matrix: Interactions, options: FitOptions) -> FactorParameters:
+        return self._alternate(matrix, checkpoint=self._checkpoint_folder(options.checkpoint, matrix))
 
-    def relearn(self, fitted: Fitted, matrix: Interactions) -> Learnt:
+    def _warm_fit(self, fitted: Fitted[FactorParameters], matrix: Interactions) -> FactorParameters:
         """A few iterations from the known vectors: more, the more the matrix has grown."""
-        old, rule, iterations = fitted.matrix, self.rule(matrix), self.get_params()["iterations"]
+        old, solver, iterations = fitted.matrix, self._solver(matrix), self.get_params()["iterations"]
         warm = [
-            carried_over(table["vectors"], before, after, rule.blank(side), divisions)
+            carried_over(table, before, after, solver.blank(side), divisions)
             for side, table, before, after, divisions in [
-                (USERS, fitted.learnt.users, old.user_ids, matrix.user_ids, matrix.by_user.divisions),
-                (ITEMS, fitted.learnt.items, old.item_ids, matrix.item_ids, even_divisions(matrix.item_counts)),
+                (USERS, fitted.parameters.user_vectors, old.user_ids, matrix.user_ids, matrix.by_user.divisions),
+                (
+                    ITEMS,
+                    fitted.parameters.item_vectors,
+                    old.item_ids,
+                    matrix.item_ids,
+                    even_divisions(matrix.item_counts),
+                ),
             ]
         ]
         needed = math.ceil(4 * iterations * abs(matrix.nnz - old.nnz) / max(matrix.nnz, 1))
@@ -51,28 +57,27 @@ class AlternatingModel(FactorModel):
         least = 4 if matrix.nnz < SMALL else 2 if both_new else 1
         return self._alternate(matrix, warm=warm, iterations=max(min(needed, iterations), least))
 
-    def _alternate(self, matrix: Interactions, **options: Any) -> Learnt:
-        rule = self.rule(matrix)
-        options = {"iterations": self.get_params()["iterations"], "stopping": self.stopping} | options
-        return self._learnt(alternate(rule, matrix, name=self.name, **options), rule.rank)
-
-    @staticmethod
-    def _learnt(progress: Progress, rank: int) -> Learnt:
+    def _alternate(self, matrix: Interactions, **options: Any) -> FactorParameters:
+        solver = self._solver(matrix)
+        options = {"iterations": self.get_params()["iterations"], "stopping": self._stopping} | options
+        progress = alternate(solver, matrix, name=self.name, **options)
         users, items = progress.tables
-        return Learnt({"vectors": users}, {"vectors": items}, facts={"rank": rank}, history=progress.history)
+        return FactorParameters(user_vectors=users, item_vectors=items, rank=solver.rank, history=progress.history)
 
-    def _fitted_rule(self, fitted: Fitted) -> Any:
-        return fitted.once("rule", lambda: self.rule(fitted.matrix))
+    def _fitted_solver(self, fitted: Fitted[FactorParameters]) -> Any:
+        return fitted.once("solver", lambda: self._solver(fitted.matrix))
 
-    def _history(self, fitted: Fitted, block: MatrixBlock) -> tuple[Csr, Array, Array, int]:
+    def _history(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> tuple[Csr, Array, Array, int]:
         """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""
-        row = self._fitted_rule(fitted).prepare(block.pairs)
-        return row, item_table(fitted).rows(row.indices), self.item_gram(fitted), fitted.matrix.shape[1]
+        row = self._fitted_solver(fitted).prepare(block.pairs)
+        return row, item_table(fitted).rows(row.indices), self._item_gram(fitted), fitted.matrix.shape[1]
 
-    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
-        return {"vectors": self._fitted_rule(fitted).fold_in(*self._history(fitted, block))}
+    def _fold_in(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> dict[str, Array]:
+        return {"vectors": self._fitted_solver(fitted).fold_in(*self._history(fitted, block))}
 
-    def _least_squares_terms(self, fitted: Fitted, user: int, item: int, part: str) -> tuple[list[Term], float]:
+    def _least_squares_terms(
+        self, fitted: Fitted[FactorParameters], user: int, item: int, part: str
+    ) -> tuple[list[Term], float]:
         """The terms of a pair's product of vectors, and that product.
 
         Each entry of the user's history has a term, called `part`, in the exact solution for the stored item vectors.
@@ -82,7 +87,7 @@ class AlternatingModel(FactorModel):
         stored = users.tables["vectors"][0]
         target = item_table(fitted).rows(np.array([item]))[0]
         history = self._history(fitted, users.block)
-        learnt, system, right_sides = self._fitted_rule(fitted).user_system(*history)
+        learnt, system, right_sides = self._fitted_solver(fitted).user_system(*history)
         # With A x = b for the exact vector and A w = y for the item's, x · y = w · b and (s − x) · y = w · (A s − b).
         weights = np.linalg.solve(system, target[learnt])
         amounts = weights @ right_sides

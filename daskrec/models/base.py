@@ -3,9 +3,8 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 import numpy as np
 
@@ -19,11 +18,15 @@ from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions, pivot
+from daskrec.matrix.features import FeatureTable
 from daskrec.matrix.growing import grown
-from daskrec.models.answers import Answers, ListOptions
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models import queries
+from daskrec.models.fitted import Fitted
+from daskrec.models.parameters import Parameters
+from daskrec.models.queries import ListOptions
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
+from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Scorer
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import check_destination
@@ -34,45 +37,65 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(kw_only=True, eq=False)
-class Model(Settings, ABC):
-    """A family supplies `learn` and `scorer`, and where it can, `fold_in`, `nearest` and `contributions`.
+P = TypeVar("P", bound=Parameters)
 
-    Those hooks read hyperparameters from `self`. Once a model is fitted they are called on `self.as_fitted`, which
-    has the settings of the fit, whatever has been set since.
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """What `fit` was given beside the matrix. A model gets only what it declares in `takes`, and the checkpoint.
+
+    features: the table of the users' features and that of the items'.
+    """
+
+    checkpoint: PathLike | None = None
+    validation: Interactions | Log | None = None
+    features: tuple[FeatureTable | None, FeatureTable | None] = (None, None)
+    exact_ids: bool = False
+
+
+@dataclass(kw_only=True, eq=False)
+class Model(Settings, ABC, Generic[P]):
+    """The base of every model. Its dataclass fields are its settings, and `fit` learns its parameters.
+
+    A subclass declares `name` and `parameters_type`, and defines `_fit` and `_scorer`. docs/own-model.md has the rest.
     """
 
     name: ClassVar[str]
+    parameters_type: ClassVar[type[Any]] = Parameters
+    takes: ClassVar[frozenset[str]] = frozenset()  # the keywords of `fit`, beside `checkpoint`
     lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
-    scores_by_other_users: ClassVar[bool] = False
+    scores_by_other_users: ClassVar[bool] = False  # its scorer reads the histories of users other than those it scores
 
-    # For the families to supply
-
-    @abstractmethod
-    def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt: ...
+    # Hooks. Those that take `fitted` are called on `fitted.model`, so `self` has the settings of that fit.
 
     @abstractmethod
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Scorer:
-        """What scores a block of users. `repeats`: the lists may hold what their users have seen.
+    def _fit(self, matrix: Interactions, options: FitOptions) -> P:
+        """Learn the parameters."""
+
+    def _warm_fit(self, fitted: Fitted[P], matrix: Interactions) -> P:
+        """Learn from a matrix that has grown since `fitted`. By default this starts afresh."""
+        return self._fit(matrix, FitOptions())
+
+    @abstractmethod
+    def _scorer(self, fitted: Fitted[P], repeats: bool) -> Scorer:
+        """What scores a block of users. With `repeats`, the lists may hold what their users have seen.
 
         It may be built on a worker, where `fitted` has no blocks of users unless the model `scores_by_other_users`.
         """
 
-    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
-        """The rows of `learnt.users` for one user who is not in the model."""
+    def _fold_in(self, fitted: Fitted[P], block: MatrixBlock) -> dict[str, Array]:
+        """A row of each user table, by its saved name, for one user who is not in the model."""
+        if fitted.named.users:
+            raise SettingError(f"{type(self).__name__} cannot make a list for someone who is not in the model.")
         return {}
 
-    def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
+    def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         """The n most similar users (side 0) or items (1) of each, and the similarities; −1 where there are fewer."""
         raise SettingError(f"{type(self).__name__} has no notion of similar {('users', 'items')[side]}.")
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def _contributions(self, fitted: Fitted[P], user: int, item: int) -> list[Term]:
         """Terms that add up to a pair's score: the part of the model, the past item (−1 for none), and how much."""
         raise SettingError(f"{type(self).__name__} cannot explain a score by past purchases.")
-
-    def relearn(self, fitted: Fitted, matrix: Interactions) -> Learnt:
-        """Learn from a matrix that has grown since `fitted`. A family may start from what it knows."""
-        return self.learn(matrix)
 
     def predicts_ratings(self, matrix: Interactions) -> bool:
         """Whether scores are on the rating scale, so that RMSE means something."""
@@ -88,12 +111,9 @@ class Model(Settings, ABC):
 
     # Fitting
 
-    @serial_blas()
-    def fit(self, data: Interactions | Log, *, checkpoint: PathLike | None = None, **more: Any) -> Self:
+    def fit(self, data: Interactions | Log, *, checkpoint: PathLike | None = None) -> Self:
         """Train afresh. With `checkpoint`, progress is kept in that folder, and the same job resumes from it."""
-        matrix = self.matrix_of(data, checkpoint)
-        with accounted_as(f"train {self.name}"):
-            return self.adopt(matrix, self.learn(matrix, checkpoint, **more))
+        return self._train(self._matrix_of(data, checkpoint), FitOptions(checkpoint=checkpoint))
 
     @serial_blas()
     def update(self, log: Any, *, all_new: bool = False, exact_ids: bool = False) -> Self:
@@ -103,7 +123,7 @@ class Model(Settings, ABC):
         all_new: rows that look like ones the model has are repeat purchases, and count.
         exact_ids: ids that look like damaged forms of the model's, such as 101 for 0101, really are different.
         """
-        fitted, model = self._fitted_state()
+        fitted = self.fitted
         if not isinstance(log, Log):
             log = _read_like(fitted.matrix, log, exact_ids)
         matrix = grown(fitted.matrix, log, all_new=all_new, exact_ids=exact_ids)
@@ -111,35 +131,43 @@ class Model(Settings, ABC):
             logging.getLogger("daskrec").info("The model has these rows already, and is unchanged")
             fitted.lineage.extended = True  # a job that saves it all the same must not undo another's update
             return self
-        return self.restore(copy(model).adopt(matrix, model.relearn(fitted, matrix)).fitted.following(fitted))
+        return self._extend(fitted, matrix, fitted.model._warm_fit(fitted, matrix))
 
-    def matrix_of(self, data: Interactions | Log, checkpoint: PathLike | None = None) -> Interactions:
+    def _matrix_of(self, data: Interactions | Log, checkpoint: PathLike | None = None) -> Interactions:
         """Refuse what can be refused before any long work, and then pivot."""
         if checkpoint is not None:
             check_destination(Place(checkpoint), "checkpoint")
         if isinstance(data, Interactions | Log):
             self.check_kind(data.facts.kind if isinstance(data, Interactions) else data.kind)
         matrix = data if isinstance(data, Interactions) else pivot(data)
-        matrix.require_learnable(getattr(self, "liked_from", None))
+        matrix.require_learnable(self.get_params().get("liked_from"))
         return matrix
 
-    def adopt(self, matrix: Interactions, learnt: Learnt) -> Self:
-        """Become the model that has learnt this of this matrix."""
-        if "popularity" not in learnt.arrays:
-            buyers = matrix.item_counts
-            if matrix.facts.kind == "rating":
-                buyers = matrix.item_totals(
-                    "count-likes", _liked, matrix.purchases("binary", getattr(self, "liked_from", None))
-                )
-            learnt.arrays["popularity"] = (buyers / matrix.shape[0]).astype(np.float32)
-        return self.restore(Fitted(matrix.without_columns(), learnt, self.get_params(), tuple(matrix.facts.sources)))
+    @serial_blas()
+    def _train(self, matrix: Interactions, options: FitOptions) -> Self:
+        with accounted_as(f"train {self.name}"):
+            return self._set_state(matrix, self._fit(matrix, options))
 
-    def restore(self, fitted: Fitted) -> Self:
+    def _set_state(self, matrix: Interactions, parameters: P) -> Self:
+        """Store the fitted parameters and the training matrix."""
+        return self._restore(self._state_of(matrix, parameters))
+
+    def _extend(self, earlier: Fitted[P], matrix: Interactions, parameters: P) -> Self:
+        """Store the result of updating an earlier fit, whose settings still hold."""
+        return self._restore(earlier.model._state_of(matrix, parameters).following(earlier))
+
+    def _state_of(self, matrix: Interactions, parameters: P) -> Fitted[P]:
+        settings = self.get_params()
+        if parameters.popularity is None:
+            parameters = replace(parameters, popularity=_shares_of_users(matrix, settings.get("liked_from")))
+        return Fitted(type(self)(**settings), matrix.without_columns(), parameters, tuple(matrix.facts.sources))
+
+    def _restore(self, fitted: Fitted[P]) -> Self:
         engine.outlive_cluster(fitted.blocks())
-        self._state = fitted, type(self)(**fitted.settings)
+        self._state = fitted
         return self
 
-    def checkpoint_for(self, path: PathLike | None, matrix: Interactions, **more: Any) -> CheckpointFolder | None:
+    def _checkpoint_folder(self, path: PathLike | None, matrix: Interactions, **more: Any) -> CheckpointFolder | None:
         """`more`: whatever else decides the result. Name digests of other inputs `..._data`."""
         if path is None:
             return None
@@ -149,29 +177,19 @@ class Model(Settings, ABC):
     def is_fitted(self) -> bool:
         return "_state" in vars(self)
 
-    def _fitted_state(self) -> "tuple[Fitted, Model]":
+    @property
+    def fitted(self) -> Fitted[P]:
+        """The state of the last fit or update: its `matrix`, its `settings` and its `parameters`."""
         if not self.is_fitted:
             raise TrainingError(f"This {type(self).__name__} has not been fitted. Call fit first, or daskrec.load.")
         return self._state
-
-    @property
-    def fitted(self) -> Fitted:
-        return self._fitted_state()[0]
-
-    @property
-    def as_fitted(self) -> Self:
-        return self._fitted_state()[1]  # type: ignore[return-value]
-
-    @property
-    def answers(self) -> Answers:
-        return Answers(*self._fitted_state())
 
     @property
     def history(self) -> "pd.DataFrame":
         """One row for each iteration."""
         import pandas as pd
 
-        return pd.DataFrame(self.fitted.learnt.history)
+        return pd.DataFrame(self.fitted.parameters.history)
 
     def plot_history(self) -> "Figure":
         """The learning curves. Needs matplotlib."""
@@ -184,7 +202,7 @@ class Model(Settings, ABC):
 
         return model_view(self)
 
-    # Answering
+    # Queries
 
     def recommend(
         self,
@@ -196,7 +214,8 @@ class Model(Settings, ABC):
         **options: Unpack[ListOptions],
     ) -> "pd.DataFrame":
         """The best n items for each user: user, item, score, rank and source. An unknown user gets popular items."""
-        return self.answers.for_users(users, self.answers.query(n, exclude_seen, allow, deny, **options))
+        fitted = self.fitted
+        return queries.recommend(fitted, users, queries.parse_query(fitted, n, exclude_seen, allow, deny, **options))
 
     def recommend_all(
         self,
@@ -211,7 +230,8 @@ class Model(Settings, ABC):
 
     def lists(self, users: Any = None, *args: Any, **options: Any) -> Results:
         """`recommend` for some users or for all, to be written to a file with `.write(path)`."""
-        return self.answers.results(users, self.answers.query(*args, **options))
+        fitted = self.fitted
+        return queries.results(fitted, users, queries.parse_query(fitted, *args, **options))
 
     def recommend_for(
         self,
@@ -223,25 +243,27 @@ class Model(Settings, ABC):
         **options: Unpack[ListOptions],
     ) -> "pd.DataFrame":
         """The best n items for someone who is not in the model. `history` maps item to value, or lists items."""
-        return self.answers.for_history(history, self.answers.query(n, exclude_seen, allow, deny, **options))
+        fitted = self.fitted
+        query = queries.parse_query(fitted, n, exclude_seen, allow, deny, **options)
+        return queries.recommend_for(fitted, history, query)
 
     def predict(self, users: Any, items: Any, *, exact_ids: bool = False) -> Array:
         """One score for each pair. One user or one item may stand for all."""
-        return self.answers.predict(users, items, exact_ids)
+        return queries.predict(self.fitted, users, items, exact_ids)
 
     def similar_items(self, items: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
         """The n most similar other items of each: item, similar, score and rank."""
-        return self.answers.similar(1, items, n, exact_ids)
+        return queries.similar(self.fitted, 1, items, n, exact_ids)
 
     def similar_users(self, users: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
         """The n most similar other users of each: user, similar, score and rank."""
-        return self.answers.similar(0, users, n, exact_ids)
+        return queries.similar(self.fitted, 0, users, n, exact_ids)
 
     def explain(self, user: Any, item: Any, *, exact_ids: bool = False) -> "pd.DataFrame":
         """Where a score comes from, largest term first: part, past item, contribution and share."""
-        return self.answers.explain(user, item, exact_ids)
+        return queries.explain(self.fitted, user, item, exact_ids)
 
-    # Keeping
+    # Saving
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write a folder that `daskrec.load` opens. It holds the users' histories.
@@ -256,6 +278,14 @@ def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:
         raise SettingError("This model was not trained on a log, so it does not know the columns. Pass a Log.")
     options: dict[str, Any] = {"exact_ids": True} if exact_ids else {}
     return read_log(source, **matrix.facts.settings | options)
+
+
+def _shares_of_users(matrix: Interactions, liked_from: float | None) -> Array:
+    """For each item, the share of the users who bought it or liked it."""
+    buyers = matrix.item_counts
+    if matrix.facts.kind == "rating":
+        buyers = matrix.item_totals("count-likes", _liked, matrix.purchases("binary", liked_from))
+    return (buyers / matrix.shape[0]).astype(np.float32)
 
 
 def _liked(block: MatrixBlock, purchases: Any) -> Any:

@@ -9,17 +9,27 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.events import AMOUNT, DAY, NEVER, OCCASIONS, RATING
+from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases, Strays
 from daskrec.matrix import Interactions
-from daskrec.models.base import Model
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.base import FitOptions, Model
+from daskrec.models.fitted import Fitted
+from daskrec.models.parameters import Parameters
 from daskrec.models.settings import number
+from daskrec.models.terms import NO_ITEM, Term
+from daskrec.ranking.scorer import Scorer
 from daskrec.ranking.sparse import OwnScorer, PopularScorer
-from daskrec.storage.outputs import PathLike
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PopularParameters(Parameters):
+    """shares: for each item, the share of the users who bought it in the period that counts."""
+
+    shares: Array
 
 
 @dataclass(kw_only=True, eq=False)
-class Popular(Model):
+class Popular(Model[PopularParameters]):
     """The same list for everyone: items by the share of users who bought them, however many units each took.
 
     days: count only the buyers of the log's last so many days. Ties then go by the buyers of all time.
@@ -27,14 +37,14 @@ class Popular(Model):
     """
 
     name = "popular"
+    parameters_type = PopularParameters
 
     days: float | None = number(None, above=True)
     liked_from: float | None = number(None, low=-math.inf)
 
-    def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt:
-        for name in "days", "half_life":
-            if getattr(self, name, None) is not None:
-                matrix.facts.require_dates(name)
+    def _fit(self, matrix: Interactions, options: FitOptions) -> PopularParameters:
+        if self.days is not None:
+            matrix.facts.require_dates("days")
         purchases, users = matrix.purchases("binary", self.liked_from), matrix.shape[0]
         ever = matrix.item_counts
         if purchases.liked_from is not None:
@@ -44,14 +54,15 @@ class Popular(Model):
             since = max(matrix.facts.last_time - int(self.days * DAY), int(NEVER))
             buyers = matrix.item_totals("count-buyers", _buyers, purchases, since, matrix.facts.strays)
             order = buyers + ever / (2 * users)
-        shares = {"shares": buyers / users, "popularity": np.minimum(order / users, 1)}
-        return Learnt(arrays={name: values.astype(np.float32) for name, values in shares.items()})
+        shares = buyers / users
+        popularity = np.minimum(order / users, 1)
+        return PopularParameters(shares=shares.astype(np.float32), popularity=popularity.astype(np.float32))
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        return PopularScorer(fitted.popularity, fitted.learnt.arrays["shares"])
+    def _scorer(self, fitted: Fitted[PopularParameters], repeats: bool) -> Scorer:
+        return PopularScorer(fitted.popularity, fitted.parameters.shares)
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-        return [("popularity", -1, float(fitted.learnt.arrays["shares"][item]))]
+    def _contributions(self, fitted: Fitted[PopularParameters], user: int, item: int) -> list[Term]:
+        return [("popularity", NO_ITEM, float(fitted.parameters.shares[item]))]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,17 +78,22 @@ class BuyAgain(Popular):
 
     half_life: float | None = number(None, above=True)
 
-    def counter(self, matrix: Interactions) -> Any:
+    def _fit(self, matrix: Interactions, options: FitOptions) -> PopularParameters:
+        if self.half_life is not None:
+            matrix.facts.require_dates("half_life")
+        return super()._fit(matrix, options)
+
+    def _counter(self, matrix: Interactions) -> Any:
         """A function from a block of users to their own items, with their scores."""
         half_life = self.half_life or matrix.facts.half_life
         purchases = matrix.purchases("linear", self.liked_from)
         return partial(_occasions, purchases, half_life, matrix.facts.last_time, matrix.facts.strays)
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
-        return OwnScorer(self.counter(fitted.matrix), fitted.popularity)
+    def _scorer(self, fitted: Fitted[PopularParameters], repeats: bool) -> Scorer:
+        return OwnScorer(self._counter(fitted.matrix), fitted.popularity)
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
-        own = self.counter(fitted.matrix)(fitted.users(np.array([user])).block)
+    def _contributions(self, fitted: Fitted[PopularParameters], user: int, item: int) -> list[Term]:
+        own = self._counter(fitted.matrix)(fitted.users(np.array([user])).block)
         return [("own purchases", item, float(value)) for value in own.values[own.indices == item]]
 
 

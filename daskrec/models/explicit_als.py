@@ -15,8 +15,9 @@ from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.matrix.held_out import held_out
 from daskrec.models.alternating import AlternatingModel
-from daskrec.models.factors import item_table
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.base import FitOptions
+from daskrec.models.factors import FactorParameters, item_table
+from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, choice, flag, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Reading
@@ -42,6 +43,7 @@ class ExplicitALS(AlternatingModel):
     """
 
     name = "explicit-als"
+    takes = frozenset({"validation", "exact_ids"})
 
     factors: int = whole(30, high=LARGEST_RANK)
     regularization: float | None = number(None)
@@ -55,7 +57,7 @@ class ExplicitALS(AlternatingModel):
     steps: int = whole(2, high=LARGEST_RANK)
     patience: int | None = whole(None)
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         data: Interactions | Log,
         validation: Interactions | Log | None = None,
@@ -74,7 +76,8 @@ class ExplicitALS(AlternatingModel):
             self.check_kind(validation.kind if isinstance(validation, Log) else validation.facts.kind)
         if self.patience is not None and validation is None:
             raise SettingError("patience stops on the RMSE of a validation log. Give one to fit (--validation).")
-        return super().fit(data, checkpoint=checkpoint, validation=validation, exact_ids=exact_ids)
+        options = FitOptions(checkpoint=checkpoint, validation=validation, exact_ids=exact_ids)
+        return self._train(self._matrix_of(data, checkpoint), options)
 
     def check_kind(self, kind: str) -> None:
         if kind != "rating":
@@ -83,27 +86,22 @@ class ExplicitALS(AlternatingModel):
                 "or use ImplicitALS."
             )
 
-    def learn(
-        self,
-        matrix: Interactions,
-        checkpoint: PathLike | None = None,
-        validation: Interactions | Log | None = None,
-        exact_ids: bool = False,
-    ) -> Learnt:
+    def _fit(self, matrix: Interactions, options: FitOptions) -> FactorParameters:
+        validation, checkpoint, exact_ids = options.validation, options.checkpoint, options.exact_ids
         if validation is None:
-            return super().learn(matrix, checkpoint)
+            return super()._fit(matrix, options)
         if isinstance(validation, Log):
             validation = held_out(validation, matrix, "the validation log", exact_ids=exact_ids, overridable=False)
         if not validation.has_ids_of(matrix):
             raise SettingError("The validation matrix has other ids than the training matrix. Give its Log instead.")
         if not validation.nnz:
             raise SettingError("No row of the validation log has both a user and an item that are in training.")
-        rule = self.rule(matrix)
-        saved = self.checkpoint_for(checkpoint, matrix, validation_data=checkpoint and validation.digest)
-        checked = Validation(validation.by_user, rule.squared_errors)
+        solver = self._solver(matrix)
+        saved = self._checkpoint_folder(checkpoint, matrix, validation_data=checkpoint and validation.digest)
+        checked = Validation(validation.by_user, solver.squared_errors)
         return self._alternate(matrix, validation=checked, checkpoint=saved)
 
-    def rule(self, matrix: Interactions) -> Explicit:
+    def _solver(self, matrix: Interactions) -> Explicit:
         facts = matrix.facts
         spread = max(facts.deviation, 1e-3)
         regularization, damping, bias_penalty = 0.04 * spread, 6.5 * spread, 0.4 / spread
@@ -124,7 +122,7 @@ class ExplicitALS(AlternatingModel):
             scale=(facts.lowest, facts.highest),
         )
 
-    def stopping(self, history: History) -> EarlyStopping:
+    def _stopping(self, history: History) -> EarlyStopping:
         if self.patience is None or "validation_rmse" not in history[-1]:
             return EarlyStopping()
         since_best = len(history) - 1 - int(np.argmin([row["validation_rmse"] for row in history]))
@@ -133,28 +131,28 @@ class ExplicitALS(AlternatingModel):
     def predicts_ratings(self, matrix: Interactions) -> bool:
         return True
 
-    def reading(self, fitted: Fitted) -> Reading:
-        rule = self.rule(fitted.matrix)
-        blanks = (rule.blank(USERS), rule.blank(ITEMS)) if self.biases else None
-        return Reading(offset=rule.mean, scale=rule.scale, blanks=blanks, cold=fitted.matrix.facts.mean)
+    def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
+        solver = self._solver(fitted.matrix)
+        blanks = (solver.blank(USERS), solver.blank(ITEMS)) if self.biases else None
+        return Reading(offset=solver.mean, scale=solver.scale, blanks=blanks, cold=fitted.matrix.facts.mean)
 
-    def recommendable(self, fitted: Fitted, vectors: Array, start: int) -> Array:
+    def _recommendable(self, fitted: Fitted[FactorParameters], vectors: Array, start: int) -> Array:
         return fitted.matrix.item_counts[start : start + len(vectors)] > 0
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
+    def _contributions(self, fitted: Fitted[FactorParameters], user: int, item: int) -> list[Term]:
         """The baseline is the mean plus the item's bias. The user's bias is part of their ratings' terms."""
         if self.nonnegative:
             raise SettingError(
                 "A non-negative solution is no sum over past ratings, so it cannot be explained by them."
             )
-        rule = self._fitted_rule(fitted)
+        solver = self._fitted_solver(fitted)
         terms, product = self._least_squares_terms(fitted, user, item, "rating")
         if self.biases:
-            item_bias = float(item_table(fitted).rows(np.array([item]))[0] @ rule.blank(USERS))
-            terms.insert(0, ("baseline", NO_ITEM, rule.mean + item_bias))
+            item_bias = float(item_table(fitted).rows(np.array([item]))[0] @ solver.blank(USERS))
+            terms.insert(0, ("baseline", NO_ITEM, solver.mean + item_bias))
         elif product == 0:  # the user or the item has no rating, so `predict` answers with the mean
             return [("baseline", NO_ITEM, fitted.matrix.facts.mean)]
-        return [*terms, *cut_to_scale(product + rule.mean, rule.scale)]
+        return [*terms, *cut_to_scale(product + solver.mean, solver.scale)]
 
     @property
     def user_biases(self) -> "pd.Series":
@@ -166,4 +164,4 @@ class ExplicitALS(AlternatingModel):
 
     @property
     def _anchor(self) -> float:
-        return self.as_fitted.biases * self.as_fitted.rule(self.fitted.matrix).anchor
+        return self.fitted.model.biases * self.fitted.model._solver(self.fitted.matrix).anchor

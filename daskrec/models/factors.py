@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.top import Catalogue
 from daskrec.models.base import Model
 from daskrec.models.fitted import SPAN_BYTES, Fitted
+from daskrec.models.parameters import ItemTable, Parameters, UserTable
 from daskrec.ranking.scorer import FactorScorer, Reading
 from daskrec.ranking.similar import directions, nearest
 from daskrec.storage.blocks import BlockRef, Blocks, opened
@@ -27,33 +28,51 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(kw_only=True, eq=False)
-class FactorModel(Model):
-    """`learnt.users["vectors"]` and `learnt.items["vectors"]` are float32, zero-padded to a multiple of 16 columns.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FactorParameters(Parameters):
+    """The vectors are float32, and padded with zeros to a multiple of 16 columns.
 
-    The first `learnt.facts["rank"]` columns are the factors. Any after them are biases and constants.
+    The first `rank` columns are the factors. Any after them are biases and constants.
     """
 
-    @abstractmethod
-    def reading(self, fitted: Fitted) -> Reading: ...
+    user_vectors: UserTable
+    item_vectors: ItemTable
+    rank: int
 
-    def recommendable(self, fitted: Fitted, vectors: Array, start: int) -> Array:
+    def vectors(self, side: int) -> RowBlocks[Array]:
+        return self.user_vectors if side == USERS else self.item_vectors
+
+
+P = TypeVar("P", bound=FactorParameters)
+
+
+@dataclass(kw_only=True, eq=False)
+class FactorModel(Model[P]):
+    """A model that scores a pair by the product of the user's vector and the item's."""
+
+    parameters_type = FactorParameters
+
+    @abstractmethod
+    def _reading(self, fitted: Fitted[P]) -> Reading:
+        """How a product of two vectors becomes a score."""
+
+    def _recommendable(self, fitted: Fitted[P], vectors: Array, start: int) -> Array:
         """Which of the items from `start` on the model knows anything about."""
         return np.asarray(vectors.any(axis=1))
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> FactorScorer:
-        return fitted.once("factor-scorer", lambda: self._scorer(fitted))
+    def _scorer(self, fitted: Fitted[P], repeats: bool) -> FactorScorer:
+        return fitted.once("factor-scorer", lambda: self._factor_scorer(fitted))
 
-    def _scorer(self, fitted: Fitted) -> FactorScorer:
-        table, rank, catalogues = item_table(fitted), fitted.learnt.facts["rank"], []
+    def _factor_scorer(self, fitted: Fitted[P]) -> FactorScorer:
+        table, rank, catalogues = item_table(fitted), fitted.parameters.rank, []
         for block, (start, _) in zip(table, table.ranges(), strict=True):
             used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
-            catalogue = Catalogue.of(block, int(used), start, self.recommendable(fitted, block, start))
+            catalogue = Catalogue.of(block, int(used), start, self._recommendable(fitted, block, start))
             catalogues.append(BlockRef.spill(catalogue))
-        return FactorScorer(Blocks(catalogues), Blocks(table.blocks), table.divisions, self.reading(fitted))
+        return FactorScorer(Blocks(catalogues), Blocks(table.blocks), table.divisions, self._reading(fitted))
 
-    def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
-        table, rank = _table(fitted, side), fitted.learnt.facts["rank"]
+    def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
+        table, rank = fitted.parameters.vectors(side), fitted.parameters.rank
         held = fitted.once(("directions", side), lambda: [BlockRef.spill(c) for c in directions(table, rank)])
         if len(codes) * len(table) < 20_000_000:
             return nearest(opened(held), table.rows(codes)[:, :rank], codes, n)
@@ -62,8 +81,8 @@ class FactorModel(Model):
         found = list(engine.stream_calls("similar", (engine.Call(nearest, held, *pair, n) for pair in arguments)))
         return np.concatenate([others for others, _ in found]), np.concatenate([scores for _, scores in found])
 
-    def item_gram(self, fitted: Fitted) -> Array:
-        return fitted.once("gram", lambda: reduce(np.add, map(gram_of, _table(fitted, ITEMS))))
+    def _item_gram(self, fitted: Fitted[P]) -> Array:
+        return fitted.once("gram", lambda: reduce(np.add, map(gram_of, fitted.parameters.item_vectors)))
 
     @property
     def user_factors(self) -> "pd.DataFrame":
@@ -77,16 +96,16 @@ class FactorModel(Model):
     def _factors(self, side: int, index: "pd.Index") -> "pd.DataFrame":
         import pandas as pd
 
-        rank = self.fitted.learnt.facts["rank"]
-        values = np.concatenate([block[:, :rank] for block in _table(self.fitted, side)])
+        rank = self.fitted.parameters.rank
+        values = np.concatenate([block[:, :rank] for block in self.fitted.parameters.vectors(side)])
         return pd.DataFrame(values, index, _columns(rank), copy=False)
 
     def _biases(self, side: int, unit: float = 1.0) -> "pd.Series":
         """For a family that keeps them after the factors, in some `unit`. That is 0 if this fit has none."""
         import pandas as pd
 
-        matrix, column = self.fitted.matrix, self.fitted.learnt.facts["rank"] + side
-        values = np.concatenate([block[:, column] for block in _table(self.fitted, side)]) if unit else 0.0
+        matrix, column = self.fitted.matrix, self.fitted.parameters.rank + side
+        values = np.concatenate([block[:, column] for block in self.fitted.parameters.vectors(side)]) if unit else 0.0
         return pd.Series(values * unit, matrix.users if side == USERS else matrix.items, np.float32, "bias")
 
     def embeddings(self, side: str, normalize: bool = True) -> "dd.DataFrame":
@@ -103,7 +122,7 @@ class FactorModel(Model):
         fitted, name = self.fitted, side.removesuffix("s")
         number = USERS if name == "user" else ITEMS
         ids = fitted.matrix.vocabularies[number]
-        table, rank = _table(fitted, number), fitted.learnt.facts["rank"]
+        table, rank = fitted.parameters.vectors(number), fitted.parameters.rank
         limit = min(engine.resources().task_bytes / 6, SPAN_BYTES)
         bounds = fitted.matrix.row_counts[number].rechunk(table.divisions, limit, per_row=4 * rank)
         calls = [
@@ -114,19 +133,15 @@ class FactorModel(Model):
         return Results("export-vectors", calls, schema, fitted.inputs)
 
 
-def item_table(fitted: Fitted) -> RowBlocks[Array]:
+def item_table(fitted: Fitted[P]) -> RowBlocks[Array]:
     """The items' vectors, in one block if there is room: that prunes best, and is quickest to take rows from."""
 
     def joined() -> RowBlocks[Array]:
-        table = _table(fitted, ITEMS)
-        small = len(table) * (fitted.learnt.facts["rank"] + 16) * 16 < engine.resources().task_bytes
+        table = fitted.parameters.item_vectors
+        small = len(table) * (fitted.parameters.rank + 16) * 16 < engine.resources().task_bytes
         return RowBlocks.of(table.whole()) if small else table
 
     return fitted.once("items", joined)
-
-
-def _table(fitted: Fitted, side: int) -> RowBlocks[Array]:
-    return (fitted.learnt.users, fitted.learnt.items)[side]["vectors"]
 
 
 def _columns(rank: int) -> list[str]:

@@ -1,55 +1,76 @@
-"""What a model has learnt, in a form that can be saved, and cut into blocks of users, whatever the model."""
+"""The state of a fitted model."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.training import History
 from daskrec.ids.blocked_vocabulary import BlockedVocabulary
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
+from daskrec.models.parameters import NamedParameters, Parameters
+from daskrec.models.terms import Term
 from daskrec.ranking.ranker import Popularity
-from daskrec.ranking.scorer import Users
+from daskrec.ranking.scorer import Scorer, Users
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 from daskrec.storage.store import Lineage
 
+if TYPE_CHECKING:
+    from daskrec.models.base import Model
+
 T = TypeVar("T")
+P = TypeVar("P", bound=Parameters)
 SPAN_BYTES = 48_000_000  # more in one task would only make progress coarse
 
 
-@dataclass
-class Learnt:
-    """users, items: tables with a row for each. arrays: others. facts: anything that JSON holds.
+@dataclass(frozen=True, eq=False)
+class Fitted(Generic[P]):
+    """A model's settings, the matrix that it was trained on, and its parameters.
 
-    arrays["popularity"], each item's share of users, orders the fallback. It is counted if a model gives none.
-    Names are lower-case words, digits and hyphens.
+    Apart from its cache and its lineage it never changes, so any number of threads can query it during an update.
+
+    model: an unfitted model with the settings of this fit, whatever the user's own object has been set to since.
+    inputs: paths that results must not replace.
     """
 
-    users: dict[str, RowBlocks[Array]] = field(default_factory=dict)
-    items: dict[str, RowBlocks[Array]] = field(default_factory=dict)
-    arrays: dict[str, Array] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
-    history: History = field(default_factory=list)
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """Apart from its cache and lineage, never changed once made, so that any number of threads can read it."""
-
+    model: "Model[P]"
     matrix: Interactions
-    learnt: Learnt
-    settings: dict[str, Any]
-    inputs: tuple[str, ...] = ()  # paths that results must not replace
-    cache: dict[Any, Any] = field(default_factory=dict)
+    parameters: P
+    inputs: tuple[str, ...] = ()
     lineage: Lineage = field(default_factory=Lineage)
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
-    def following(self, earlier: "Fitted") -> "Fitted":
+    @classmethod
+    def from_named(
+        cls, model: "Model[P]", matrix: Interactions, named: NamedParameters, inputs: tuple[str, ...], lineage: Lineage
+    ) -> "Fitted[P]":
+        """A fit from what was saved of it, by this version or by an older one."""
+        migrated = model.parameters_type.migrate(named, model.get_params())
+        return cls(model, matrix, model.parameters_type.from_named(migrated), inputs, lineage)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fitted, (self.model, self.matrix, self.parameters, self.inputs, self.lineage)
+
+    def as_model(self) -> "Model[P]":
+        """A new model that has this state."""
+        return type(self.model)(**self.settings)._restore(self)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model.get_params()
+
+    @cached_property
+    def named(self) -> NamedParameters:
+        """The parameters in their generic form, for code that handles every model alike."""
+        return self.parameters.to_named()
+
+    def following(self, earlier: "Fitted[P]") -> "Fitted[P]":
         """This fit as the extension of an earlier one, whose inputs and saved folders it inherits."""
         inputs = tuple(dict.fromkeys([*earlier.inputs, *self.inputs]))
         return replace(self, inputs=inputs, lineage=Lineage(dict(earlier.lineage.versions), extended=True))
@@ -62,47 +83,75 @@ class Fitted:
 
     @cached_property
     def popularity(self) -> Popularity:
-        return Popularity.of(self.learnt.arrays["popularity"], self.matrix.item_counts > 0)
+        return Popularity.of(self.named.arrays["popularity"], self.matrix.item_counts > 0)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fitted, (self.matrix, self.learnt, self.settings, self.inputs, {}, self.lineage)
+    # The model's hooks, called on this state
+
+    def scorer(self, repeats: bool = False) -> Scorer:
+        """The model's Scorer in this process, to which its item tables then move."""
+
+        def built() -> Scorer:
+            for table in self.named.items.values():
+                table.localize()
+            return self.model._scorer(self, repeats)
+
+        return self.once(("scorer", repeats), built)
+
+    def scorer_for_tasks(self, repeats: bool = False) -> BlockRef[Scorer]:
+        """Worker processes build theirs from the blocks that they hold, so that no table passes through the client."""
+        if engine.resources().local:
+            return BlockRef.of(self.scorer(repeats))
+        needed = self if self.model.scores_by_other_users else self.item_side()
+        return engine.persist([engine.task("prepare-scorer", Fitted.scorer, engine.ship(needed), repeats)])[0]
+
+    def fold_in(self, block: MatrixBlock) -> dict[str, Array]:
+        return self.model._fold_in(self, block)
+
+    def nearest(self, side: int, codes: Array, n: int) -> tuple[Array, Array]:
+        return self.model._nearest(self, side, codes, n)
+
+    def contributions(self, user: int, item: int) -> list[Term]:
+        return self.model._contributions(self, user, item)
+
+    # Blocks of users
 
     def blocks(self) -> list[BlockRef[Any]]:
         """All that it holds."""
         tables = (
             self.matrix.user_ids.blocks,
             self.matrix.by_user,
-            *self.learnt.users.values(),
-            *self.learnt.items.values(),
+            *self.named.users.values(),
+            *self.named.items.values(),
         )
         return [block for table in tables for block in table.blocks]
 
-    def item_side(self) -> "Fitted":
+    def item_side(self) -> "Fitted[P]":
         """The same fit without its blocks of users, for a worker to build a scorer from."""
         absent: RowBlocks[Any] = RowBlocks(self.matrix.by_user.divisions, [])
         matrix = replace(self.matrix, user_ids=BlockedVocabulary(absent, self.matrix.user_ids.lasts), by_user=absent)
-        return Fitted(matrix, replace(self.learnt, users={}), self.settings)
+        users = {name: RowBlocks[Array](table.divisions, []) for name, table in self.named.users.items()}
+        return Fitted(self.model, matrix, self.parameters.from_named(replace(self.named, users=users)))
 
     def row_bytes(self, n: int) -> int:
         """The working memory that a user's list of n takes, apart from their history."""
         tables = self.once(
-            "row-bytes", lambda: sum(table.rows(np.zeros(1, np.intp)).nbytes for table in self.learnt.users.values())
+            "row-bytes", lambda: sum(table.rows(np.zeros(1, np.intp)).nbytes for table in self.named.users.values())
         )
         return 60 * n + tables
 
     def users(self, codes: Array) -> Users:
         """Some users, gathered in this process."""
-        tables = {name: table.rows(codes) for name, table in self.learnt.users.items()}
+        tables = {name: table.rows(codes) for name, table in self.named.users.items()}
         return Users(self.matrix.by_user.rows(codes), tables)
 
     def span(self, start: int, stop: int) -> engine.Call:
         """A range of users, as an argument for a task."""
-        tables = [engine.span(table, start, stop) for table in self.learnt.users.values()]
-        return engine.Call(Users.of, engine.span(self.matrix.by_user, start, stop), tuple(self.learnt.users), *tables)
+        tables = [engine.span(table, start, stop) for table in self.named.users.values()]
+        return engine.Call(Users.of, engine.span(self.matrix.by_user, start, stop), tuple(self.named.users), *tables)
 
     def spans(self, n: int = 10) -> list[tuple[int, int]]:
         """Ranges of users, each small enough for a task that makes lists of n, and each within one block."""
-        tables: list[RowBlocks[Any]] = [self.matrix.by_user, *self.learnt.users.values()]
+        tables: list[RowBlocks[Any]] = [self.matrix.by_user, *self.named.users.values()]
         available = engine.resources()
         counts, row = self.matrix.user_rows, self.row_bytes(n)
         divisions = np.unique(np.concatenate([table.divisions for table in tables]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from daskrec.kernels.least_squares import Implicit
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
+from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.models.terms import Term
@@ -56,7 +57,7 @@ class ImplicitALS(AlternatingModel):
         row = math.sqrt((nnz / users + rest * items) * (nnz / items + rest * users))
         return alpha, regularization / row**self.frequency_scaling
 
-    def rule(self, matrix: Interactions) -> Implicit:
+    def _solver(self, matrix: Interactions) -> Implicit:
         alpha, regularization = self.strengths(matrix)
         return Implicit(
             rank=self.factors,
@@ -69,10 +70,10 @@ class ImplicitALS(AlternatingModel):
             frequency_scaling=self.frequency_scaling,
         )
 
-    def reading(self, fitted: Fitted) -> Reading:
+    def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
         return Reading()
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
+    def _contributions(self, fitted: Fitted[FactorParameters], user: int, item: int) -> list[Term]:
         """A term for each purchase, as Hu, Koren and Volinsky derive it, and one for what has not converged."""
         terms, _ = self._least_squares_terms(fitted, user, item, "purchase")
         return terms

@@ -18,15 +18,15 @@ from daskrec.kernels.products import MEAN_BY_LEFT, MEAN_BY_RIGHT, SHRUNK, SMALLE
 from daskrec.kernels.similarity import Amounts, Residuals, rarity
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
-from daskrec.models.base import Model
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.base import FitOptions, Model
+from daskrec.models.fitted import Fitted
 from daskrec.models.neighbour_search import Index, Measure, Search
+from daskrec.models.parameters import ItemTable, NamedParameters, Parameters, UserTable
 from daskrec.models.settings import SCALES, choice, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Users
 from daskrec.ranking.sparse import Baseline, ProductScorer, Rows
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
 
 MOST_NEIGHBOURS = 10_000
@@ -40,8 +40,20 @@ class Usual(NamedTuple):
     shrinkage: float
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NeighbourParameters(Parameters):
+    """The neighbours of one side, and on ratings the biases of both."""
+
+    user_bias: UserTable | None = None
+    user_neighbours: UserTable | None = None
+    user_similarities: UserTable | None = None
+    item_bias: ItemTable | None = None
+    item_neighbours: ItemTable | None = None
+    item_similarities: ItemTable | None = None
+
+
 @dataclass(kw_only=True, eq=False)
-class NeighbourModel(Model):
+class NeighbourModel(Model[NeighbourParameters]):
     """neighbours: how many are kept of each.
     similarity: "cosine" or "bm25" of the amounts, or "centred": the cosine of ratings less their baselines, which
         predicts ratings, and is the default on them.
@@ -49,6 +61,7 @@ class NeighbourModel(Model):
     liked_from: the lowest rating that counts as a purchase, for "cosine" and "bm25".
     """
 
+    parameters_type = NeighbourParameters
     side: ClassVar[int]
     usual: ClassVar[tuple[Usual, Usual]]  # on amounts, and on ratings
 
@@ -65,23 +78,23 @@ class NeighbourModel(Model):
     def predicts_ratings(self, matrix: Interactions) -> bool:
         return matrix.facts.kind == "rating" and self.similarity in (None, "centred")
 
-    def learn(self, matrix: Interactions, checkpoint: PathLike | None = None) -> Learnt:
-        learnt, ratings = Learnt(), self.predicts_ratings(matrix)
+    def _fit(self, matrix: Interactions, options: FitOptions) -> NeighbourParameters:
+        learnt, ratings = NamedParameters(), self.predicts_ratings(matrix)
         if ratings:
             learnt.users["bias"], learnt.items["bias"] = map(RowBlocks.of, _biases(matrix))
         n = max(min(self.neighbours or self.usual[ratings].neighbours, matrix.shape[self.side] - 1), 1)
         tables = self._search(matrix, learnt, self.side).tables(n, self.name)
         (learnt.users, learnt.items)[self.side].update(tables)
-        return learnt
+        return NeighbourParameters.from_named(learnt)
 
-    def _weigher(self, matrix: Interactions, learnt: Learnt, side: int) -> Residuals | Amounts:
+    def _weigher(self, matrix: Interactions, learnt: NamedParameters, side: int) -> Residuals | Amounts:
         """What scores are made of, for a block of the rows of one side."""
         if not self.predicts_ratings(matrix):
             return Amounts(matrix.purchases(self.scale, self.liked_from))
         biases = learnt.users["bias"].whole(), learnt.items["bias"].whole()
         return Residuals(matrix.facts.mean, biases[side], biases[1 - side])
 
-    def _search(self, matrix: Interactions, learnt: Learnt, side: int) -> Search:
+    def _search(self, matrix: Interactions, learnt: NamedParameters, side: int) -> Search:
         rows, sizes = matrix.blocks_by(side), matrix.row_counts[side]
         counts, weigh = matrix.item_counts if side == USERS else matrix.user_counts, self._weigher(matrix, learnt, side)
         usual = self.usual[self.predicts_ratings(matrix)]
@@ -100,40 +113,40 @@ class NeighbourModel(Model):
         """For questions that the kept neighbours cannot answer. It is built when first asked for."""
 
         def built() -> tuple[Index, Measure]:
-            search = self._search(fitted.matrix, fitted.learnt, side)
+            search = self._search(fitted.matrix, fitted.named, side)
             return search.index_here(), search.measure
 
         return fitted.once(("index", side), built)
 
-    def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
-        tables = (fitted.learnt.users, fitted.learnt.items)[side]
+    def _nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
+        tables = (fitted.named.users, fitted.named.items)[side]
         if side == self.side and (kept := tables["neighbours"].rows(codes)).shape[1] >= n:
             return kept[:, :n], tables["similarities"].rows(codes)[:, :n]
         index, measure = self._index(fitted, side)
         block = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.localize()).rows(codes)
         return index.nearest(measure.of_rows(codes).vectors(block, 0), codes, measure.form, n)
 
-    def _scorer(self, fitted: Fitted, left: Callable[[Users], Csr], right: Rows, mean: int) -> ProductScorer:
+    def _product_scorer(self, fitted: Fitted, left: Callable[[Users], Csr], right: Rows, mean: int) -> ProductScorer:
         matrix, form, baseline = fitted.matrix, Form(SUM), None
         if self.predicts_ratings(matrix):
-            biases, facts = fitted.learnt.items["bias"].whole(), matrix.facts
+            biases, facts = fitted.named.items["bias"].whole(), matrix.facts
             order = np.argsort(-biases, kind="stable").astype(np.int32)
             baseline = Baseline(facts.mean, (facts.lowest, facts.highest), biases, order[matrix.item_counts[order] > 0])
             form = Form(mean, MEAN_DAMPING)
         return ProductScorer(left, right, form, matrix.shape[1], baseline)
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> ProductScorer:
-        return fitted.once("knn-scorer", lambda: self._scorer(fitted, *self._factors(fitted)))
+    def _scorer(self, fitted: Fitted, repeats: bool = False) -> ProductScorer:
+        return fitted.once("knn-scorer", lambda: self._product_scorer(fitted, *self._factors(fitted)))
 
     @abstractmethod
     def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
         """The two matrices whose product is the scores, and which of them weighs a mean of ratings."""
 
-    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+    def _fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
         if not self.predicts_ratings(fitted.matrix):
             return {}
         pairs = block.pairs
-        misses = pairs.values - fitted.matrix.facts.mean - fitted.learnt.items["bias"].rows(pairs.indices)
+        misses = pairs.values - fitted.matrix.facts.mean - fitted.named.items["bias"].rows(pairs.indices)
         return {"bias": np.array([misses.sum() / (pairs.nnz + BIAS_DAMPING)], np.float32)}
 
     def _terms(self, fitted: Fitted, user: int, item: int, terms: list[tuple[str, int, float, float]]) -> list[Term]:
@@ -143,8 +156,8 @@ class NeighbourModel(Model):
         mass = sum(similarity for _, _, similarity, _ in terms) + MEAN_DAMPING
         shares = [(part, past, similarity * value / mass) for part, past, similarity, value in terms]
         facts = fitted.matrix.facts
-        user_bias = float(fitted.learnt.users["bias"].rows(np.array([user]))[0])
-        item_bias = float(fitted.learnt.items["bias"].rows(np.array([item]))[0])
+        user_bias = float(fitted.named.users["bias"].rows(np.array([user]))[0])
+        item_bias = float(fitted.named.items["bias"].rows(np.array([item]))[0])
         baseline = facts.mean + user_bias + item_bias
         prediction = baseline + sum(amount for *_, amount in shares)
         return [("baseline", NO_ITEM, baseline), *shares, *cut_to_scale(prediction, (facts.lowest, facts.highest))]
@@ -166,16 +179,16 @@ class ItemKNN(NeighbourModel):
 
     def _history(self, fitted: Fitted) -> Callable[[Users], Csr]:
         if self.predicts_ratings(fitted.matrix):
-            return partial(_own_residuals, fitted.matrix.facts.mean, fitted.learnt.items["bias"].whole())
+            return partial(_own_residuals, fitted.matrix.facts.mean, fitted.named.items["bias"].whole())
         return partial(_own_amounts, Amounts(fitted.matrix.purchases(self.scale, self.liked_from)))
 
     def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
-        tables = fitted.learnt.items
+        tables = fitted.named.items
         right = Rows.of(neighbour_blocks(tables), fitted.matrix.shape[1] * _width(tables))
         return self._history(fitted), right, MEAN_BY_RIGHT
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
-        own, tables = self._history(fitted)(fitted.users(np.array([user]))), fitted.learnt.items
+    def _contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
+        own, tables = self._history(fitted)(fitted.users(np.array([user]))), fitted.named.items
         part = "rating" if self.predicts_ratings(fitted.matrix) else "purchase"
         rows, places = np.nonzero(tables["neighbours"].rows(own.indices) == item)
         similarities = tables["similarities"].rows(own.indices)[rows, places]
@@ -199,20 +212,20 @@ class UserKNN(NeighbourModel):
     usual = Usual(100, "bm25", 0), Usual(200, "centred", 100)
 
     def _factors(self, fitted: Fitted) -> tuple[Callable[[Users], Csr], Rows, int]:
-        matrix, weigh = fitted.matrix, self._weigher(fitted.matrix, fitted.learnt, USERS)
+        matrix, weigh = fitted.matrix, self._weigher(fitted.matrix, fitted.named, USERS)
         blocks = (weigh(block.pairs, a) for block, (a, _) in zip(matrix.by_user, matrix.by_user.ranges(), strict=True))
         return _own_neighbours, Rows.of(blocks, matrix.nnz), MEAN_BY_LEFT
 
-    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
-        rows, (index, measure) = super().fold_in(fitted, block), self._index(fitted, USERS)
+    def _fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+        rows, (index, measure) = super()._fold_in(fitted, block), self._index(fitted, USERS)
         vectors = measure.with_biases(rows.get("bias")).vectors(block, 0)
-        n = _width(fitted.learnt.users)
+        n = _width(fitted.named.users)
         rows["neighbours"], rows["similarities"] = index.nearest(vectors, np.array([-1]), measure.form, n)
         return rows
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
+    def _contributions(self, fitted: Fitted, user: int, item: int) -> list[Term]:
         """One term for each similar user who has the item. Who they are is not shown."""
-        users, scorer = fitted.users(np.array([user])), self.scorer(fitted)
+        users, scorer = fitted.users(np.array([user])), self._scorer(fitted)
         _, near, right = next(scorer.right.named_by(_own_neighbours(users)))
         found = right.find(near.indices, np.full(near.nnz, item))
         terms = zip(near.values[found >= 0].tolist(), right.values[found[found >= 0]].tolist(), strict=True)

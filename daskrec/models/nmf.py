@@ -11,6 +11,7 @@ from daskrec.engine.training import History
 from daskrec.kernels.nmf import NonNegative
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
+from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.ranking.scorer import Reading
@@ -39,7 +40,7 @@ class NMF(AlternatingModel):
     patience: int = whole(20)
     liked_from: float | None = number(None, low=-math.inf)
 
-    def rule(self, matrix: Interactions) -> NonNegative:
+    def _solver(self, matrix: Interactions) -> NonNegative:
         purchases = matrix.purchases(self.scale, self.liked_from)
         typical = matrix.facts.mean if self.scale == "linear" and purchases.liked_from is None else 1.0
         mean = typical * matrix.nnz / (matrix.shape[0] * matrix.shape[1])
@@ -47,7 +48,7 @@ class NMF(AlternatingModel):
             rank=self.factors, seed=self.seed, purchases=purchases, multiplicative=self.solver == "mu", mean=mean
         )
 
-    def stopping(self, history: History) -> EarlyStopping:
+    def _stopping(self, history: History) -> EarlyStopping:
         if not self.tol or len(history) < 3:
             return EarlyStopping()
         before, now = history[-2]["loss"], history[-1]["loss"]
@@ -56,7 +57,7 @@ class NMF(AlternatingModel):
         since_low = len(history) - 1 - int(np.argmin([row["change"] for row in history]))
         return EarlyStopping(stop=settled or since_low >= self.patience)
 
-    def reading(self, fitted: Fitted) -> Reading:
+    def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
         return Reading(floor=1e-30)
 
     def plot_components(

@@ -1,15 +1,21 @@
 """A fitted model in a saved folder. docs/formats.md describes the files."""
 
+from typing import TYPE_CHECKING
+
 from daskrec import engine
 from daskrec.matrix import Interactions, storage
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.fitted import Fitted
+from daskrec.models.parameters import NamedParameters
 from daskrec.storage.outputs import Place
 from daskrec.storage.store import Lineage, Reader, saving
+
+if TYPE_CHECKING:
+    from daskrec.models.base import Model
 
 
 def save_fitted(fitted: Fitted, model: str, place: Place) -> None:
     """Write the folder of a model that is registered under the name `model`."""
-    learnt = fitted.learnt
+    learnt = fitted.named
     with saving(place, "model", fitted.matrix.facts.sources, fitted.lineage) as writer, engine.stage("save"):
         storage.write(fitted.matrix, writer)
         names = {part: list(getattr(learnt, part)) for part in ("users", "items", "arrays")}
@@ -22,9 +28,10 @@ def save_fitted(fitted: Fitted, model: str, place: Place) -> None:
             writer.array(f"array-{name}", array)
 
 
-def read_fitted(reader: Reader) -> Fitted:
+def read_fitted(reader: Reader, model: "Model") -> Fitted:
+    """`model` has the saved settings."""
     names = reader.facts["learnt"]
-    learnt = Learnt(
+    learnt = NamedParameters(
         {name: reader.row_blocks(f"user-{name}") for name in names["users"]},
         {name: reader.row_blocks(f"item-{name}") for name in names["items"]},
         {name: reader.array(f"array-{name}") for name in names["arrays"]},
@@ -34,4 +41,4 @@ def read_fitted(reader: Reader) -> Fitted:
     matrix = Interactions.of(storage.read(reader))
     folder = reader.place.address
     lineage = Lineage({folder: reader.facts["data"]})
-    return Fitted(matrix, learnt, reader.facts["settings"], (*matrix.facts.sources, folder), lineage=lineage)
+    return Fitted.from_named(model, matrix, learnt, (*matrix.facts.sources, folder), lineage)

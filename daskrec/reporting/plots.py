@@ -45,7 +45,7 @@ def _panels(count: int, size: tuple[float, float], across: int) -> tuple[Figure,
 
 
 def history(model: Model) -> Figure:
-    if not (charts := charts_of(model.fitted.learnt.history)):
+    if not (charts := charts_of(model.fitted.parameters.history)):
         raise SettingError(f"{type(model).__name__} does not train in iterations, so it has no learning curve.")
     figure, panels = _panels(len(charts), (4.8, 3.2), across=3)
     for panel, (measure, curves) in zip(panels, charts.items(), strict=True):

@@ -52,7 +52,7 @@ def model_view(model: Model) -> Html:
     if not model.is_fitted:
         return _card(name, "not fitted", {"settings": _keywords(settings) or "none"})
     fitted = model.fitted
-    (users, items), history = fitted.matrix.shape, fitted.learnt.history
+    (users, items), history = fitted.matrix.shape, fitted.parameters.history
     facts: dict[str, object] = {"settings": _keywords(fitted.settings) or "none"}
     if changed := {key: value for key, value in settings.items() if value != fitted.settings[key]}:
         facts["for the next fit"] = _keywords(changed)

@@ -1,6 +1,5 @@
 """One split of one pivot, on which `compare` and `tune` fit and judge any number of models."""
 
-import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -76,7 +75,7 @@ class Experiment:
         n, seed = check_length(n), Limits(int, low=0).checked("seed", seed)
         exact_ids = rules.get("exact_ids", False)
         for name in features:
-            if models is not None and not any(_takes(model, name) for model in models):
+            if models is not None and not any(name in model.takes for model in models):
                 raise SettingError(f"No model here takes {name}. Those that do are hybrid, fm and auto.")
         if test is not None:
             if how:
@@ -101,7 +100,7 @@ class Experiment:
 
     def fit(self, model: Model, matrix: Interactions | None = None, **more: Any) -> Model:
         offered = self.features | {"exact_ids": self.rules.get("exact_ids", False)}
-        taken = {name: value for name, value in offered.items() if _takes(model, name)}
+        taken = {name: value for name, value in offered.items() if name in model.takes}
         return model.fit(self.train if matrix is None else matrix, **taken, **more)
 
     def evaluate(self, model: Model, task: str, metrics: Any = None, per_user: bool = False) -> Evaluation:
@@ -159,7 +158,3 @@ def _grouped(options: dict[str, Any]) -> list[dict[str, Any]]:
     for unknown in given.keys() - known:
         raise SettingError(f"There is no option {unknown!r}. Beside the named ones, there are {', '.join(known)}.")
     return [{name: given[name] for name in group if name in given} for group in groups]
-
-
-def _takes(model: Model, keyword: str) -> bool:
-    return keyword in inspect.signature(model.fit).parameters

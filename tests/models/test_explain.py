@@ -174,7 +174,7 @@ def neighbour_table(learnt, part):
 def test_auto_on_purchases_shows_each_gated_part_and_what_own_purchases_change():
     rows = ROWS.assign(time=ROWS["time"].dt.floor("20D"))  # which makes baskets
     model = daskrec.Auto(factors=6, regularization=2.0, alpha=2.0, neighbours=7, scale="log").fit(log_of(rows))
-    learnt, matrix = model.fitted.learnt, model.fitted.matrix
+    learnt, matrix = model.fitted.named, model.fitted.matrix
     names = ["factors", "popularity", "neighbours", "baskets"]
     weights = learnt.arrays["mixture"][1:].reshape(len(names), -1)
     x, y = (tables["factors-vectors"].whole()[:, :6].astype(float) for tables in (learnt.users, learnt.items))

@@ -12,7 +12,6 @@ from daskrec.engine import stratified
 from daskrec.engine.progress import listening
 from daskrec.io.synthetic import purchases
 from daskrec.kernels.sgd import BIAS
-from daskrec.models.hybrid.parameters import Parameters
 from tests.clusters import processes
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, shop
@@ -132,7 +131,7 @@ def test_an_explanation_adds_up_to_the_score(kind, loss):
 def test_each_term_of_an_explanation_matches_a_dense_computation(kind, loss):
     model = fitted(kind, loss=loss)
     matrix, rank = model.fitted.matrix, model.factors
-    stored = Parameters.read(model.fitted.learnt, 1)
+    stored = model.fitted.parameters.sides[1]
     unit = matrix.facts.deviation if loss == "squared" else 1.0
     factors = stored.shared[:, :rank].astype(np.float64) * unit**0.5
     biases = stored.shared[:, rank + BIAS].astype(np.float64) * unit

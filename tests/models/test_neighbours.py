@@ -124,7 +124,7 @@ def test_little_memory_changes_no_answer(name, kind, monkeypatch):
     monkeypatch.setattr(Resources, "task_bytes", 4000)
     monkeypatch.setattr("daskrec.ranking.sparse.NAMED_ENTRIES", 500)
     pieces = getattr(daskrec, name)(neighbours=8).fit(matrix)
-    assert len(opened(pieces.scorer(pieces.fitted)).right.blocks) > 1
+    assert len(opened(pieces.fitted.scorer()).right.blocks) > 1
     pd.testing.assert_frame_equal(pieces.recommend(matrix.users), expected[0])
     np.testing.assert_allclose(pieces.predict(ROWS["user"], ROWS["item"]), expected[1], rtol=1e-5)
     pd.testing.assert_frame_equal(pieces.similar_users([1001]), expected[2])

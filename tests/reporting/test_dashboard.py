@@ -56,7 +56,7 @@ def test_every_model_shows_its_training(name):
 
     assert [stage["name"] for stage in state["stages"]][:3] == ["read", "encode ids", "pivot"]
     assert {stage["state"] for stage in state["stages"]} == {"done"}
-    for chart, curves in charts_of(model.fitted.learnt.history).items():
+    for chart, curves in charts_of(model.fitted.parameters.history).items():
         assert {curve: [tuple(point) for point in points] for curve, points in charts[chart].items()} == curves
     # Dask shows a task under key_split's name for it.
     keys = [task["key"] for task in stream.data]

@@ -117,7 +117,7 @@ def update(run: Run) -> Iterator[Row]:
         old = daskrec.ImplicitALS().fit(read(paths[0]))
 
         def job() -> daskrec.ImplicitALS:
-            return daskrec.ImplicitALS().restore(old.fitted).update(paths[1])
+            return old.fitted.as_model().update(paths[1])
 
         ours, updated = run.time(job, job)
         theirs, refitted = run.time(lambda: daskrec.ImplicitALS().fit(read(paths[:2])))

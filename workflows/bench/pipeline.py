@@ -57,10 +57,10 @@ def as_peer(run: Run, model: daskrec.ImplicitALS) -> Peer:
 
 def with_equal_norms(model: daskrec.ImplicitALS) -> daskrec.ImplicitALS:
     """The worst case for our pruning."""
-    learnt = model.fitted.learnt
-    items = learnt.items["vectors"].whole()
+    fitted = model.fitted
+    items = fitted.parameters.item_vectors.whole()
     unit = items / np.maximum(np.linalg.norm(items, axis=1, keepdims=True), 1e-30)
-    return our_als(model.factors).adopt(model.fitted.matrix, replace(learnt, items={"vectors": RowBlocks.of(unit)}))
+    return replace(fitted, parameters=replace(fitted.parameters, item_vectors=RowBlocks.of(unit))).as_model()
 
 
 @benchmark

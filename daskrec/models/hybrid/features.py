@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SIDES = "user", "item"
-Given = list[FeatureTable | None]  # for users, and for items
+Given = tuple[FeatureTable | None, FeatureTable | None]  # for users, and for items
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,11 @@ class Features:
 
 def feature_tables(data: Interactions | Log, user_features: Any, item_features: Any) -> Given:
     read_as = data.facts.settings if isinstance(data, Interactions) else getattr(data, "settings", {})
-    return [
+    users, items = (
         None if frame is None else feature_table(frame, f"{name}_features", read_as.get(name))
         for name, frame in zip(SIDES, (user_features, item_features), strict=True)
-    ]
+    )
+    return users, items
 
 
 class NumberedTable(FeatureTable):

@@ -3,10 +3,9 @@
 import logging
 import math
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, cast
 
 import numpy as np
 
@@ -21,20 +20,21 @@ from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.matrix.features import FeatureTable
-from daskrec.models.answers import ListOptions
+from daskrec.models import queries
+from daskrec.models.base import FitOptions
 from daskrec.models.factors import FactorModel
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid.features import (
     SIDES,
     Features,
-    Given,
     digest_of,
     feature_table,
     feature_tables,
     with_described,
 )
-from daskrec.models.hybrid.parameters import Parameters
+from daskrec.models.hybrid.parameters import HybridParameters, SideParameters
 from daskrec.models.hybrid.training import LOSSES, Training
+from daskrec.models.queries import ListOptions
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.models.terms import cut_to_scale
 from daskrec.ranking.scorer import Reading
@@ -49,7 +49,7 @@ FEWEST_PASSES = 20  # over that history
 
 
 @dataclass(kw_only=True, eq=False)
-class Hybrid(FactorModel):
+class Hybrid(FactorModel[HybridParameters]):
     """Matrix factorisation over features (Kula, 2015): a pair scores b_u + b_i + p·q, each a sum over features.
 
     loss: "warp" or "bpr" rank purchases above other items, "logistic" classifies them, "squared" predicts ratings.
@@ -63,6 +63,8 @@ class Hybrid(FactorModel):
     """
 
     name = "hybrid"
+    parameters_type = HybridParameters
+    takes = frozenset({"user_features", "item_features", "exact_ids"})
     machine: ClassVar[bool] = False
 
     factors: int = whole(64, high=LARGEST_RANK)
@@ -85,7 +87,7 @@ class Hybrid(FactorModel):
     # Fitting
 
     @serial_blas()
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         data: Interactions | Log,
         user_features: "pd.DataFrame | None" = None,
@@ -99,13 +101,13 @@ class Hybrid(FactorModel):
         exact_ids: ids of a table that differ from the log's only by zeros or rounding really are other ids.
         """
         tables = feature_tables(data, user_features, item_features)
-        for name, table in zip(SIDES, tables, strict=True):
-            if table is None and not getattr(self, f"{name}_identity"):
+        for name, table, identity in zip(SIDES, tables, (self.user_identity, self.item_identity), strict=True):
+            if table is None and not identity:
                 raise SettingError(
                     f"With {name}_identity=False, {name}s are nothing but features. Give {name}_features."
                 )
-        matrix = with_described(self.matrix_of(data, checkpoint), tables, exact_ids)
-        return self.adopt(matrix, self.learn(matrix, checkpoint, tables))
+        matrix = with_described(self._matrix_of(data, checkpoint), tables, exact_ids)
+        return self._train(matrix, FitOptions(checkpoint=checkpoint, features=tables, exact_ids=exact_ids))
 
     def check_kind(self, kind: str) -> None:
         if self.loss == "squared" and kind != "rating":
@@ -114,9 +116,10 @@ class Hybrid(FactorModel):
                 "or use another loss."
             )
 
-    def learn(self, matrix: Interactions, checkpoint: PathLike | None = None, tables: Given | None = None) -> Learnt:
+    def _fit(self, matrix: Interactions, options: FitOptions) -> HybridParameters:
+        checkpoint = options.checkpoint
         sides = zip(
-            tables or [None, None],
+            options.features,
             matrix.vocabularies,
             (matrix.user_counts, matrix.item_counts),
             (USERS, ITEMS),
@@ -124,18 +127,20 @@ class Hybrid(FactorModel):
         )
         features = [Features.of(*side) for side in sides]
         training = Training(self, matrix)
-        saved = self.checkpoint_for(checkpoint, matrix, feature_data=checkpoint and digest_of(features))
-        return training.train(training.facts(), features, self.epochs, checkpoint=saved)
+        saved = self._checkpoint_folder(checkpoint, matrix, feature_data=checkpoint and digest_of(features))
+        return training.train(training.objective(), features, self.epochs, checkpoint=saved)
 
-    def relearn(self, fitted: Fitted, matrix: Interactions) -> Learnt:
+    def _warm_fit(self, fitted: Fitted[HybridParameters], matrix: Interactions) -> HybridParameters:
         """A few epochs from the known parameters: more, the more the matrix has grown."""
-        layout = Training(self, matrix).layout(fitted.learnt.facts)
-        known = [Parameters.read(fitted.learnt, side) for side in (USERS, ITEMS)]
+        layout = Training(self, matrix).layout(fitted.parameters.objective)
+        known = fitted.parameters.sides
         sides = zip(known, fitted.matrix.vocabularies, matrix.vocabularies, strict=True)
         features, own = zip(*(side.carried_over(layout, old, new) for side, old, new in sides), strict=True)
         warm = [*own, *(RowBlocks.of(side.shared) for side in known)]
         needed = math.ceil(4 * self.epochs * abs(matrix.nnz - fitted.matrix.nnz) / max(matrix.nnz, 1))
-        return Training(self, matrix).train(fitted.learnt.facts, features, min(max(needed, 3), self.epochs), warm)
+        return Training(self, matrix).train(
+            fitted.parameters.objective, features, min(max(needed, 3), self.epochs), warm
+        )
 
     # Newcomers
 
@@ -149,28 +154,29 @@ class Hybrid(FactorModel):
 
     @serial_blas()
     def _add(self, side: int, frame: Any, exact_ids: bool) -> Self:
-        fitted, model = self.fitted, self.as_fitted
-        tables: Given = [None, None]
-        tables[side] = table = self._newcomers(side, frame)
-        matrix, old = with_described(fitted.matrix, tables, exact_ids), fitted.learnt
-        layout, known = Training(model, matrix).layout(old.facts), Parameters.read(old, side)
+        fitted = self.fitted
+        old = fitted.parameters
+        table = self._newcomers(side, frame)
+        matrix = with_described(fitted.matrix, (table, None) if side == USERS else (None, table), exact_ids)
+        layout = Training(cast(Hybrid, fitted.model), matrix).layout(old.objective)
+        known = old.sides[side]
         features, own = known.carried_over(layout, fitted.matrix.vocabularies[side], matrix.vocabularies[side], table)
-        learnt = Learnt(dict(old.users), dict(old.items), dict(old.arrays), dict(old.facts), old.history)
-        del learnt.arrays["popularity"]
-        Parameters.of(layout, side, own, known.shared, features).write(learnt)
+        changed = SideParameters.of(layout, side, own, known.shared, features)
+        users, items = (changed, old.sides[ITEMS]) if side == USERS else (old.sides[USERS], changed)
         if ignored := features.ignored(side):
             logging.getLogger("daskrec").info("%s", ignored)
-        return self.restore(copy(model).adopt(matrix, learnt).fitted.following(fitted))
+        return self._extend(fitted, matrix, HybridParameters.of(users, items, old.rank, old.objective, old.history))
 
     def _newcomers(self, side: int, frame: Any) -> FeatureTable:
         table = feature_table(frame, "features", self.fitted.matrix.facts.settings.get(SIDES[side]))
-        Parameters.read(self.fitted.learnt, side).features.require_columns(table, side)
+        self.fitted.parameters.sides[side].features.require_columns(table, side)
         return table
 
     @property
     def unseen_values(self) -> dict[str, dict[str, int]]:
         """For "user" and "item", by column: how many values of the last table given were ignored as unknown."""
-        return {name: dict(self.fitted.learnt.facts[f"{name}_features"]["unseen"]) for name in SIDES}
+        parameters = self.fitted.parameters
+        return {"user": dict(parameters.user_features.unseen), "item": dict(parameters.item_features.unseen)}
 
     def recommend_for(
         self,
@@ -184,21 +190,30 @@ class Hybrid(FactorModel):
         **options: Unpack[ListOptions],
     ) -> "pd.DataFrame":
         """The best n items for someone who is not in the model, from their `history`, their `features`, or both."""
-        query, fold_in = self.answers.query(n, exclude_seen, allow, deny, **options), None
+        fitted = self.fitted
+        query = queries.parse_query(fitted, n, exclude_seen, allow, deny, **options)
+        fold_in = None
         if features is not None:
-            known = Parameters.read(self.fitted.learnt, USERS).features
+            known = fitted.parameters.sides[USERS].features
             table = self._newcomers(USERS, known.one_row(features))
             if (weights := known.encoding.encode(table, np.zeros(1, np.int32), 1)[0]).nnz:
-                fold_in = partial(self.as_fitted.fold_in, features=weights)
-        return self.answers.for_history({} if isinstance(history, tuple) and not history else history, query, fold_in)
+                fold_in = partial(cast(Hybrid, fitted.model)._fold_in, fitted, features=weights)
+        return queries.recommend_for(
+            fitted, {} if isinstance(history, tuple) and not history else history, query, fold_in
+        )
 
-    def fold_in(self, fitted: Fitted, block: MatrixBlock, features: Csr | None = None) -> dict[str, Array]:
+    def _fold_in(
+        self, fitted: Fitted[HybridParameters], block: MatrixBlock, features: Csr | None = None
+    ) -> dict[str, Array]:
         """Train one more user, from the row that their features give, with the items as they are."""
-        layout, table = Training(self, fitted.matrix).layout(fitted.learnt.facts), fitted.learnt.items["vectors"]
-        rule, pairs = layout.rule, Training(self, fitted.matrix).examples(fitted.learnt.facts)(block)
+        layout, table = (
+            Training(self, fitted.matrix).layout(fitted.parameters.objective),
+            fitted.parameters.item_vectors,
+        )
+        rule, pairs = layout.rule, Training(self, fitted.matrix).examples(fitted.parameters.objective)(block)
         user = np.zeros((1, rule.width), np.float32)
         if features is not None:
-            user = rule.composed(user, features, fitted.learnt.arrays["user-shared"])
+            user = rule.composed(user, features, fitted.parameters.user_shared)
         elif not pairs.nnz:
             return {"vectors": 0 * layout.vectors(USERS, user)}
 
@@ -217,26 +232,26 @@ class Hybrid(FactorModel):
     def predicts_ratings(self, matrix: Interactions) -> bool:
         return self.loss == "squared"
 
-    def reading(self, fitted: Fitted) -> Reading:
-        layout, facts = Training(self, fitted.matrix).layout(fitted.learnt.facts), fitted.matrix.facts
+    def _reading(self, fitted: Fitted[HybridParameters]) -> Reading:
+        layout, facts = Training(self, fitted.matrix).layout(fitted.parameters.objective), fitted.matrix.facts
         users, items = (layout.vectors(side, np.zeros((1, layout.rule.width)))[0] for side in (USERS, ITEMS))
         scale = (facts.lowest, facts.highest) if self.loss == "squared" else None
-        return Reading(offset=fitted.learnt.facts["centre"], scale=scale, blanks=(users, items))
+        return Reading(offset=fitted.parameters.centre, scale=scale, blanks=(users, items))
 
-    def recommendable(self, fitted: Fitted, vectors: Array, start: int) -> Array:
+    def _recommendable(self, fitted: Fitted[HybridParameters], vectors: Array, start: int) -> Array:
         return vectors[:, : self.factors].any(axis=1) | (fitted.matrix.item_counts[start : start + len(vectors)] > 0)
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def _contributions(self, fitted: Fitted[HybridParameters], user: int, item: int) -> list[tuple[str, int, float]]:
         """A term for each of the item's features, one for the item itself, and the baseline that all items share.
 
         A factorization machine adds the products of those features, and a rating what it takes to stay on the scale.
         """
-        layout = Training(self, fitted.matrix).layout(fitted.learnt.facts)
-        known = Parameters.read(fitted.learnt, ITEMS)
+        layout = Training(self, fitted.matrix).layout(fitted.parameters.objective)
+        known = fitted.parameters.sides[ITEMS]
         weights = known.features.weights.span(item, item + 1)
         rows = [known.own_rows(layout, np.array([item])), known.shared[weights.indices] * weights.values[:, None]]
         parts = layout.vectors(ITEMS, np.concatenate(rows)).astype(np.float64)
-        vector = fitted.learnt.users["vectors"].rows(np.array([user]))[0]
+        vector = fitted.parameters.user_vectors.rows(np.array([user]))[0]
         user_bias = float(vector[self.factors])
         labels = ["item", *map(known.features.encoding.label, weights.indices)]
         terms = list(zip(labels, (parts @ vector - user_bias).tolist(), strict=True))
@@ -244,7 +259,7 @@ class Hybrid(FactorModel):
             factors = parts[:, : self.factors]
             products = (np.square(factors.sum(axis=0)).sum() - np.square(factors).sum()) / 2
             terms.append(("feature pairs", float(products * vector[self.factors + 1])))
-        reading = self.reading(fitted)
+        reading = self._reading(fitted)
         terms.append(("baseline", user_bias + reading.offset))
         if reading.scale:
             score = sum(amount for _, amount in terms)
@@ -261,8 +276,8 @@ class Hybrid(FactorModel):
         return self._biases(ITEMS)
 
     def summary(self) -> str:
-        learnt, counts = self.fitted.learnt, (self.fitted.matrix.user_counts, self.fitted.matrix.item_counts)
-        lines = (Parameters.read(learnt, side).features.summary(side, counts[side]) for side in (USERS, ITEMS))
+        sides, counts = self.fitted.parameters.sides, (self.fitted.matrix.user_counts, self.fitted.matrix.item_counts)
+        lines = (sides[side].features.summary(side, counts[side]) for side in (USERS, ITEMS))
         return "\n".join(filter(None, lines))
 
 

@@ -1,6 +1,7 @@
 """The parameters of a model with features, as a fitted model keeps them and as training needs them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -8,16 +9,17 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.engine.stratified import diverged
+from daskrec.engine.training import History
 from daskrec.ids.sorted_ids import SortedIds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.descent import Descent
 from daskrec.kernels.jit import Array
 from daskrec.kernels.sgd import BIAS, EXTRA, FACTOR_SUM, SQUARED
 from daskrec.kernels.simd import padded
-from daskrec.kernels.solver import USERS
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix.features import Encoding, FeatureTable
-from daskrec.models.fitted import Learnt
-from daskrec.models.hybrid.features import SIDES, Features
+from daskrec.models.factors import FactorParameters
+from daskrec.models.hybrid.features import Features
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -59,7 +61,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Parameters:
+class SideParameters:
     """One side of a fitted model. Own rows are not kept: they are the vectors less the features' part."""
 
     side: int
@@ -69,7 +71,9 @@ class Parameters:
     features: Features
 
     @classmethod
-    def of(cls, layout: Layout, side: int, own: RowBlocks[Array], shared: Array, features: Features) -> "Parameters":
+    def of(
+        cls, layout: Layout, side: int, own: RowBlocks[Array], shared: Array, features: Features
+    ) -> "SideParameters":
         if not np.isfinite(shared).all():
             raise diverged("in its last steps")
         blocks, sums = [], []
@@ -78,21 +82,6 @@ class Parameters:
             blocks.append(BlockRef.spill(vectors))
             sums.append(some)
         return cls(side, RowBlocks(own.divisions, blocks), np.concatenate(sums), shared, features)
-
-    @classmethod
-    def read(cls, learnt: Learnt, side: int) -> "Parameters":
-        name = SIDES[side]
-        sums, shared, *weights = (learnt.arrays[f"{name}-{part}"] for part in _ARRAYS)
-        facts = learnt.facts[f"{name}_features"]
-        features = Features(Encoding.from_json(facts["columns"]), Csr(*weights), facts["unseen"])
-        return cls(side, (learnt.users, learnt.items)[side]["vectors"], sums, shared, features)
-
-    def write(self, learnt: Learnt) -> None:
-        name, arrays = SIDES[self.side], (self.sums, self.shared, *self.features.weights)
-        (learnt.users, learnt.items)[self.side]["vectors"] = self.vectors
-        learnt.arrays |= {f"{name}-{part}": array for part, array in zip(_ARRAYS, arrays, strict=True)}
-        facts: dict[str, Any] = {"columns": self.features.encoding.to_json(), "unseen": self.features.unseen}
-        learnt.facts[f"{name}_features"] = facts
 
     def own_rows(self, layout: Layout, codes: Array) -> Array:
         """Training's rows for some codes; zeros for −1, and for those that have never been trained."""
@@ -116,4 +105,81 @@ class Parameters:
         return self.features.carried_over(codes, new, table), RowBlocks(bounds, blocks)
 
 
-_ARRAYS = "sums", "shared", "feature-indptr", "feature-indices", "feature-weights"
+@dataclass(frozen=True)
+class Objective:
+    """What the first fit settles for good: the code of the loss, and the centre and the unit of the values."""
+
+    loss: int
+    centre: float
+    unit: float
+
+
+@dataclass(frozen=True)
+class FeatureMetadata:
+    """columns: the `Encoding`, as JSON. unseen: by column, how many values of the last table had no feature."""
+
+    columns: Any
+    unseen: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HybridParameters(FactorParameters):
+    """Beside the vectors, each side has Adagrad's sums, a row for each feature, and its features as a CSR matrix."""
+
+    loss: int
+    centre: float
+    unit: float
+    user_sums: Array
+    user_shared: Array
+    user_feature_indptr: Array
+    user_feature_indices: Array
+    user_feature_weights: Array
+    user_features: FeatureMetadata
+    item_sums: Array
+    item_shared: Array
+    item_feature_indptr: Array
+    item_feature_indices: Array
+    item_feature_weights: Array
+    item_features: FeatureMetadata
+
+    @classmethod
+    def of(
+        cls, users: SideParameters, items: SideParameters, rank: int, objective: Objective, history: History
+    ) -> "HybridParameters":
+        return cls(
+            rank=rank,
+            loss=objective.loss,
+            centre=objective.centre,
+            unit=objective.unit,
+            history=history,
+            user_vectors=users.vectors,
+            user_sums=users.sums,
+            user_shared=users.shared,
+            user_feature_indptr=users.features.weights.indptr,
+            user_feature_indices=users.features.weights.indices,
+            user_feature_weights=users.features.weights.values,
+            user_features=FeatureMetadata(users.features.encoding.to_json(), users.features.unseen),
+            item_vectors=items.vectors,
+            item_sums=items.sums,
+            item_shared=items.shared,
+            item_feature_indptr=items.features.weights.indptr,
+            item_feature_indices=items.features.weights.indices,
+            item_feature_weights=items.features.weights.values,
+            item_features=FeatureMetadata(items.features.encoding.to_json(), items.features.unseen),
+        )
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.loss, self.centre, self.unit)
+
+    @cached_property
+    def sides(self) -> tuple[SideParameters, SideParameters]:
+        """The users' parameters and the items'."""
+        user_weights = Csr(self.user_feature_indptr, self.user_feature_indices, self.user_feature_weights)
+        item_weights = Csr(self.item_feature_indptr, self.item_feature_indices, self.item_feature_weights)
+        users = Features(Encoding.from_json(self.user_features.columns), user_weights, self.user_features.unseen)
+        items = Features(Encoding.from_json(self.item_features.columns), item_weights, self.item_features.unseen)
+        return (
+            SideParameters(USERS, self.user_vectors, self.user_sums, self.user_shared, users),
+            SideParameters(ITEMS, self.item_vectors, self.item_sums, self.item_shared, items),
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +17,8 @@ from daskrec.kernels.examples import Examples, typical
 from daskrec.kernels.jit import Array
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
-from daskrec.models.fitted import Learnt
 from daskrec.models.hybrid.features import Features
-from daskrec.models.hybrid.parameters import Layout, Parameters
+from daskrec.models.hybrid.parameters import HybridParameters, Layout, Objective, SideParameters
 from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
@@ -34,12 +33,11 @@ class Training:
     model: "Hybrid"
     matrix: Interactions
 
-    def facts(self) -> dict[str, Any]:
-        """What the first fit settles for good: the loss's form, and the centre and the unit of the values."""
+    def objective(self) -> Objective:
         model, matrix = self.model, self.matrix
         facts, loss = matrix.facts, LOSSES[model.loss]
         if loss == sgd.SQUARED:
-            return {"rank": model.factors, "loss": loss, "centre": facts.mean, "unit": facts.deviation or 1.0}
+            return Objective(loss, facts.mean, facts.deviation or 1.0)
         purchases, unit = matrix.purchases(model.scale, model.liked_from), 1.0
         if purchases.liked_from is not None:
             loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
@@ -49,11 +47,11 @@ class Training:
                 matrix_blocks.blocks, offsets(matrix.user_counts)[matrix_blocks.divisions[:-1]].tolist(), strict=True
             )
             unit = typical(engine.compute(engine.task("sample-weights", sample, *at, matrix.nnz) for at in blocks))
-        return {"rank": model.factors, "loss": loss, "centre": 0.0, "unit": unit}
+        return Objective(loss, 0.0, unit)
 
-    def examples(self, facts: dict[str, Any]) -> Examples:
+    def examples(self, objective: Objective) -> Examples:
         purchases = self.matrix.purchases(self.model.scale, self.model.liked_from)
-        return Examples(facts["loss"], purchases, facts["centre"], facts["unit"])
+        return Examples(objective.loss, purchases, objective.centre, objective.unit)
 
     def _pace(self, side: int, sharing: float) -> sgd.Pace:
         """sharing: how many rows have a feature, on average; 0 without features.
@@ -79,35 +77,38 @@ class Training:
             return float(np.clip(0.47 / (pairs / sum(self.matrix.active)) ** 0.5, 0.03, 0.11))
         return (0.05 if loss == "warp" else 0.015) * float(np.clip((100_000 / pairs) ** 0.4, 0.15, 2.5))
 
-    def layout(self, facts: dict[str, Any], sharing: Sequence[float] = (0, 0)) -> Layout:
+    def layout(self, objective: Objective, sharing: Sequence[float] = (0, 0)) -> Layout:
         rule = Descent(
             rank=self.model.factors,
             seed=self.model.seed,
-            loss=facts["loss"],
+            loss=objective.loss,
             machine=self.model.machine,
             paces=(self._pace(USERS, sharing[USERS]), self._pace(ITEMS, sharing[ITEMS])),
             draws=self.model.max_sampled,
             n_items=self.matrix.active[ITEMS],
         )
-        return Layout(rule, facts["unit"] if self.model.loss == "squared" else 1.0)
+        return Layout(rule, objective.unit if self.model.loss == "squared" else 1.0)
 
     def train(
         self,
-        facts: dict[str, Any],
+        objective: Objective,
         features: Sequence[Features],
         epochs: int,
         warm: list[RowBlocks[Array]] | None = None,
         checkpoint: Checkpoint | None = None,
-    ) -> Learnt:
+    ) -> HybridParameters:
         sides = [
             stratified.Side(side.weights, len(side.encoding), counts > 0)
             for side, counts in zip(features, (self.matrix.user_counts, self.matrix.item_counts), strict=True)
         ]
         sharing = [side.features.counts()[side.active].sum() / max(side.n_features, 1) for side in sides]
-        layout = self.layout(facts, sharing)
+        layout = self.layout(objective, sharing)
         bounds = stratified.plan(self.matrix.user_counts, sides[ITEMS].active, layout.rule.width, self.model.blocks)
         stratified.require_memory(layout.rule, bounds, self.matrix.user_counts, sides)
-        examples, spans = self.examples(facts), (engine.span(self.matrix.by_user, *span) for span in pairwise(bounds))
+        examples, spans = (
+            self.examples(objective),
+            (engine.span(self.matrix.by_user, *span) for span in pairwise(bounds)),
+        )
         pairs = RowBlocks(
             bounds, engine.persist(engine.task("weigh-users", examples, s, spill="resident") for s in spans)
         )
@@ -121,7 +122,8 @@ class Training:
             warm=warm,
             checkpoint=checkpoint,
         )
-        learnt = Learnt(facts=dict(facts), history=history)
-        for side in USERS, ITEMS:
-            Parameters.of(layout, side, tables[side], tables[2 + side].whole(), features[side]).write(learnt)
-        return learnt
+        users, items = (
+            SideParameters.of(layout, side, tables[side], tables[2 + side].whole(), features[side])
+            for side in (USERS, ITEMS)
+        )
+        return HybridParameters.of(users, items, self.model.factors, objective, history)

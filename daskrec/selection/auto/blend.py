@@ -18,12 +18,14 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.products import SMALLEST, Form, product, rows_of
 from daskrec.kernels.simd import aligned, padded
 from daskrec.kernels.top import new_heaps, offer, read_heaps
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.factors import FactorParameters
+from daskrec.models.fitted import Fitted
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.knn import neighbour_blocks
+from daskrec.models.parameters import NamedParameters, under_prefix
 from daskrec.ranking.scorer import FactorScorer, Scorer, Users
 from daskrec.ranking.sparse import Rows
-from daskrec.selection.auto.nesting import under, users_of
+from daskrec.selection.auto.nesting import users_of
 from daskrec.selection.auto.parts import FACTORS, FEATURES, Reader, Recipe, features_of, part_names
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
@@ -42,7 +44,7 @@ class Weights:
     own: Array
 
     @classmethod
-    def of(cls, learnt: Learnt) -> "Weights":
+    def of(cls, learnt: NamedParameters) -> "Weights":
         return cls(learnt.arrays["mixture"], learnt.arrays["own"])
 
     def gates(self, n_parts: int) -> tuple[Array, Array]:
@@ -181,7 +183,7 @@ class BlendScorer(Scorer):
 
 
 def blend_scorer(fitted: Fitted, weights: Weights) -> BlendScorer:
-    learnt, n_items = fitted.learnt, fitted.matrix.shape[1]
+    learnt, n_items = fitted.named, fitted.matrix.shape[1]
     names, clock = part_names(learnt), Clock(**learnt.facts["clock"])
     rank, traits = learnt.facts["parts"][FACTORS]["facts"]["rank"], learnt.arrays["traits"]
     gates = _gates(traits, weights.gates(len(names))[1])
@@ -190,9 +192,9 @@ def blend_scorer(fitted: Fitted, weights: Weights) -> BlendScorer:
     table = learnt.items[f"{FACTORS}-vectors"]
     blocks = (_extended(block, rank, gates[a:b]) for block, (a, b) in zip(table, table.ranges(), strict=True))
     vectors = RowBlocks(table.divisions, [BlockRef.spill(block) for block in blocks])
-    dense = ImplicitALS().scorer(
-        Fitted(fitted.matrix, Learnt(items={"vectors": vectors}, facts={"rank": rank + 1}), {})
-    )
+    model = ImplicitALS()
+    extended = FactorParameters(user_vectors=learnt.users[f"{FACTORS}-vectors"], item_vectors=vectors, rank=rank + 1)
+    dense = model._scorer(Fitted(model, fitted.matrix, extended), False)
 
     def tables() -> Iterator[Csr]:
         for number, name in enumerate(names[2:], 2):
@@ -204,15 +206,15 @@ def blend_scorer(fitted: Fitted, weights: Weights) -> BlendScorer:
     if fitted.matrix.facts.kind != "rating":  # in validation, ratings have been read as purchases already
         reader = replace(reader, liked_from=None)
     shop = Shop(reader, clock, learnt.facts["typical"], rank, traits, gates, weights)
-    features: Any = features_of(fitted).answers.scorer() if FEATURES in names else None
+    features: Any = features_of(fitted).fitted.scorer() if FEATURES in names else None
     return BlendScorer(shop, dense, sparse, features)
 
 
-def _table(learnt: Learnt, name: str, n_items: int) -> Iterator[Csr]:
+def _table(learnt: NamedParameters, name: str, n_items: int) -> Iterator[Csr]:
     if name == FEATURES:  # a vote goes to the item itself
         ones = np.ones(n_items, np.float32)
         return iter([Csr(offsets(ones.astype(np.int64)), np.arange(n_items, dtype=np.int32), ones)])
-    return neighbour_blocks(under(name, learnt.items))
+    return neighbour_blocks(under_prefix(name, learnt.items))
 
 
 def _gates(traits: Array, weights: Array) -> Array:

@@ -48,17 +48,17 @@ class Scores:
 
     def add(self, fitted: Fitted, blend: Scorer, users: Users, truth: Csr, timed: bool) -> None:
         """`timed`: the truth came after a cut in time, so it may hold repeats."""
-        arrays, matrix, clock = fitted.learnt.arrays, fitted.matrix, Clock(**fitted.learnt.facts["clock"])
+        arrays, matrix, clock = fitted.named.arrays, fitted.matrix, Clock(**fitted.named.facts["clock"])
         ever = Popularity.of(arrays["buyers"], matrix.item_counts > 0)
         lately = Popularity.of(arrays["recent"] + arrays["buyers"] / (2 * matrix.shape[0]), matrix.item_counts > 0)
         rivals: dict[str, tuple[Scorer, Users, Popularity]] = {
             AUTO: (blend, users, ever),
             POPULAR: (PopularScorer(ever, arrays["buyers"]), users, ever),
-            ALS: (factors_of(fitted).answers.scorer(), users_of(FACTORS, users), ever),
-            KNN: (neighbours_of(fitted).answers.scorer(), users, ever),
+            ALS: (factors_of(fitted).fitted.scorer(), users_of(FACTORS, users), ever),
+            KNN: (neighbours_of(fitted).fitted.scorer(), users, ever),
         }
         if timed:
-            count = BuyAgain(half_life=2 * clock.period * clock.tick / DAY).counter(matrix)
+            count = BuyAgain(half_life=2 * clock.period * clock.tick / DAY)._counter(matrix)
             rivals[RECENT] = PopularScorer(lately, arrays["recent"]), users, lately
             rivals[BUY_AGAIN] = OwnScorer(count, lately), users, lately
         for kind in (NEW, ANY) if timed else (NEW,):

@@ -18,13 +18,14 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
-from daskrec.models.base import Model
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.base import FitOptions, Model
+from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid.features import Features, feature_tables, with_described
 from daskrec.models.hybrid.training import LOSSES
 from daskrec.models.knn import MOST_NEIGHBOURS
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.selection.auto import purchases, ratings
+from daskrec.selection.auto.nesting import AutoParameters
 from daskrec.selection.auto.summary import summary
 from daskrec.storage.outputs import PathLike
 
@@ -35,7 +36,7 @@ OUTGROWN = 1.5  # an update validates afresh once the matrix has this many times
 
 
 @dataclass(kw_only=True, eq=False)
-class Auto(Model):
+class Auto(Model[AutoParameters]):
     """Validates on the log itself, picks settings, blends several models, and refits them on everything.
 
     It keeps to any setting that is given. factors, regularization, alpha, iterations, scale, solver, biases and
@@ -44,6 +45,8 @@ class Auto(Model):
     """
 
     name = "auto"
+    parameters_type = AutoParameters
+    takes = frozenset({"user_features", "item_features", "exact_ids"})
 
     factors: int | None = whole(None, high=LARGEST_RANK - 1)
     regularization: float | None = number(None)
@@ -59,7 +62,7 @@ class Auto(Model):
     liked_from: float | None = number(None, low=-math.inf)
     seed: int = whole(0, low=0)
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         data: Interactions | Log,
         user_features: "pd.DataFrame | None" = None,
@@ -76,13 +79,13 @@ class Auto(Model):
         described = any(table is not None for table in tables)
         if not described:
             self._check_hybrid_settings()
-        matrix = with_described(self.matrix_of(data, checkpoint), tables, exact_ids)
+        matrix = with_described(self._matrix_of(data, checkpoint), tables, exact_ids)
         # Tables that do not suit the log are refused here, before any training.
         Features.of(tables[USERS], matrix.user_ids, matrix.user_counts, USERS)
         Features.of(tables[ITEMS], matrix.item_ids, matrix.item_counts, ITEMS)
         with accounted_as(f"train {self.name}"):
             digest = checkpoint and described and _digest(user_features, item_features)
-            return self.adopt(matrix, self.learn(matrix, checkpoint, tables if described else None, digest))
+            return self._set_state(matrix, self._learn(matrix, checkpoint, tables if described else None, digest))
 
     def _check_hybrid_settings(self) -> None:
         """Without features there is no Hybrid part for its settings to go to."""
@@ -110,11 +113,14 @@ class Auto(Model):
     def _blend(self, matrix: Interactions) -> ModuleType:
         return ratings if self.predicts_ratings(matrix) else purchases
 
-    def learn(
+    def _fit(self, matrix: Interactions, options: FitOptions) -> AutoParameters:
+        return self._learn(matrix, options.checkpoint, options.features if any(options.features) else None)
+
+    def _learn(
         self, matrix: Interactions, checkpoint: PathLike | None = None, tables: Any = None, feature_data: Any = None
-    ) -> Learnt:
+    ) -> AutoParameters:
         """The checkpoint keeps what validation settled. Each part's last fit has a checkpoint inside it."""
-        blend, saved = self._blend(matrix), self.checkpoint_for(checkpoint, matrix, feature_data=feature_data)
+        blend, saved = self._blend(matrix), self._checkpoint_folder(checkpoint, matrix, feature_data=feature_data)
         given = {name: value for name, value in self.get_params().items() if value is not None}
         with serial_blas():
             if progress := saved and saved.load():
@@ -125,29 +131,29 @@ class Auto(Model):
                     saved.save(Progress([], [plan]))
             learnt = blend.fit(matrix, plan, tables, checkpoint)
         learnt.facts |= {"validated_pairs": matrix.nnz, "described": tables is not None}
-        return learnt
+        return AutoParameters.from_named(learnt)
 
-    def relearn(self, fitted: Fitted, matrix: Interactions) -> Learnt:
+    def _warm_fit(self, fitted: Fitted, matrix: Interactions) -> AutoParameters:
         """What validation settled stays, until the log has outgrown it. The tables of features are not kept, so a
         model that has them never validates afresh."""
-        kept = {name: fitted.learnt.facts[name] for name in ("validated_pairs", "described")}
+        kept = {name: fitted.named.facts[name] for name in ("validated_pairs", "described")}
         if matrix.nnz > OUTGROWN * kept["validated_pairs"] and not kept["described"]:
-            return self.learn(matrix)
+            return self._learn(matrix)
         learnt = self._blend(matrix).relearn(fitted, matrix)
         learnt.facts |= kept
-        return learnt
+        return AutoParameters.from_named(learnt)
 
-    def scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
+    def _scorer(self, fitted: Fitted, repeats: bool = False) -> Any:
         """New items and a user's own are scored on one scale, so both kinds of list have the same scorer."""
         return self._blend(fitted.matrix).scorer(fitted)
 
-    def fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
+    def _fold_in(self, fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
         return self._blend(fitted.matrix).fold_in(fitted, block)
 
-    def nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
+    def _nearest(self, fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
         return self._blend(fitted.matrix).nearest(fitted, side, codes, n)
 
-    def contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
+    def _contributions(self, fitted: Fitted, user: int, item: int) -> list[tuple[str, int, float]]:
         return self._blend(fitted.matrix).contributions(fitted, user, item)
 
     def summary(self) -> str:
@@ -159,13 +165,13 @@ class Auto(Model):
         """The figures of the summary: model, measure, value, the ends of its 95% interval, and the users asked."""
         import pandas as pd
 
-        scores = self.fitted.learnt.facts["report"].get("scores", [])
+        scores = self.fitted.named.facts["report"].get("scores", [])
         return pd.DataFrame(scores, columns=["model", "measure", "value", "low", "high", "users"])
 
     @property
     def chosen(self) -> dict[str, dict[str, Any]]:
         """The settings of each part."""
-        return {name: dict(part["settings"]) for name, part in self.fitted.learnt.facts["parts"].items()}
+        return {name: dict(part["settings"]) for name, part in self.fitted.named.facts["parts"].items()}
 
 
 def _digest(*frames: "pd.DataFrame | None") -> str:

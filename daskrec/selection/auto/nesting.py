@@ -1,45 +1,56 @@
-"""Keep what several models have learnt in one Learnt, each under its own name."""
+"""Keep what several models have learnt in one NamedParameters, each under its own name."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.baselines import Popular
+from daskrec.models.fitted import Fitted
+from daskrec.models.parameters import NamedParameters, Parameters, under_prefix, with_prefix
 from daskrec.ranking.scorer import Users
-
-T = TypeVar("T")
-
-
-def nest(whole: Learnt, name: str, model: Model, part: Learnt) -> None:
-    for field in "users", "items", "arrays":
-        getattr(whole, field).update(_named(name, getattr(part, field)))
-    whole.facts["parts"] = whole.facts.get("parts", {}) | {name: {"settings": model.get_params(), "facts": part.facts}}
+from daskrec.storage.store import Lineage
 
 
-def under(name: str, tables: dict[str, T]) -> dict[str, T]:
-    return {key.removeprefix(f"{name}-"): value for key, value in tables.items() if key.startswith(f"{name}-")}
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AutoParameters(Parameters):
+    """The parameters of all parts and of the blend, in their generic form."""
+
+    named: NamedParameters
+
+    def to_named(self) -> NamedParameters:
+        if self.popularity is not None:
+            self.named.arrays["popularity"] = self.popularity
+        return self.named
+
+    @classmethod
+    def from_named(cls, named: NamedParameters) -> Self:
+        return cls(named=named, popularity=named.arrays.get("popularity"), history=named.history)
 
 
-def _named(name: str, tables: dict[str, T]) -> dict[str, T]:
-    return {f"{name}-{key}": value for key, value in tables.items()}
+def trial_fit(matrix: Interactions, named: NamedParameters) -> Fitted:
+    """The parts that were trained on a matrix, before there is a blend to query."""
+    model: Model = Popular()
+    return Fitted(model, matrix, AutoParameters.from_named(named))
+
+
+def nest(whole: NamedParameters, name: str, model: Model, part: Parameters) -> None:
+    whole.add_part(name, model.get_params(), part.to_named())
 
 
 def users_of(name: str, users: Users) -> Users:
-    return Users(users.block, under(name, users.tables))
+    return Users(users.block, under_prefix(name, users.tables))
 
 
 def part_of(fitted: Fitted, name: str, kind: type[Model], matrix: Interactions | None = None) -> Any:
     """One part as a fitted model of its own. `matrix`: what it takes itself to have been trained on."""
 
     def restored() -> Model:
-        learnt, saved = fitted.learnt, fitted.learnt.facts["parts"][name]
-        own = Learnt(under(name, learnt.users), under(name, learnt.items), under(name, learnt.arrays), saved["facts"])
-        part = Fitted(matrix or fitted.matrix, own, saved["settings"])
-        return kind(**saved["settings"]).restore(part)
+        settings, named = fitted.named.part(name)
+        return Fitted.from_named(kind(**settings), matrix or fitted.matrix, named, (), Lineage()).as_model()
 
     return fitted.once(("part", name), restored)
 
@@ -48,7 +59,7 @@ def folded_in(parts: Mapping[str, Model], block: MatrixBlock) -> dict[str, Array
     """Every part's rows for one user who is not in the model."""
     rows: dict[str, Array] = {}
     for name, part in parts.items():
-        rows |= _named(name, part.fold_in(part.fitted, block))
+        rows |= with_prefix(name, part.fitted.fold_in(block))
     return rows
 
 

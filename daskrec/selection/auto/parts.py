@@ -18,11 +18,13 @@ from daskrec.kernels.similarity import Amounts
 from daskrec.matrix import Interactions
 from daskrec.matrix.blocked_matrix import pair_counts
 from daskrec.matrix.transposing import transposed
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.base import FitOptions
+from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
-from daskrec.models.knn import ItemKNN
+from daskrec.models.knn import ItemKNN, NeighbourParameters
 from daskrec.models.neighbour_search import Measure, Search
+from daskrec.models.parameters import NamedParameters
 from daskrec.selection.auto.calendar import Calendar
 from daskrec.selection.auto.nesting import as_amounts, nest, part_of
 from daskrec.selection.auto.periods import Fold
@@ -110,17 +112,23 @@ def factor_model(past: Interactions, recipe: Recipe) -> ImplicitALS:
 
 
 def add_factors(
-    learnt: Learnt, past: Interactions, recipe: Recipe, warm: Fitted | None = None, checkpoint: PathLike | None = None
+    learnt: NamedParameters,
+    past: Interactions,
+    recipe: Recipe,
+    warm: Fitted | None = None,
+    checkpoint: PathLike | None = None,
 ) -> None:
     model = factor_model(past, recipe)
-    part = model.relearn(factors_of(warm).fitted, past) if warm else model.learn(past, checkpoint)
+    part = (
+        model._warm_fit(factors_of(warm).fitted, past) if warm else model._fit(past, FitOptions(checkpoint=checkpoint))
+    )
     nest(learnt, FACTORS, model, part)
     learnt.history = part.history
 
 
-def add_neighbours(learnt: Learnt, past: Interactions, recipe: Recipe, clock: Clock) -> None:
+def add_neighbours(learnt: NamedParameters, past: Interactions, recipe: Recipe, clock: Clock) -> None:
     model = ItemKNN(neighbours=recipe.neighbours, scale="binary")
-    nest(learnt, NEIGHBOURS, model, model.learn(past))
+    nest(learnt, NEIGHBOURS, model, model._fit(past, FitOptions()))
     if not recipe.baskets:
         return
     held = engine.persist(
@@ -132,7 +140,8 @@ def add_neighbours(learnt: Learnt, past: Interactions, recipe: Recipe, clock: Cl
     counts = engine.tree_reduce("count-pairs", np.add, calls)
     measure = Measure(Amounts(Purchases("linear")), True, Form(SHRUNK, BASKET_SHRINKAGE))
     search = Search(transposed(blocks, counts), RowCounts.of(counts), np.concatenate(sizes), measure)
-    nest(learnt, BASKETS, model, Learnt(items=search.tables(min(recipe.neighbours, past.shape[1]), "basket-knn")))
+    found = search.tables(min(recipe.neighbours, past.shape[1]), "basket-knn")
+    nest(learnt, BASKETS, model, NeighbourParameters.from_named(NamedParameters(items=found)))
 
 
 def fit_parts(
@@ -142,13 +151,13 @@ def fit_parts(
     tables: Any = None,
     warm: Fitted | None = None,
     checkpoint: PathLike | None = None,
-) -> Learnt:
-    """tables: of features, as `Hybrid.learn` takes them. warm: the same parts, before the matrix grew."""
+) -> NamedParameters:
+    """tables: of features, as `Hybrid._fit` takes them. warm: the same parts, before the matrix grew."""
     tasks = (engine.task("auto-count", _item_sums, block, clock, past.shape[1]) for block in past.by_user.blocks)
     sums, users = reduce(add_item_sums, engine.stream(tasks)), max(past.active[0], 1)
     buyers, recent = sums[:, -1], sums[:, RECENT]
     arrays = {"traits": item_traits(sums, clock), "buyers": buyers / users, "recent": recent / users}
-    learnt = Learnt(
+    learnt = NamedParameters(
         arrays={name: array.astype(np.float32) for name, array in arrays.items()},
         facts={"recipe": asdict(recipe), "clock": asdict(clock), "typical": max(past.nnz / users, 1)},
     )
@@ -157,14 +166,16 @@ def fit_parts(
     if recipe.hybrid is not None:
         model = Hybrid(**recipe.hybrid)
         if warm:
-            part = model.relearn(features_of(warm).fitted, past)
+            part = model._warm_fit(features_of(warm).fitted, past)
         else:
-            part = model.learn(past, checkpoint and f"{checkpoint}/{FEATURES}", tables)
+            part = model._fit(
+                past, FitOptions(checkpoint=checkpoint and f"{checkpoint}/{FEATURES}", features=tables or (None, None))
+            )
         nest(learnt, FEATURES, model, part)
     return learnt
 
 
-def part_names(learnt: Learnt) -> list[str]:
+def part_names(learnt: NamedParameters) -> list[str]:
     """In the order of the blend's weights."""
     return [FACTORS, POPULARITY, *(name for name in (NEIGHBOURS, BASKETS, FEATURES) if name in learnt.facts["parts"])]
 

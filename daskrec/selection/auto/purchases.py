@@ -9,14 +9,15 @@ from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits, baskets
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
+from daskrec.models.parameters import NamedParameters
 from daskrec.ranking.scorer import Users
 from daskrec.selection.auto import parts
 from daskrec.selection.auto.blend import BlendScorer, Weights, blend_scorer
 from daskrec.selection.auto.lessons import leading_terms, sunken_own, untaught_own
-from daskrec.selection.auto.nesting import folded_in, settings_for
+from daskrec.selection.auto.nesting import folded_in, settings_for, trial_fit
 from daskrec.selection.auto.parts import FACTORS, FEATURES, Recipe
 from daskrec.selection.auto.periods import TIMES, clock_of, some_users
 from daskrec.selection.auto.validation import LARGE, Outcome, Validator, first_guess
@@ -56,24 +57,24 @@ def validate(matrix: Interactions, given: dict[str, Any], tables: Any) -> dict[s
     return {"recipe": asdict(outcome.recipe), "clock": asdict(clock), "weights": weights, "report": outcome.report}
 
 
-def fit(matrix: Interactions, plan: dict[str, Any], tables: Any, folder: PathLike | None) -> Learnt:
+def fit(matrix: Interactions, plan: dict[str, Any], tables: Any, folder: PathLike | None) -> NamedParameters:
     recipe, clock = Recipe(**plan["recipe"]), Clock(**plan["clock"])
     past, weights = parts.past_of(matrix, recipe, clock), plan["weights"] and Weights(*map(np.array, plan["weights"]))
     learnt = parts.fit_parts(past, recipe, clock, tables, checkpoint=folder)
     return _finished(past, learnt, Outcome(recipe, weights, plan["report"]))
 
 
-def relearn(fitted: Fitted, matrix: Interactions) -> Learnt:
+def relearn(fitted: Fitted, matrix: Interactions) -> NamedParameters:
     """The settings and the weights stay. The parts are brought up to date."""
-    facts, old = fitted.learnt.facts, Clock(**fitted.learnt.facts["clock"])
+    facts, old = fitted.named.facts, Clock(**fitted.named.facts["clock"])
     clock, recipe = clock_of(matrix, _sample(matrix, 0), old.period, old.tick), Recipe(**facts["recipe"])
     past = parts.past_of(matrix, recipe, clock)
     learnt = parts.fit_parts(past, recipe, clock, warm=fitted)
-    return _finished(past, learnt, Outcome(recipe, Weights.of(fitted.learnt), facts["report"]))
+    return _finished(past, learnt, Outcome(recipe, Weights.of(fitted.named), facts["report"]))
 
 
-def _finished(past: Interactions, learnt: Learnt, outcome: Outcome) -> Learnt:
-    fitted = Fitted(past, learnt, {})
+def _finished(past: Interactions, learnt: NamedParameters, outcome: Outcome) -> NamedParameters:
+    fitted = trial_fit(past, learnt)
     users = fitted.users(some_users(past.user_counts, 0, 200, 50_000))
     weights = outcome.weights or first_guess(fitted, users)[1]
     if not outcome.report.get("periods"):  # only a cut in time can show repeats
@@ -100,13 +101,13 @@ def _sample(matrix: Interactions, seed: int) -> MatrixBlock:
 
 
 def scorer(fitted: Fitted) -> Any:
-    return fitted.once("blend", lambda: blend_scorer(fitted, Weights.of(fitted.learnt)))
+    return fitted.once("blend", lambda: blend_scorer(fitted, Weights.of(fitted.named)))
 
 
 def fold_in(fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
     bought = scorer(fitted).shop.reader(block)
     models: dict[str, Any] = {FACTORS: parts.factors_of(fitted)}
-    if FEATURES in fitted.learnt.facts["parts"]:
+    if FEATURES in fitted.named.facts["parts"]:
         models[FEATURES] = parts.features_of(fitted)
     return folded_in(models, bought)
 
@@ -114,10 +115,10 @@ def fold_in(fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
 def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
     """By the factors. Whom those know nothing of, the features may."""
     model = parts.factors_of(fitted)
-    others, scores = model.nearest(model.fitted, side, codes, n)
-    if FEATURES in fitted.learnt.facts["parts"] and len(cold := np.flatnonzero(others[:, 0] < 0)):
+    others, scores = model.fitted.nearest(side, codes, n)
+    if FEATURES in fitted.named.facts["parts"] and len(cold := np.flatnonzero(others[:, 0] < 0)):
         described = parts.features_of(fitted)
-        others[cold], scores[cold] = described.nearest(described.fitted, side, codes[cold], n)
+        others[cold], scores[cold] = described.fitted.nearest(side, codes[cold], n)
     return others, scores
 
 
@@ -125,7 +126,7 @@ def contributions(fitted: Fitted, user: int, item: int) -> list[tuple[str, int, 
     """A term for each part. For an item of the user's own, "own purchases" is what those change of the score."""
     blend, users = scorer(fitted), fitted.users(np.array([user]))
     at = np.zeros(1, np.int32), np.array([item], np.int32)
-    terms = dict(zip(parts.part_names(fitted.learnt), blend.terms(blend.shoppers(users), *at)[0].tolist(), strict=True))
+    terms = dict(zip(parts.part_names(fitted.named), blend.terms(blend.shoppers(users), *at)[0].tolist(), strict=True))
     if blend.shop.reader.purchases(users.block).pairs.find(*at)[0] >= 0:
         terms["own purchases"] = float(blend.pairs(users, *at)[0]) - sum(terms.values())
     return [(name, -1, amount) for name, amount in terms.items()]

@@ -12,11 +12,12 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.metrics import Moments
 from daskrec.matrix import Interactions
-from daskrec.models.base import Model
+from daskrec.models.base import FitOptions, Model
 from daskrec.models.explicit_als import ExplicitALS
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.knn import ItemKNN
+from daskrec.models.parameters import NamedParameters, Parameters
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.selection.auto.evidence import figure
 from daskrec.selection.auto.mean import MeanScorer
@@ -46,7 +47,7 @@ class HeldOut:
         return cls(train, test.by_user.whole().pairs)
 
     def misses(self, model: Model, tables: Any = None) -> Array:
-        model.adopt(self.train, _learn(model, self.train, None, tables))
+        model._set_state(self.train, _learn(model, self.train, None, tables))
         users, items = self.train.user_ids.take(self.truth.entry_rows()), self.train.item_ids.ids
         return model.predict(users, items.take(self.truth.indices)).astype(np.float64) - self.truth.values
 
@@ -122,18 +123,18 @@ def _weights(misses: dict[str, Array], several: bool) -> dict[str, float]:
 def _member(name: str, plan: dict[str, Any], matrix: Interactions) -> Model:
     model = KINDS[name](**plan["members"][name])
     if isinstance(model, ExplicitALS) and model.regularization is None:
-        usual = model.rule(matrix)
+        usual = model._solver(matrix)
         model.regularization, model.damping = usual.regularization * plan["penalty"], usual.damping * plan["penalty"]
         model.bias_penalty = usual.anchor**-2
     return model
 
 
-def _learn(model: Model, matrix: Interactions, checkpoint: PathLike | None, tables: Any) -> Learnt:
-    return model.learn(matrix, checkpoint, tables) if isinstance(model, Hybrid) else model.learn(matrix, checkpoint)
+def _learn(model: Model, matrix: Interactions, checkpoint: PathLike | None, tables: Any) -> Parameters:
+    return model._fit(matrix, FitOptions(checkpoint=checkpoint, features=tables or (None, None)))
 
 
-def fit(matrix: Interactions, plan: dict[str, Any], tables: Any, folder: PathLike | None) -> Learnt:
-    learnt = Learnt(facts={"shares": plan["weights"], "report": plan["report"]})
+def fit(matrix: Interactions, plan: dict[str, Any], tables: Any, folder: PathLike | None) -> NamedParameters:
+    learnt = NamedParameters(facts={"shares": plan["weights"], "report": plan["report"]})
     for name in plan["weights"]:
         model = _member(name, plan, matrix)
         nest(learnt, name, model, part := _learn(model, matrix, folder and f"{folder}/{name}", tables))
@@ -141,16 +142,16 @@ def fit(matrix: Interactions, plan: dict[str, Any], tables: Any, folder: PathLik
     return learnt
 
 
-def relearn(fitted: Fitted, matrix: Interactions) -> Learnt:
-    learnt = Learnt(facts={name: fitted.learnt.facts[name] for name in ("shares", "report")})
+def relearn(fitted: Fitted, matrix: Interactions) -> NamedParameters:
+    learnt = NamedParameters(facts={name: fitted.named.facts[name] for name in ("shares", "report")})
     for name, model in _members(fitted).items():
-        nest(learnt, name, model, part := model.relearn(model.fitted, matrix))
+        nest(learnt, name, model, part := model._warm_fit(model.fitted, matrix))
         learnt.history = learnt.history or part.history
     return learnt
 
 
 def _members(fitted: Fitted) -> dict[str, Model]:
-    return {name: part_of(fitted, name, KINDS[name]) for name in fitted.learnt.facts["shares"]}
+    return {name: part_of(fitted, name, KINDS[name]) for name in fitted.named.facts["shares"]}
 
 
 def _offsets(fitted: Fitted) -> dict[str, float]:
@@ -160,9 +161,9 @@ def _offsets(fitted: Fitted) -> dict[str, float]:
 
 
 def scorer(fitted: Fitted) -> Any:
-    members, shares, facts = _members(fitted), fitted.learnt.facts["shares"], fitted.matrix.facts
+    members, shares, facts = _members(fitted), fitted.named.facts["shares"], fitted.matrix.facts
     offset = sum(shares[name] * own for name, own in _offsets(fitted).items())
-    scorers = [model.answers.scorer() for model in members.values()]
+    scorers = [model.fitted.scorer() for model in members.values()]
     usable = (fitted.matrix.item_counts > 0) | (FEATURES in shares)
     return MeanScorer(scorers, shares, offset, (facts.lowest, facts.highest), usable)
 
@@ -173,7 +174,7 @@ def fold_in(fitted: Fitted, block: MatrixBlock) -> dict[str, Array]:
 
 def nearest(fitted: Fitted, side: int, codes: Array, n: int) -> tuple[Array, Array]:
     first, *_ = _members(fitted).values()
-    return first.nearest(first.fitted, side, codes, n)
+    return first.fitted.nearest(side, codes, n)
 
 
 def contributions(fitted: Fitted, user: int, item: int) -> list[Term]:

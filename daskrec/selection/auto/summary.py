@@ -15,7 +15,7 @@ HEADINGS = {"new": "new products", "any": "with repeats", "rmse": "RMSE"}
 
 
 def summary(fitted: Fitted) -> str:
-    facts = fitted.learnt.facts
+    facts = fitted.named.facts
     report, labels = facts["report"], _labels(facts)
     shares = sorted(facts["shares"].items(), key=lambda share: -share[1])
     blend = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)

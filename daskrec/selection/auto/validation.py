@@ -15,12 +15,14 @@ from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
-from daskrec.models.fitted import Fitted, Learnt
+from daskrec.models.fitted import Fitted
+from daskrec.models.parameters import NamedParameters
 from daskrec.ranking.scorer import Users
 from daskrec.selection.auto import evidence, lessons
 from daskrec.selection.auto.blend import BlendScorer, Weights, blend_scorer
 from daskrec.selection.auto.calendar import Calendar
 from daskrec.selection.auto.lessons import Lesson, Options
+from daskrec.selection.auto.nesting import trial_fit
 from daskrec.selection.auto.parts import Recipe, add_factors, add_neighbours, fit_parts, part_names, past_of
 from daskrec.selection.auto.periods import Drawn, Fold, Period, askable, last_periods, sampled, some_users
 
@@ -46,8 +48,10 @@ class Snapshot:
     truth: Csr
 
     @classmethod
-    def of(cls, matrix: Interactions, past: Interactions, learnt: Learnt, fold: Fold, codes: Array) -> "Snapshot":
-        fitted, recipe = Fitted(past, learnt, {}), Recipe(**learnt.facts["recipe"])
+    def of(
+        cls, matrix: Interactions, past: Interactions, learnt: NamedParameters, fold: Fold, codes: Array
+    ) -> "Snapshot":
+        fitted, recipe = trial_fit(past, learnt), Recipe(**learnt.facts["recipe"])
         truth = recipe.reader(matrix, Clock()).truth(matrix.by_user.rows(codes), codes, fold)
         if recipe.hybrid is None:
             truth = truth.where(past.item_counts[truth.indices] > 0)
@@ -55,7 +59,7 @@ class Snapshot:
 
     @property
     def buyers(self) -> Array:
-        return self.fitted.learnt.arrays["buyers"]
+        return self.fitted.named.arrays["buyers"]
 
     def scorer(self, weights: Weights) -> BlendScorer:
         return blend_scorer(self.fitted, weights)
@@ -165,7 +169,7 @@ class Validator:
         snapshot, clock = self._snapshot(matrix, recipe, fold, flags), self._clock(fold)
         prior, weights = first_guess(snapshot.fitted, snapshot.users)
         options = Options.new(snapshot.scorer(weights), snapshot.users, snapshot.truth, snapshot.buyers, self.seed)
-        logits = lessons.logits_of(len(part_names(snapshot.fitted.learnt)))
+        logits = lessons.logits_of(len(part_names(snapshot.fitted.named)))
 
         def losses(fitted: Fitted, start: Array) -> tuple[Array, Array]:
             scorer = replace(snapshot, fitted=fitted).scorer(weights)
@@ -177,15 +181,15 @@ class Validator:
         best, start = losses(fitted, prior.mean)
         for name, changes in self._changes(recipe):
             for change in changes if name in self.free else ():
-                other, learnt = replace(recipe, **change), fitted.learnt
+                other, learnt = replace(recipe, **change), fitted.named
                 past = past_of(matrix, other, clock, fold) if name in ("half_life", "signal") else fitted.matrix
                 facts = learnt.facts | {"recipe": asdict(other)}
-                learnt = Learnt(dict(learnt.users), dict(learnt.items), learnt.arrays, facts)
+                learnt = NamedParameters(dict(learnt.users), dict(learnt.items), learnt.arrays, facts)
                 if name == "neighbours":
                     add_neighbours(learnt, past, other, clock)
                 else:
                     add_factors(learnt, past, self._brief(other))
-                found, after = losses(trial := Fitted(past, learnt, {}), start)
+                found, after = losses(trial := trial_fit(past, learnt), start)
                 if len(found) == len(best) and evidence.clearly_positive(best - found):
                     recipe, fitted, best, start = other, trial, found, after
                     break
@@ -194,7 +198,7 @@ class Validator:
 
 def first_guess(fitted: Fitted, users: Users) -> tuple[Prior, Weights]:
     """The prior of the mixture, and the weights that need no validation."""
-    plain = lessons.plain_weights(len(part_names(fitted.learnt)))
+    plain = lessons.plain_weights(len(part_names(fitted.named)))
     some = users[np.arange(0, len(users), len(users) // 200 + 1)]
     prior = lessons.mixture_prior(lessons.scales_of(blend_scorer(fitted, plain), some))
     return prior, Weights(prior.mean, plain.own)

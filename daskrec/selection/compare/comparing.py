@@ -122,7 +122,7 @@ class _Contest:
                 scored[task] = _Scored(standing, found[metric], self._by_user(found, metric))
                 if task != RATINGS:
                     self.examples.add(label, model, task)
-        history = model.fitted.learnt.history
+        history = model.fitted.parameters.history
         self.entries[label] = Entry(settings, fit.seconds, fit.peak_bytes, model_bytes(model), history, model.summary())
         for task, one in scored.items():
             self.scored[task].append(one)

@@ -53,6 +53,6 @@ def measured() -> Iterator[Cost]:
 
 def model_bytes(model: Model) -> int:
     """What a model has learnt, without the users' histories, which all models hold alike."""
-    learnt = model.fitted.learnt
+    learnt = model.fitted.named
     blocks = (block for table in (*learnt.users.values(), *learnt.items.values()) for block in table)
     return sum(array.nbytes for arrays in (blocks, learnt.arrays.values()) for array in arrays)

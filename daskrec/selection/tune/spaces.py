@@ -11,6 +11,7 @@ from daskrec.errors import SettingError
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import check_weighting
 from daskrec.models.base import Model
+from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.settings import SCALES
 from daskrec.selection.models import changed_settings
@@ -33,7 +34,7 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
     penalties = {"regularization": (0.005 * spread, 0.2 * spread), "damping": (0.5 * spread, 30 * spread)}
     descent = {"factors": [16, 32, 64, 128], "epochs": (5, 60), "learning_rate": (0.01, 0.3)}
     descent |= {"regularization": (1e-4, 0.3)}
-    if getattr(model, "loss", None) == "warp":
+    if isinstance(model, Hybrid) and model.loss == "warp":
         descent["max_sampled"] = (5, 100)
     spaces: dict[str, dict[str, Any]] = {
         "implicit-als": {"factors": [16, 32, 64, 128], **_around(model, matrix), **scale, **weighting},

@@ -66,7 +66,7 @@ def tune(
     distributions(space, model, kind, has_time)  # checks it before the log is read
     with engine.stage("prepare the split"):
         experiment = Experiment.of(log, validation, [model], n, seed, options)
-        experiment.train.require_learnable(getattr(model, "liked_from", None))
+        experiment.train.require_learnable(model.get_params().get("liked_from"))
         metric = metric or ("rmse" if model.predicts_ratings(experiment.train) else "ndcg")
         task = RATINGS if metric in ERRORS else experiment.list_tasks(exclude_seen)[0]
     space = usual_space(model, experiment.train, metric in ERRORS) | space

@@ -246,12 +246,12 @@ def test_a_baseline_that_clearly_wins_gives_the_lists():
     (train, _), fitted = sample_shop(), trained().fitted
     for winner, kind, baseline in [
         ("popular", "new", daskrec.Popular()),
-        ("buy-again", "any", daskrec.BuyAgain(half_life=2 * fitted.learnt.facts["clock"]["period"])),
+        ("buy-again", "any", daskrec.BuyAgain(half_life=2 * fitted.named.facts["clock"]["period"])),
     ]:
         scores = evidence.Scores({("auto", kind): np.zeros(50), (winner, kind): np.linspace(0.1, 0.2, 50)})
-        weights, kept = scores.guarded(purchases.Weights.of(fitted.learnt))
+        weights, kept = scores.guarded(purchases.Weights.of(fitted.named))
         assert kept == {kind: winner}
-        users, theirs = fitted.users(np.flatnonzero(train.user_counts > 3)), baseline.fit(train).answers.scorer()
+        users, theirs = fitted.users(np.flatnonzero(train.user_counts > 3)), baseline.fit(train).fitted.scorer()
         excluded = users.block.pairs if kind == "new" else users.block.pairs.empty(len(users))
         ours, theirs = (daskrec.opened(one) for one in (purchases.blend_scorer(fitted, weights), theirs))
         given = theirs.pairs(users, np.arange(len(users)), ours.top(users, 1, None, excluded)[0][:, 0])

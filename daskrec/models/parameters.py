@@ -1,0 +1,231 @@
+"""What a model learns, as a typed dataclass, and the generic form in which that is saved."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from enum import Enum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from daskrec.engine.training import History
+from daskrec.errors import StoreError
+from daskrec.kernels.jit import Array
+from daskrec.storage.row_blocks import RowBlocks
+
+T = TypeVar("T")
+P = TypeVar("P", bound="Parameters")
+
+
+class Kind(Enum):
+    USER_TABLE = "user table"
+    ITEM_TABLE = "item table"
+    ARRAY = "array"
+    PART = "part"
+    FACT = "fact"
+
+
+UserTable = Annotated[RowBlocks[Array], Kind.USER_TABLE]
+ItemTable = Annotated[RowBlocks[Array], Kind.ITEM_TABLE]
+
+
+@dataclass
+class NamedParameters:
+    """The parameters of any model, under the names that they are saved by.
+
+    users, items: tables with a row for each user, and for each item.
+    arrays: any other arrays. The names of tables and arrays are made of lower-case words, digits and hyphens.
+    facts: anything that JSON holds.
+    """
+
+    users: dict[str, RowBlocks[Array]] = field(default_factory=dict)
+    items: dict[str, RowBlocks[Array]] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    history: History = field(default_factory=list)
+
+    def add_part(self, name: str, settings: dict[str, Any], part: "NamedParameters") -> None:
+        """Take in the parameters of a component, with `name` in front of their names."""
+        self.users |= with_prefix(name, part.users)
+        self.items |= with_prefix(name, part.items)
+        self.arrays |= with_prefix(name, part.arrays)
+        self.facts["parts"] = self.facts.get("parts", {}) | {name: {"settings": settings, "facts": part.facts}}
+
+    def part(self, name: str) -> "tuple[dict[str, Any], NamedParameters]":
+        """The settings and the parameters that `add_part` took in."""
+        saved = self.facts["parts"][name]
+        users = under_prefix(name, self.users)
+        items = under_prefix(name, self.items)
+        arrays = under_prefix(name, self.arrays)
+        return saved["settings"], NamedParameters(users, items, arrays, saved["facts"])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Parameters:
+    """What a model learns. Subclass it as a frozen, keyword-only dataclass.
+
+    The annotation of a field says how it is kept: a `UserTable` or an `ItemTable` in blocks of rows, a NumPy array
+    whole, and anything else as JSON, which may be made of dataclasses. A field that may be None is optional. A scorer
+    finds a block of users' rows of the table `user_vectors` in `users.tables["vectors"]`.
+
+    popularity: a score for each item, which orders the lists of unknown users. By default, its share of the users.
+    history: a dict of figures for each iteration of training.
+    """
+
+    popularity: Array | None = None
+    history: History = field(default_factory=list)
+
+    @classmethod
+    def migrate(cls, named: NamedParameters, settings: dict[str, Any]) -> NamedParameters:
+        """Rewrite what an older version of the class saved into what `from_named` expects. `load` always calls it."""
+        return named
+
+    def to_named(self) -> NamedParameters:
+        """The generic form, which is what gets saved."""
+        named = NamedParameters(history=self.history)
+        for spec in field_specs(type(self)):
+            value = getattr(self, spec.field)
+            if spec.kind is Kind.FACT:
+                named.facts[spec.name] = _to_json(value)
+            elif value is None:
+                continue
+            elif spec.kind is Kind.PART:
+                named.add_part(spec.name, value.settings, value.parameters.to_named())
+            else:
+                _entries(named, spec.kind)[spec.name] = value
+        return named
+
+    @classmethod
+    def from_named(cls, named: NamedParameters) -> Self:
+        """The inverse of `to_named`."""
+        values: dict[str, Any] = {"history": named.history}
+        for spec in field_specs(cls):
+            entries = _entries(named, spec.kind)
+            if spec.name not in entries:
+                if not spec.has_default and not spec.optional:
+                    raise StoreError(
+                        f"The saved model has no {spec.kind.value} {spec.name!r}, which {cls.__name__}.{spec.field} "
+                        f"needs. If the class has changed since it was saved, define {cls.__name__}.migrate."
+                    )
+                if not spec.has_default or (spec.optional and spec.kind is not Kind.FACT):
+                    values[spec.field] = None
+            elif spec.kind is Kind.FACT:
+                values[spec.field] = _from_json(spec.annotation, entries[spec.name])
+            elif spec.kind is Kind.PART:
+                settings, part = named.part(spec.name)
+                (part_type,) = get_args(spec.annotation)
+                values[spec.field] = Part(settings, part_type.from_named(part_type.migrate(part, settings)))
+            else:
+                values[spec.field] = entries[spec.name]
+        return cls(**values)
+
+
+@dataclass(frozen=True)
+class Part(Generic[P]):
+    """A component of a model that is made of others: the component's settings, and what it learnt."""
+
+    settings: dict[str, Any]
+    parameters: P
+
+
+class FieldSpec(NamedTuple):
+    """How a field of a `Parameters` class is saved. `name` is its name in `NamedParameters`."""
+
+    field: str
+    name: str
+    kind: Kind
+    annotation: Any
+    optional: bool
+    has_default: bool
+
+
+@cache
+def field_specs(parameters_type: type[Parameters]) -> list[FieldSpec]:
+    annotations = get_type_hints(parameters_type, include_extras=True)
+    specs = []
+    for declared in fields(parameters_type):
+        if declared.name == "history":
+            continue
+        annotation, optional = _without_none(annotations[declared.name])
+        kind = _kind_of(annotation)
+        has_default = declared.default is not MISSING or declared.default_factory is not MISSING
+        specs.append(
+            FieldSpec(declared.name, _saved_name(declared.name, kind), kind, annotation, optional, has_default)
+        )
+    return specs
+
+
+def with_prefix(prefix: str, tables: Mapping[str, T]) -> dict[str, T]:
+    return {f"{prefix}-{name}": table for name, table in tables.items()}
+
+
+def under_prefix(prefix: str, tables: Mapping[str, T]) -> dict[str, T]:
+    """The inverse of `with_prefix`, which leaves out the tables that have another prefix."""
+    start = f"{prefix}-"
+    return {name.removeprefix(start): table for name, table in tables.items() if name.startswith(start)}
+
+
+def _kind_of(annotation: Any) -> Kind:
+    origin = get_origin(annotation) or annotation
+    if origin is Annotated:
+        inner, *marks = get_args(annotation)
+        return next((mark for mark in marks if isinstance(mark, Kind)), _kind_of(inner))
+    if origin is np.ndarray or origin is get_origin(Array):
+        return Kind.ARRAY
+    return Kind.PART if origin is Part else Kind.FACT
+
+
+def _saved_name(field_name: str, kind: Kind) -> str:
+    if kind is Kind.FACT:
+        return field_name
+    side = {Kind.USER_TABLE: "user_", Kind.ITEM_TABLE: "item_"}.get(kind, "")
+    return field_name.removeprefix(side).replace("_", "-")
+
+
+def _entries(named: NamedParameters, kind: Kind) -> dict[str, Any]:
+    return {
+        Kind.USER_TABLE: named.users,
+        Kind.ITEM_TABLE: named.items,
+        Kind.ARRAY: named.arrays,
+        Kind.PART: named.facts.get("parts", {}),
+        Kind.FACT: named.facts,
+    }[kind]
+
+
+def _without_none(annotation: Any) -> tuple[Any, bool]:
+    """`X` and True for `X | None`."""
+    if get_origin(annotation) not in (Union, UnionType) or NoneType not in get_args(annotation):
+        return annotation, False
+    others = [option for option in get_args(annotation) if option is not NoneType]
+    return others[0] if len(others) == 1 else Any, True
+
+
+def _to_json(value: Any) -> Any:
+    if is_dataclass(value):
+        return {declared.name: _to_json(getattr(value, declared.name)) for declared in fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _to_json(element) for key, element in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_json(element) for element in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _from_json(annotation: Any, value: Any) -> Any:
+    """Rebuild the dataclasses and the tuples that `_to_json` took apart."""
+    annotation, _ = _without_none(annotation)
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if value is None:
+        return None
+    if isinstance(origin, type) and is_dataclass(origin):
+        annotations = get_type_hints(origin)
+        return origin(**{name: _from_json(annotations[name], element) for name, element in value.items()})
+    if origin is dict and arguments:
+        return {key: _from_json(arguments[1], element) for key, element in value.items()}
+    if origin is list and arguments:
+        return [_from_json(arguments[0], element) for element in value]
+    if origin is tuple:
+        if not arguments or arguments[-1] is Ellipsis:
+            arguments = (arguments[0] if arguments else Any,) * len(value)
+        return tuple(map(_from_json, arguments, value))
+    return value

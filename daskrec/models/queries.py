@@ -1,0 +1,252 @@
+"""Queries to a fitted model: ids in, tables out. Small ones are answered at once, large ones as tasks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from daskrec import engine
+from daskrec.errors import SettingError
+from daskrec.ids.matching import match_ids
+from daskrec.ids.sorted_ids import SortedIds
+from daskrec.ids.to_pandas import to_pandas
+from daskrec.ids.types import TEXT, labels, narrow
+from daskrec.ingest.arguments import is_list_of_items, listed_ids
+from daskrec.io.results import Results
+from daskrec.kernels.blas import serial_blas
+from daskrec.kernels.csr import Csr, group, locate
+from daskrec.kernels.events import NO_TIMES, Events
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.models.fitted import Fitted
+from daskrec.ranking.layout import Layout
+from daskrec.ranking.ranker import Ranker
+from daskrec.ranking.rules import Exclusions, Rules, by_item, check_length
+from daskrec.ranking.scorer import Scorer, Users
+from daskrec.storage.blocks import BlockRef
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FEW_USERS, FEW_PAIRS = 2000, 20_000  # up to here, tasks would cost more than they save
+
+
+class ListOptions(TypedDict, total=False):
+    """exclude: pairs never to recommend, as a DataFrame of user and item, or a dict of lists by user.
+    sold_within: only items sold in the log's last so many days.
+    repeat_after: an item may be recommended again this many days after the user last bought it.
+    categories, max_per_category: a Series or dict by item, and the most items of one category in a list.
+    names: a Series or dict by item, for a `name` column.
+    wide: one row for each user, with item_1, item_2 and so on.
+    exact_ids: ids that differ from the model's only by zeros or rounding, like 101 and 0101, really are different.
+    """
+
+    exclude: Any
+    sold_within: float | None
+    repeat_after: float | None
+    categories: Any
+    max_per_category: int | None
+    names: Any
+    wide: bool
+    exact_ids: bool
+
+
+@dataclass(frozen=True)
+class Query:
+    rules: Rules
+    layout: Layout
+    exclusions: Exclusions | None
+    exact_ids: bool = False
+
+
+def parse_query(
+    fitted: Fitted, n: int = 10, exclude_seen: bool = True, allow: Any = None, deny: Any = None, **options: Any
+) -> Query:
+    for unknown in options.keys() - ListOptions.__annotations__.keys():
+        raise SettingError(f"Lists have no option {unknown!r}; they have {', '.join(ListOptions.__annotations__)}.")
+    items = fitted.matrix.item_ids
+    exclude, names, wide = (options.pop(name, None) for name in ("exclude", "names", "wide"))
+    if fitted.model.lists_seen and options.get("repeat_after") is None:
+        exclude_seen = False
+    rules = Rules.of(fitted.matrix, n, exclude_seen, allow, deny, **options)
+    exact_ids = options.get("exact_ids", False)
+    titles = None if names is None else by_item(items, names, "names", exact_ids)
+    exclusions = None if exclude is None else Exclusions(exclude, fitted.matrix, exact_ids)
+    return Query(rules, Layout(items.ids, titles, rules.n if wide else None), exclusions, exact_ids)
+
+
+def ranker_for_tasks(fitted: Fitted, rules: Rules) -> engine.Call[Ranker]:
+    """A Ranker, as an argument for tasks."""
+    return engine.Call(
+        Ranker, fitted.scorer_for_tasks(rules.repeats), BlockRef.of(fitted.popularity), BlockRef.of(rules)
+    )
+
+
+def _ranker_here(fitted: Fitted, rules: Rules) -> Ranker:
+    return Ranker(fitted.scorer(rules.repeats), fitted.popularity, rules)
+
+
+@serial_blas()
+def recommend(fitted: Fitted, users: Any, query: Query) -> "pd.DataFrame":
+    ids, codes = _look_up(fitted, users, query)
+    if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= 100 * FEW_USERS:
+        return to_pandas(_list(_ranker_here(fitted, query.rules), query, ids, users_by_code(fitted, codes), codes >= 0))
+    return to_pandas(pa.concat_tables(_chosen(fitted, ids, codes, query).stream(pa.table)))
+
+
+def results(fitted: Fitted, users: Any, query: Query) -> Results:
+    if users is not None:
+        return _chosen(fitted, *_look_up(fitted, users, query), query)
+    ids, shared = fitted.matrix.user_ids, (ranker_for_tasks(fitted, query.rules), BlockRef.of(query))
+    calls = [
+        engine.Call(_list, *shared, engine.span(ids.blocks, a, b), fitted.span(a, b), None)
+        for a, b in fitted.spans(query.rules.n)
+    ]
+    return Results("rank", calls, query.layout.schema(ids.type), fitted.inputs)
+
+
+def _chosen(fitted: Fitted, ids: pa.Array, codes: Array, query: Query) -> Results:
+    shared = ranker_for_tasks(fitted, query.rules), BlockRef.of(query)
+    size = max(min(-(-len(ids) // (2 * engine.resources().threads)), 300_000 // query.rules.n), 256)
+    calls = []
+    for start in range(0, max(len(ids), 1), size):
+        some = codes[start : start + size]
+        args = pa.concat_arrays([ids[start : start + size]]), users_by_code(fitted, some), some >= 0
+        calls.append(engine.Call(_list, *shared, *(BlockRef.spill(arg) for arg in args)))
+    return Results("rank", calls, query.layout.schema(ids.type), fitted.inputs)
+
+
+def _look_up(fitted: Fitted, users: Any, query: Query) -> tuple[pa.Array, Array]:
+    """The distinct ids asked for, in their order and in the model's type where they can be, and their codes."""
+    vocabulary = fitted.matrix.user_ids
+    ids = listed_ids(users, vocabulary, "users")
+    if ids.null_count:
+        raise SettingError("One of the user ids is missing or blank.")
+    ids = ids.unique() if len(ids) > 1 else ids
+    codes = match_ids(ids, vocabulary, "the query", "user", exact_ids=query.exact_ids)
+    if codes.min(initial=0) >= 0:
+        return vocabulary.take(codes), codes
+    if query.exclusions:
+        strangers, excluded = ids.filter(codes < 0), query.exclusions.users
+        match_ids(strangers, excluded, "the query", "user", exact_ids=query.exact_ids, report=False)
+    return ids.cast(TEXT) if vocabulary.type == TEXT else narrow(ids), codes
+
+
+def users_by_code(fitted: Fitted, codes: Array) -> Users:
+    """An unknown user, −1, has an empty history."""
+    known = codes >= 0
+    if known.all():
+        return fitted.users(codes)
+    users = fitted.users(np.append(codes[known], 0))
+    block = MatrixBlock.stack([users.block[:-1], _block(fitted, Events(Csr.empty(1), NO_TIMES))])
+    return Users(block, users.tables)[np.where(known, np.cumsum(known) - 1, known.sum())]
+
+
+def _block(fitted: Fitted, events: Events) -> MatrixBlock:
+    return fitted.matrix.aggregation(events, fitted.matrix.facts.has_time)
+
+
+@serial_blas()
+def recommend_for(
+    fitted: Fitted, history: Any, query: Query, fold_in: Callable[[MatrixBlock], dict[str, Array]] | None = None
+) -> "pd.DataFrame":
+    """`fold_in` stands in for the model's, and knows something of the user even if the history is empty."""
+    matrix = fitted.matrix
+    mapping = not is_list_of_items(history, matrix.item_ids, matrix.facts.settings.get("item"))
+    if query.exclusions:
+        raise SettingError("exclude is by user, and this user has no id. Use deny.")
+    if not mapping and matrix.facts.kind == "rating":
+        raise SettingError("This model was trained on ratings, so the history must map each item to its rating.")
+    items = labels(history.keys()) if mapping else listed_ids(history, matrix.item_ids, "history")
+    codes = match_ids(items, matrix.item_ids, "the basket", "item", exact_ids=query.exact_ids)
+    values = _values(history) if mapping else np.ones(len(codes), np.float32)
+    matrix.require_on_scale(values)
+    order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
+    times = np.full(len(order) * matrix.facts.has_time, matrix.facts.last_time)
+    block = _block(fitted, Events(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times))
+    known = block.pairs.nnz > 0 or fold_in is not None
+    users = Users(block, (fold_in or fitted.fold_in)(block) if known else {})
+    table = _list(_ranker_here(fitted, query.rules), query, pa.nulls(1), users, np.array([known]))
+    return to_pandas(table.drop_columns("user"))
+
+
+@serial_blas()
+def predict(fitted: Fitted, users: Any, items: Any, exact_ids: bool = False) -> Array:
+    matrix = fitted.matrix
+    user_ids, item_ids = listed_ids(users, matrix.user_ids, "users"), listed_ids(items, matrix.item_ids, "items")
+    rows = match_ids(user_ids, matrix.user_ids, "the query", "user", exact_ids=exact_ids)
+    columns = match_ids(item_ids, matrix.item_ids, "the query", "item", exact_ids=exact_ids)
+    if len(rows) != len(columns):
+        if 1 not in (len(rows), len(columns)):
+            raise SettingError(f"predict takes pairs, but got {len(rows):,} users and {len(columns):,} items.")
+        rows, columns = (np.array(codes) for codes in np.broadcast_arrays(rows, columns))
+    if len(rows) <= FEW_PAIRS:
+        scorer = fitted.scorer()
+        distinct, places = np.unique(np.maximum(rows, 0), return_inverse=True)
+        return scorer.predict(fitted.users(distinct), np.where(rows < 0, -1, places), columns)
+    spans, scores = fitted.spans(1), np.empty(len(rows), np.float32)
+    starts, order = group(locate(np.array([0, *(stop for _, stop in spans)]), rows), len(spans))
+    parts = [(span, some) for span, some in zip(spans, np.split(order, starts[1:-1]), strict=True) if len(some)]
+    shared = fitted.scorer_for_tasks()
+    calls = (
+        engine.Call(Scorer.predict, shared, fitted.span(a, b), BlockRef.of(rows[some] - a), BlockRef.of(columns[some]))
+        for (a, b), some in parts
+    )
+    streamed = engine.stream_calls("predict", calls)
+    for (_, some), result in zip(parts, streamed, strict=True):
+        scores[some] = result
+    return scores
+
+
+@serial_blas()
+def similar(fitted: Fitted, side: int, ids: Any, n: int, exact_ids: bool = False) -> "pd.DataFrame":
+    name, vocabulary = ("user", "item")[side], fitted.matrix.vocabularies[side]
+    n = min(check_length(n), len(vocabulary))
+    codes = _known(vocabulary, listed_ids(ids, vocabulary, f"{name}s").unique(), name, exact_ids)
+    others, scores = fitted.nearest(side, codes, n)
+    rows, places = np.nonzero(others >= 0)
+    found = {
+        "similar": vocabulary.take(others[rows, places]),
+        "score": scores[rows, places],
+        "rank": places + 1,
+    }
+    return to_pandas(pa.table({name: vocabulary.take(codes[rows]), **found}))
+
+
+@serial_blas()
+def explain(fitted: Fitted, user: Any, item: Any, exact_ids: bool = False) -> "pd.DataFrame":
+    matrix = fitted.matrix
+    row = _known(matrix.user_ids, labels([user]), "user", exact_ids)
+    column = _known(matrix.item_ids, labels([item]), "item", exact_ids)
+    terms = sorted(fitted.contributions(int(row[0]), int(column[0])), key=lambda term: -term[2])
+    amounts = np.array([amount for *_, amount in terms], np.float64)
+    columns = {
+        "part": pa.array([part for part, *_ in terms], TEXT),
+        "item": matrix.item_ids.ids.take(pa.array([None if i < 0 else i for _, i, _ in terms], pa.int32())),
+        "contribution": amounts,
+        "share": amounts / (amounts.sum() or np.inf),
+    }
+    return to_pandas(pa.table(columns, metadata={"nullable": "true"} if columns["item"].null_count else None))
+
+
+def _list(ranker: Ranker, query: Query, ids: pa.Array, users: Users, known: Array | None) -> pa.Table:
+    return query.layout.table(ids, ranker.lists(users, query.exclusions.of(ids) if query.exclusions else None, known))
+
+
+def _values(history: Any) -> Array:
+    try:
+        values = np.array(list(history.values()) if isinstance(history, Mapping) else history, np.float32)
+    except (TypeError, ValueError, OverflowError):
+        values = np.array([np.nan])
+    if values.ndim != 1 or not np.isfinite(values).all():
+        raise SettingError("A history must map each item to one finite number.")
+    return values
+
+
+def _known(vocabulary: SortedIds, ids: pa.Array, name: str, exact_ids: bool) -> Array:
+    codes = match_ids(ids, vocabulary, "the query", name, exact_ids=exact_ids, report=False)
+    if (codes < 0).any():
+        raise SettingError(f"The model does not know the {name} {ids[int(codes.argmin())].as_py()!r}.")
+    return codes
