@@ -187,14 +187,7 @@ class _Loop:
         lists = [blocks for factors, statistics in planned for blocks in (*factors, *statistics)]
         tasks = [block for blocks in lists for block in blocks if not isinstance(block, Call)]
         started = dict(zip(map(id, tasks), submit(tasks), strict=True))
-
-        def replaced(argument: Any) -> Any:
-            """A task by its result, also inside a piece."""
-            if isinstance(argument, Call):
-                return Call(argument.function, *map(replaced, argument.args))
-            return started[id(argument)]
-
-        return [_State(*([list(map(replaced, blocks)) for blocks in part] for part in one)) for one in planned]
+        return [_State(*_with_results(list(one), started)) for one in planned]
 
     def _iteration(self, state: _State) -> _State:
         factors, statistics = list(state.factors), list(state.statistics)
@@ -257,6 +250,15 @@ class _Loop:
             )
             tables.append(RowBlocks(layout.divisions, plain))
         return Progress(tables, history)
+
+
+def _with_results(argument: Any, results: dict[int, BlockRef[Any]]) -> Any:
+    """Replace each task by its result, also inside lists and pieces."""
+    if isinstance(argument, list):
+        return [_with_results(element, results) for element in argument]
+    if isinstance(argument, Call):
+        return Call(argument.function, *_with_results(list(argument.args), results))
+    return results[id(argument)]
 
 
 def _statistics(blocks: list[Any]) -> list[Any]:

@@ -39,6 +39,8 @@ class OnCluster(Location):
 
     @property
     def future(self) -> "Future":
+        if self.client.status == "connecting":
+            raise scheduler_lost()
         if self.client.status != "running":
             raise ClusterError(
                 "This data was kept on a cluster that has closed. Save it first, with .save(), and open it afterwards."

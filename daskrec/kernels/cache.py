@@ -9,8 +9,10 @@ This is the only place that uses Numba's private attributes.
 
 import hashlib
 import pickle
+import re
 import sys
 from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -20,24 +22,36 @@ from numba.core import config
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
+_IMPORT = re.compile(rb"^from daskrec\.kernels(?:\.| import )([\w.]+)", re.MULTILINE)
+
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
-SOURCES = _digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+@cache
+def _sources(module: str) -> frozenset[bytes]:
+    """The text of a module of kernels, and of those that it imports. The import contract allows no cycle."""
+    text = Path(__file__).parent.joinpath(*module.split(".")).with_suffix(".py").read_bytes()
+    imported = (name.decode() for name in _IMPORT.findall(text))
+    return frozenset([text]).union(*map(_sources, imported))
 
 
 class _Entries:
     """One kernel's files, named KERNEL.SOURCES.VARIANT.nbc. A variant is a signature, a CPU and a compiler."""
 
-    def __init__(self, folder: str, kernel: str) -> None:
+    def __init__(self, folder: str, module: str, name: str) -> None:
         self.folder = Path(folder)
-        self.kernel = kernel
+        self.kernel = f"{module}.{name}"
+        self.module = module
+
+    @cached_property
+    def sources(self) -> str:
+        return _digest(*sorted(_sources(self.module)))
 
     def _path(self, key: Any) -> Path:
         compiler = numba.__version__, sys.implementation.cache_tag, config.BOUNDSCHECK  # type: ignore[attr-defined]
-        return self.folder / f"{self.kernel}.{SOURCES}.{_digest(repr((key, compiler)).encode())}.nbc"
+        return self.folder / f"{self.kernel}.{self.sources}.{_digest(repr((key, compiler)).encode())}.nbc"
 
     def load(self, key: Any) -> Any:
         try:
@@ -54,7 +68,7 @@ class _Entries:
         finally:
             partial.unlink(missing_ok=True)
         for entry in self.folder.glob(f"{self.kernel}.*.nbc"):
-            if SOURCES not in entry.name:
+            if self.sources not in entry.name:
                 entry.unlink(missing_ok=True)
 
 
@@ -62,7 +76,7 @@ class _KernelCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         module = function.__module__.removeprefix("daskrec.kernels.")
-        self._cache_file: Any = _Entries(self.cache_path, f"{module}.{function.__name__}")
+        self._cache_file: Any = _Entries(self.cache_path, module, function.__name__)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # on a full disk the kernel still runs, and the next process compiles it again

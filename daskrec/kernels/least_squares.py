@@ -256,7 +256,8 @@ class Implicit(LeastSquares):
 
     def prepare(self, pairs: Csr) -> Csr:
         bought = self.purchases(pairs)
-        confidence = bought.values * np.float32(self.alpha)
+        with np.errstate(over="ignore"):  # the loop reports what is not finite
+            confidence = bought.values * np.float32(self.alpha)
         confidence += 1
         return bought.with_values(confidence)
 

@@ -94,7 +94,7 @@ def test_ids_are_merged_in_buckets_when_one_task_cannot_hold_them(monkeypatch):
 
     def watched_merge(*arguments):
         merged = merge(*arguments)
-        merged_sizes.append(len(merged.ids))
+        merged_sizes.append(len(merged))
         return merged
 
     monkeypatch.setattr(merging, "_merge", watched_merge)

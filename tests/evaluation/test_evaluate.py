@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import daskrec
 from daskrec.errors import SettingError
+from daskrec.ids.types import labels
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.metrics import LIST_METRICS, Moments, auc, list_metrics
 from daskrec.matrix.pivoting import with_ids
@@ -184,7 +185,7 @@ def test_drawn_auc_is_near_the_exact_one_and_does_not_depend_on_blocks(model):
 
 
 def test_ids_that_a_model_knows_without_rows_are_not_cold():
-    matrix = with_ids(daskrec.pivot(log_of(TRAIN)), *(daskrec.io.labels(TEST[side]) for side in ("user", "item")))
+    matrix = with_ids(daskrec.pivot(log_of(TRAIN)), *(labels(TEST[side]) for side in ("user", "item")))
     result = daskrec.evaluate(daskrec.ImplicitALS(factors=2).fit(matrix), log_of(TEST), allow=["sku001", "sku002"])
     assert result.counts["cold_rows"] == 0
     assert result.counts["users"] >= TEST.query("item == 'sku001'").groupby("user")["value"].sum().gt(0).sum()

@@ -146,7 +146,7 @@ def test_periods_are_their_starts(frequency, tmp_path, listed):
 def test_the_types_of_pandas_are_known_in_a_process_that_has_not_met_them(tmp_path):
     columns = {"month": pd.PeriodIndex(["2024-03"], freq="M"), "age": pd.IntervalIndex.from_breaks([18, 30])}
     pd.DataFrame(columns).to_parquet(tmp_path / "a.parquet")
-    script = f"from daskrec.io import read_table; print(*read_table({str(tmp_path)!r}).to_pylist()[0].values())"
+    script = f"from daskrec import read_table; print(*read_table({str(tmp_path)!r}).to_pylist()[0].values())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed == "2024-03-01 00:00:00 18 to 30\n"
 

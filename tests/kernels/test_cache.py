@@ -4,11 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+import grimp
 import pytest
 
 import daskrec
+from daskrec.kernels.cache import _sources
 
 HELPER = "from daskrec.kernels.jit import inline\n\n@inline\ndef step():\n    return {}\n"
 KERNEL = """from daskrec.kernels.helper import step
@@ -45,10 +48,20 @@ def run_at_once(kernels, *widths):
 
 def test_an_edit_to_an_inlined_helper_compiles_its_callers_again(kernels):
     assert run_at_once(kernels, 1) == ["11 compiled"]
+    (kernels / "unrelated.py").write_text("CONSTANT = 1")
     assert run_at_once(kernels, 1) == ["11 cached"]
     (kernels / "helper.py").write_text(HELPER.format(20))
     assert run_at_once(kernels, 1) == ["21 compiled"]
     assert len(list(kernels.rglob("*.nbc"))) == 1
+
+
+def test_the_digest_follows_every_import_among_the_kernels():
+    graph = grimp.build_graph("daskrec", cache_dir=None)
+    for module in graph.find_descendants("daskrec.kernels"):
+        if not graph.find_children(module):
+            used = {module} | {name for name in graph.find_upstream_modules(module) if ".kernels." in name}
+            texts = {Path(find_spec(name).origin).read_bytes() for name in used}
+            assert texts <= _sources(module.removeprefix("daskrec.kernels.")), module
 
 
 def test_first_compiles_at_once_keep_an_entry_each_and_a_damaged_one_is_replaced(kernels):

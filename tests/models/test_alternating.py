@@ -57,8 +57,8 @@ def test_nmf_stops_when_the_loss_settles():
 
 def test_nmf_stops_after_patience_iterations_without_a_smaller_change():
     history = [{"loss": 100.0 - i, "change": change} for i, change in enumerate([5, 1, 2, 3, 1.5])]
-    assert [NMF(patience=3).judge(history[:length]).stop for length in (3, 4, 5)] == [False, False, True]
-    assert not NMF(patience=3, tol=0).judge(history).stop
+    assert [NMF(patience=3).stopping(history[:length]).stop for length in (3, 4, 5)] == [False, False, True]
+    assert not NMF(patience=3, tol=0).stopping(history).stop
 
 
 def test_embeddings_have_length_one_and_a_zero_row_stays_zero():
@@ -116,7 +116,9 @@ MODELS = {
 @pytest.mark.parametrize("shape", AWKWARD)
 @pytest.mark.parametrize("name", MODELS)
 def test_tiny_and_degenerate_problems_stay_finite_long_after_they_converge(name, shape):
-    matrix = Interactions.from_sparse(scipy.sparse.csr_array(AWKWARD[shape]), ratings=name.startswith("explicit"))
+    values = scipy.sparse.csr_array(AWKWARD[shape])
+    values.data[0] *= 1 + name.startswith("explicit") / 1024  # ratings that are all equal are refused
+    matrix = Interactions.from_sparse(values, ratings=name.startswith("explicit"))
     model = MODELS[name](factors=9, iterations=120).fit(matrix)
     assert all(np.isfinite(side).all() for side in factors(model))
     assert np.isfinite(model.recommend(matrix.users, exclude_seen=False)["score"]).all()

@@ -244,7 +244,7 @@ def test_a_killed_worker_changes_nothing_and_costs_a_few_epochs(tmp_path):
             def task_names(dask_scheduler):
                 return list(map(str, dask_scheduler.tasks))
 
-            with at_epoch(stratified.ROUND + 1, kill):
+            with at_epoch(stratified.SNAPSHOT_EVERY + 1, kill):
                 model = fit(blocks=3)
     assert (scores(model) == expected).all()
     assert steps[0] <= 2 * 3 * 3

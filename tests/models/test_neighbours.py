@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.engine import Resources
 from daskrec.storage.blocks import opened
+from daskrec.storage.memory import Budget
 from tests.samples import log_of, shop, table
 
 ROWS = shop(900, 50, 40)
@@ -121,7 +121,7 @@ def test_little_memory_changes_no_answer(name, kind, monkeypatch):
     matrix = daskrec.pivot(log_of(ROWS, kind), blocks=4)
     whole = getattr(daskrec, name)(neighbours=8).fit(matrix)
     expected = whole.recommend(matrix.users), whole.predict(ROWS["user"], ROWS["item"]), whole.similar_users([1001])
-    monkeypatch.setattr(Resources, "task_bytes", 4000)
+    monkeypatch.setattr(Budget, "task_bytes", 4000)
     monkeypatch.setattr("daskrec.ranking.sparse.NAMED_ENTRIES", 500)
     pieces = getattr(daskrec, name)(neighbours=8).fit(matrix)
     assert len(opened(pieces.fitted.scorer()).right.blocks) > 1

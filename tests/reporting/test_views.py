@@ -53,9 +53,10 @@ def test_the_block_map_accounts_for_every_pair_even_after_the_cluster_closes():
     with daskrec.cluster(dashboard_port=None):
         matrix = daskrec.pivot(log_of(shop()), blocks=3)
         dense = matrix.to_scipy().toarray()
+        assert len(matrix.by_item) == 60  # this side is made, and then drawn, once something asks for it
     for picture, side in zip(parsed(matrix).iter("svg"), (dense, dense.T), strict=True):
         blocks = [[int(n.replace(",", "")) for n in re.findall(r"[\d,]+", hint.text)] for hint in picture.iter("title")]
-        assert len(blocks) == 3
+        assert len(blocks) == (3 if side is dense else 1)
         assert [pairs for _, _, pairs in blocks] == [np.count_nonzero(side[a : b + 1]) for a, b, _ in blocks]
         assert sum(pairs for _, _, pairs in blocks) == matrix.nnz
     assert "120 users × 60 items" in text(matrix)

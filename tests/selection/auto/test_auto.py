@@ -253,7 +253,7 @@ def test_a_baseline_that_clearly_wins_gives_the_lists():
         assert kept == {kind: winner}
         users, theirs = fitted.users(np.flatnonzero(train.user_counts > 3)), baseline.fit(train).fitted.scorer()
         excluded = users.block.pairs if kind == "new" else users.block.pairs.empty(len(users))
-        ours, theirs = (daskrec.opened(one) for one in (purchases.blend_scorer(fitted, weights), theirs))
+        ours, theirs = purchases.blend_scorer(fitted, weights), theirs
         given = theirs.pairs(users, np.arange(len(users)), ours.top(users, 1, None, excluded)[0][:, 0])
         np.testing.assert_allclose(given, theirs.top(users, 1, None, excluded)[1][:, 0], rtol=0.1)
     scores = evidence.Scores({("auto", "new"): np.arange(50) % 2 * 1.0, ("popular", "new"): np.full(50, 0.51)})
