@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from daskrec.errors import LogError
 from daskrec.ids.sorted_ids import LONGEST_NUMBER, SortedIds
-from daskrec.ids.types import TEXT, as_text, labels
+from daskrec.ids.types import TEXT, as_text, has_byte, labels
 from daskrec.kernels.jit import Array
 
 COUNTS = logging.getLogger("daskrec.matching")  # at the level DEBUG, how many ids matched
@@ -61,7 +61,8 @@ def match_ids(
     codes = known.codes(ids)
     unmatched = codes < 0
     if not exact_ids and unmatched.any():
-        twins = _find_twins(ids if unmatched.all() else ids.filter(unmatched), ids, known, side)
+        unknown = ids if unmatched.all() else ids.filter(unmatched)
+        twins = _find_twins(unknown, ids, known, side) or _find_lost_plus(unknown, known)
         if twins:
             raise LogError(
                 f"The {side} {twins.given!r} in {source} does not match the log's {twins.known!r}, but would if "
@@ -101,6 +102,21 @@ def _find_twins(unmatched: pa.Array, given: pa.Array, known: SortedIds, side: st
             return _Twins(numbers[first].as_py(), str(known.take(codes[[first]])[0].as_py()), "lost leading zeros")
         if twins := _find_rounded(numbers, spelt, given, known, side):
             return twins
+    return None
+
+
+def _find_lost_plus(unmatched: pa.Array, known: SortedIds) -> _Twins | None:
+    """A telephone number such as +4917 loses its sign when it is held as a number."""
+    pairs = []
+    if unmatched.type == TEXT and has_byte(unmatched, "+"):
+        signed = unmatched.filter(pc.match_substring_regex(unmatched, r"^\+[0-9]+$"))
+        pairs.append((signed, pc.utf8_ltrim(signed, "+")))
+    if known.type == TEXT and len(numbers := _numbers(unmatched)):
+        pairs.append((numbers, pc.utf8_replace_slice(numbers, 0, 0, "+")))
+    for given, respelt in pairs:
+        found = np.flatnonzero(known.codes(respelt) >= 0)
+        if len(found):
+            return _Twins(given[found[0]].as_py(), respelt[found[0]].as_py(), "a lost plus sign")
     return None
 
 

@@ -15,6 +15,8 @@ from daskrec.ids.types import TEXT, alike, labels
 from daskrec.ingest.id_lists import has_table_suffix, wide_columns
 
 _ITEM_LISTS = "allow", "deny", "exclude_items"
+_STORE_URL = re.compile(r"(s3a?|gc?s|az|abfss?|hdfs|file)://")
+_MOST = 0.9  # of the values of a Series, or of its index
 _NOTHING = SortedIds(pa.array([], pa.int64()))
 
 
@@ -23,18 +25,18 @@ def listed_ids(values: Any, known: SortedIds | None, name: str) -> pa.Array:
     if isinstance(values, str):
         _refuse_text_for_list(values, known or _NOTHING, name)
     elif isinstance(values, list | tuple):
-        if len(values) == 1 and isinstance(values[0], str) and name in _ITEM_LISTS and known:
+        if name in _ITEM_LISTS and known and _may_be_text_for_list(values, known):
             _refuse_text_for_list(values[0], known, name)
     elif _is_mask(values):
         if _is_series(values):
-            refuse_row_numbers(values.index, known, name)
+            refuse_row_numbers(values, known, name)
             values = values.fillna(False)
         return labels([key for key, marked in values.items() if marked])
     ids = labels(values)
     if known and _is_series(values) and _has_ids_in_index(values, ids, known):
         raise SettingError(
             f"{name} is a Series with ids in its index, and not in its values. Pass its .index, or a Series of "
-            "True and False."
+            "True and False. If its values are the ids, pass its .tolist()."
         )
     return ids
 
@@ -78,11 +80,29 @@ def has_row_numbers(index: Any) -> bool:
     return bool(index.min() == 0 and index.max() == len(index) - 1)
 
 
-def refuse_row_numbers(index: Any, known: SortedIds | None, name: str) -> None:
-    """Row numbers stay when a table is filtered, and then show only by a 0 that is no id."""
-    filtered = index.name is None and index.dtype.kind in "iu" and 0 in index and known and known.codes([0])[0] < 0
-    if filtered or has_row_numbers(index):
+def refuse_row_numbers(series: Any, known: SortedIds | None, name: str) -> None:
+    """Fail if a Series that should be indexed by id is indexed by the row numbers of a table."""
+    is_column = series.name is not None
+    if has_row_numbers(series.index) or (known and has_filtered_row_numbers(series.index, known, is_column)):
         raise row_numbers_error(name)
+
+
+def has_filtered_row_numbers(index: Any, known: SortedIds, of_table: bool = True) -> bool:
+    """Whether an index may be what is left of a table's row numbers after a filter.
+
+    A 0 that is no id shows that. Otherwise, small numbers in a table's unnamed index count as ids if they cover all
+    the known ids, or if they match far more of them than the numbers next to them do.
+    """
+    if index.name is not None or index.dtype.kind not in "iu" or not len(index):
+        return False
+    if 0 in index and known.codes([0])[0] < 0:
+        return True
+    if not of_table or not 0 <= index.min() < len(known):
+        return False
+    numbers = index.unique()
+    matched = np.count_nonzero(known.codes(numbers) >= 0)
+    matched_by_chance = np.count_nonzero(known.codes(numbers + 1) >= 0)
+    return bool(matched < len(known) and matched <= 2 * matched_by_chance)
 
 
 def row_numbers_error(name: str) -> SettingError:
@@ -123,15 +143,31 @@ def _has_ids_in_index(series: Any, ids: pa.Array, known: SortedIds) -> bool:
     if index.name is None and index.dtype.kind in "iu":
         return False
     zeros_and_ones = ids.type != TEXT and len(ids) > 2 and set(ids.unique().to_pylist()) <= {0, 1}
-    if not zeros_and_ones and known.codes(ids).max() >= 0:
+    is_tally = series.name in ("count", "proportion")  # as `value_counts` names it
+    known_values = 0.0 if zeros_and_ones or is_tally else np.mean(known.codes(ids) >= 0)
+    if known_values > _MOST or (known_values and not index.is_unique):
         return False
-    return bool(np.mean(known.codes(index) >= 0) > 0.5)
+    # Where ids are small numbers, some counts are ids by chance. Then nearly all of the index must be ids.
+    known_keys = np.mean(known.codes(index) >= 0)
+    return bool(known_keys > (_MOST if known_values else 0.5))
+
+
+def _names_a_file(text: str) -> bool:
+    """A web address is left out, because it may be the id of a page."""
+    return has_table_suffix(text) or bool(_STORE_URL.match(text))
+
+
+def _may_be_text_for_list(values: list[Any] | tuple[Any, ...], known: SortedIds) -> bool:
+    """Whether a list holds one piece of text, or only names of files that are no ids."""
+    if len(values) < 2:
+        return bool(values) and isinstance(values[0], str)
+    return all(isinstance(value, str) and _names_a_file(value) for value in values) and known.codes(values).max() < 0
 
 
 def _refuse_text_for_list(text: str, known: SortedIds, name: str) -> None:
     """Text is one id. A file is never opened for it, since a server's queries come from strangers."""
-    is_path = has_table_suffix(text) or (name in _ITEM_LISTS and os.path.exists(text))  # noqa: PTH110
-    parts = re.split("[,;]", text)
+    is_path = _names_a_file(text) or (name in _ITEM_LISTS and os.path.exists(text))  # noqa: PTH110
+    parts = re.split(r"[,;\t\r\n]+", text)
     if (not is_path and len(parts) == 1) or known.codes([text])[0] >= 0:
         return
     if is_path:

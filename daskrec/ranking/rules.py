@@ -118,7 +118,7 @@ def by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool = False) 
     if not isinstance(values, Mapping | pd.Series):
         raise SettingError(f"{name} must be a dict or a pandas Series keyed by item id, not a {type(values).__name__}.")
     if isinstance(values, pd.Series):
-        refuse_row_numbers(values.index, items, name)
+        refuse_row_numbers(values, items, name)
     codes = match_ids(labels(values.keys()), items, f"the {name}", "item", exact_ids=exact_ids, require_some=True)
     text = pd.Series(values if isinstance(values, pd.Series) else list(values.values())).astype("string")
     places = np.full(len(items) + 1, -1)
