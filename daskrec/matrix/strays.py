@@ -54,13 +54,13 @@ def ordinary_times(days: Histogram) -> Ordinary:
     # Where a day's rows usually have many times, rows that share one are a single order, or a placeholder.
     dates_only = _weight(days.counts[instant]) > _weight(days.counts[~instant])
     events = days.counts if dates_only else np.where(instant, 1, days.counts)
-    last = _last_ordinary_day(days.keys, days.counts, events, middle)
-    first = end - _last_ordinary_day(-days.keys[::-1], days.counts[::-1], events[::-1], end - middle)
+    last = _last_ordinary_day(days.keys, days.counts, events, middle, dates_only)
+    first = end - _last_ordinary_day(-days.keys[::-1], days.counts[::-1], events[::-1], end - middle, dates_only)
     last = first + _last_before_trickle(days.keys[first : last + 1], days.counts[first : last + 1])
     return _ordinary(days, first, last, day_text)
 
 
-def _last_ordinary_day(days: Array, counts: Array, events: Array, middle: int) -> int:
+def _last_ordinary_day(days: Array, counts: Array, events: Array, middle: int, dates_only: bool) -> int:
     """The place of the last day that belongs with the `middle` one. Days are judged in runs, between the gaps."""
     starts = np.flatnonzero(np.diff(days) > SHORT_GAP) + 1
     bounds = [*starts[starts > middle].tolist(), len(days)]
@@ -76,6 +76,8 @@ def _last_ordinary_day(days: Array, counts: Array, events: Array, middle: int) -
         long_reopened = length >= MONTH and rows >= length * usual_rate / 4
         # A first batch may be small. A run that stays idle for more than a week is rows with the wrong year.
         enough = max(min(BATCH_ROWS, counts.sum() / 100), (length - 7) * usual_rate * IDLE)
+        if dates_only and length == 1:  # one order's lines cannot be told apart, so it takes a day of trade
+            enough = max(enough, BUSY * usual_rate)
         trickle = days[start : start + TRICKLE_DAYS]
         thin_tail = len(trickle) == TRICKLE_DAYS and gap <= trickle[-1] - trickle[0] <= 2 * LONGEST_CLOSURE
         if (
@@ -165,7 +167,7 @@ def _count_stray_ratings(values: Array, counts: Array, middle: int) -> int:
         # A scale with a negative half is about symmetric, and −1 below 1 to 5 is not that.
         stars = total >= 20 and len(body) > 2 and body.min() >= 0 and body.max() >= 4
         lone_negative = stars and value < 0 and value.is_integer() and start + 1 == len(values)
-        thumbs = -2 <= value < 0 and len(body) < 3 and body.max() <= 2
+        thumbs = -2 <= value <= 0 and len(body) < 3 and body.max() <= 2
         if not thumbs and (far or lone_negative or (rare and (apart or past_the_end))):
             return len(values) - start
     return 0

@@ -215,3 +215,13 @@ def test_times_that_are_counts_are_not_taken_for_days():
         daskrec.pivot(log, half_life=30)
     with pytest.raises(SettingError, match="sold_within counts days"):
         daskrec.Popular().fit(log).recommend([1], sold_within=30)
+
+
+@pytest.mark.parametrize(("lines", "strays"), [(8, 8), (19, 19), (60, 0)])
+def test_with_dates_alone_one_order_in_the_wrong_year_is_no_reopening(lines, strays):
+    days = np.r_[np.repeat(np.arange(20_000, 20_365), 100), [20_670] * lines]
+    assert judged(days * DAY).stray_times == strays
+
+
+def test_rare_thumbs_down_are_ratings():
+    assert judged(ratings=np.repeat([0, 1], [2, 5000])).stray_ratings == 0
