@@ -10,9 +10,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from daskrec.errors import LogError
 from daskrec.ids.types import alike, flat
@@ -25,6 +27,9 @@ from daskrec.ingest.text.input import TextInput
 
 _OPENING_ROWS = 5  # files that differ within so many rows are not compared any further
 _CHANCE_ROWS = 20  # without times, two days may well have fewer rows than this in common
+_SAME_PERIOD = 0.99  # files that have this share of their periods in common are parts of one export
+_LIST_COLUMNS = ["user", "item", "score", "rank", "source"]
+_File = TypeVar("_File")
 _COPY_MARK = re.compile(r" ?\(\d+\)|[ _-]+copy( \d+)?|copy of ", re.IGNORECASE)
 
 
@@ -44,9 +49,7 @@ class _Export:
         length = len(head[stored[0]])
         arrays = [head[i] if i in head else self.input.sample(i).take(np.zeros(length, int)) for i in self.fields]
         rows = self.cleaner.clean(self.input, self.fields, arrays)
-        ids = [map(str, side[:_OPENING_ROWS].to_pylist()) for side in (rows.users, rows.items)]
-        numbers = [column[:_OPENING_ROWS].tolist() for column in (rows.values, rows.times) if column is not None]
-        return tuple(zip(*ids, *numbers, strict=True))
+        return _sales(rows, np.arange(min(len(rows), _OPENING_ROWS)))
 
     def first_block(self) -> Rows:
         return self.cleaner.clean(self.input, self.fields, next(self.input.scan(self.fields)))
@@ -65,6 +68,7 @@ def refuse_copies(located: Located, cleaner: Cleaner) -> None:
     if len(located) < 2:
         return
     exports = [_Export(one, fields, cleaner) for one, fields in located]
+    _refuse_own_lists(exports)
     for suspects in _suspects(exports):
         for similar in _groups(suspects, lambda export: export.opening[:1]):
             # In this order a copy stands next to its original, however many files begin alike.
@@ -73,7 +77,8 @@ def refuse_copies(located: Located, cleaner: Cleaner) -> None:
                 if _is_copy(first, second):
                     raise _doubled(first.input, second.input, "are the same export, or one continues the other")
     if "time" in cleaner.roles:
-        _refuse_overlap(exports)
+        _refuse_overlapping_text(exports)
+        _refuse_overlapping_parquet(exports)
 
 
 def _doubled(first: Input, second: Input, finding: str) -> LogError:
@@ -83,25 +88,95 @@ def _doubled(first: Input, second: Input, finding: str) -> LogError:
     )
 
 
-def _refuse_overlap(exports: list[_Export]) -> None:
-    """Fail if the first lines of a text file stand within its neighbour, as in nightly exports of the last week.
+def _refuse_own_lists(exports: list[_Export]) -> None:
+    """Fail if recommendations were written into the log's folder, where they would count as purchases."""
+    lists = [export.input for export in exports if export.input.names[: len(_LIST_COLUMNS)] == _LIST_COLUMNS]
+    if 0 < len(lists) < len(exports):
+        raise LogError(
+            f"{lists[0].name} holds recommendations, which would count as rows of the log. Move it away from the log's "
+            "files, or name those with a glob."
+        )
 
-    Such exports overlap all through a folder, so the first two files and the last two stand for the others.
-    """
+
+def _end_pairs(files: list[_File]) -> list[tuple[_File, _File]]:
+    """Exports that overlap do so all through a folder, so the first two files and the last two stand for the others."""
+    if len(files) < 2:
+        return []
+    return list(dict.fromkeys([(files[0], files[1]), (files[-2], files[-1])]))
+
+
+def _refuse_overlapping_text(exports: list[_Export]) -> None:
+    """Fail if the first lines of a text file stand within its neighbour, as in nightly exports of the last week."""
     texts = [
         export.input
         for export in exports
         if isinstance(export.input, TextInput) and max(export.fields) < len(export.input.names)
     ]
-    for pair in dict.fromkeys([tuple(texts[:2]), tuple(texts[-2:])]) if len(texts) > 1 else ():
+    for pair in _end_pairs(texts):
         lines = {one: one.first_lines() for one in pair}
         for inner, outer in (pair, pair[::-1]):
             rows = inner.first_rows[:_OPENING_ROWS]
             count = len(rows) + sum(cell.count("\n") for row in rows for cell in row)
             opening = re.match(rb"(?:[\r\n]*+[^\r\n]++){%d}" % count, lines[inner])
             distinct = len(set(map(tuple, rows))) == _OPENING_ROWS
-            if distinct and opening and b"\n" + opening[0].lstrip(b"\r\n") in lines[outer]:
+            if not distinct or not opening:
+                continue
+            # Each line is sought by itself, since the other export may be sorted in another way.
+            other = b"\n" + lines[outer]
+            if all(b"\n" + line in other for line in opening[0].splitlines() if line):
                 raise _doubled(pair[0], pair[1], "overlap: the first rows of one are also in the other")
+
+
+def _refuse_overlapping_parquet(exports: list[_Export]) -> None:
+    """Fail if two Parquet files cover a period in common, and have the same rows for it."""
+    for first, second in _end_pairs([export for export in exports if isinstance(export.input, ParquetInput)]):
+        if _periods_cross(first, second) and _share_rows(first.first_block(), second.first_block()):
+            raise _doubled(first.input, second.input, "overlap: they have the same rows for a period")
+
+
+def _periods_cross(first: _Export, second: _Export) -> bool:
+    """Whether the footers show periods that overlap in part. Parts of one period, or of successive ones, do not."""
+    ours, theirs = _period(first), _period(second)
+    if ours is None or theirs is None:
+        return False
+    common = min(ours[1], theirs[1]) - max(ours[0], theirs[0])
+    whole = max(ours[1], theirs[1]) - min(ours[0], theirs[0])
+    return 0 < common < _SAME_PERIOD * whole
+
+
+def _period(export: _Export) -> tuple[float, float] | None:
+    """The first and last time of a Parquet file as the numbers that it stores, if its footer has them."""
+    assert isinstance(export.input, ParquetInput)
+    name = export.input.columns[export.fields[list(export.cleaner.roles).index("time")]]
+    with export.input.file.open() as handle:
+        footer = pq.read_metadata(handle)
+    if name not in footer.schema.names:
+        return None
+    position = footer.schema.names.index(name)
+    statistics = [footer.row_group(group).column(position).statistics for group in range(footer.num_row_groups)]
+    ends = [end for found in statistics if found and found.has_min_max for end in (found.min_raw, found.max_raw)]
+    return (min(ends), max(ends)) if ends and isinstance(ends[0], int | float) else None
+
+
+def _share_rows(first: Rows, second: Rows) -> bool:
+    """Whether a sample of the second's rows, from within the period that both cover, are all in the first."""
+    if not len(first) or not len(second):
+        return False
+    assert first.times is not None
+    assert second.times is not None
+    inside = np.flatnonzero((second.times > first.times.min()) & (second.times < first.times.max()))
+    sample = inside[: 2 * _CHANCE_ROWS]
+    wanted = set(_sales(second, sample))
+    same_user = np.asarray(pc.is_in(*alike(first.users, second.users.take(sample))))
+    candidates = np.flatnonzero(same_user & np.isin(first.times, second.times[sample]))
+    return len(wanted) >= _CHANCE_ROWS and wanted.issubset(_sales(first, candidates))
+
+
+def _sales(rows: Rows, places: np.ndarray) -> tuple[tuple[Any, ...], ...]:
+    """Some of the rows, in a form that is the same in every file."""
+    ids = [map(str, side.take(places).to_pylist()) for side in (rows.users, rows.items)]
+    numbers = [column[places].tolist() for column in (rows.values, rows.times) if column is not None]
+    return tuple(zip(*ids, *numbers, strict=True))
 
 
 def _groups(exports: Iterable[_Export], key: Callable[[_Export], Hashable]) -> list[list[_Export]]:
