@@ -1,10 +1,13 @@
 """Everything that we use of Dask without its promise to keep it. Where such a use fails, each has a fallback."""
 
 import asyncio
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
+from graphlib import TopologicalSorter
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +19,31 @@ if TYPE_CHECKING:
 
 CHANGED = AttributeError, ImportError, KeyError, TypeError  # what a change to Dask's internals would raise
 
+# Dask takes a large group of tasks with few inputs for the roots of a graph, and sends them to any idle worker. A task
+# that prefers a worker is exempt, and if that worker does not exist, it runs where its inputs are. Fallback: a whole
+# block travels where a part of it would have done.
+BESIDE_ITS_INPUTS: dict[str, Any] = {"workers": ["inproc://no-such-worker"], "allow_other_workers": True}
 
-def newest_synchronous_client() -> "Client | None":
+
+def current_client() -> "Client | None":
+    """The synchronous client that `dask.compute` would use. Fallback: the current one, whatever is configured."""
+    from distributed import Client
+
+    try:
+        from dask.base import get_scheduler
+
+        client = getattr(get_scheduler(), "__self__", None)
+    except RuntimeError:  # the default client is asynchronous
+        return _newest_synchronous_client()
+    except CHANGED:
+        try:
+            client = Client.current()
+        except ValueError:
+            return None
+    return client if isinstance(client, Client) and not client.asynchronous else None
+
+
+def _newest_synchronous_client() -> "Client | None":
     """The default client from before an asynchronous one took its place. Fallback: none, so jobs run on threads."""
     with suppress(*CHANGED):
         for _, client in sorted(sys.modules["distributed.client"]._global_clients.items(), reverse=True):
@@ -90,6 +116,7 @@ def disable_batching(client: "Client") -> None:
 
 
 def disable_worker_batching(worker: Any) -> None:
+    """The same for a worker's messages to the scheduler."""
     with suppress(*CHANGED):
         worker.batched_stream.interval = 0
 
@@ -117,3 +144,59 @@ def add_lazy_dashboard(server: Any, module: str) -> None:
 
     with suppress(*CHANGED):
         server.http_application.add_application(LazyDashboard())
+
+
+def add_page(scheduler: Any, name: str, suffixes: str, handler: type, arguments: dict[str, Any]) -> bool | None:
+    """Serve a page on the scheduler's dashboard, and say whether Dask's own pages are there too.
+
+    `suffixes` is a regular expression for what may follow the name. Fallback: None, and links lead to /status.
+    """
+    from tornado.web import RedirectHandler
+
+    with suppress(*CHANGED):
+        application = scheduler.http_application
+        prefix = ""
+        for panes in application.applications:
+            if getattr(panes, "loaded", True):
+                prefix = getattr(panes, "prefix", "")
+                _adjust_pages(scheduler, name)
+            else:
+                panes.when_loaded.append(partial(_adjust_pages, scheduler, name))
+        page = f"{prefix}/{name}"
+        application.add_handlers(".*", [(f"{re.escape(page)}({suffixes})", handler, arguments)])
+        if prefix:  # clients are not told of --dashboard-prefix, so their links lack it
+            application.add_handlers(".*", [(f"/{name}", RedirectHandler, {"url": page, "permanent": False})])
+        return bool(application.applications)
+    return None
+
+
+def _adjust_pages(scheduler: Any, name: str) -> None:
+    """Link to our page from Dask's menu, and lay out its Groups page. Fallback: Dask's pages stay as they are."""
+    with suppress(*CHANGED):
+        from distributed.dashboard.scheduler import template_variables
+
+        if name not in (pages := template_variables(scheduler)["pages"]):
+            pages.insert(0, name)
+    with suppress(*CHANGED):
+        from dask.order import order
+        from distributed.dashboard.components.scheduler import TaskGroupGraph
+
+        # The page asks `order` to sort the groups by their dependencies, and fails where it sorts them by name.
+        if order({"a": 1, "b": 1}, dependencies={"a": set(), "b": {"a"}})["b"] == 0:
+            TaskGroupGraph.update_layout = _groups_layout  # type: ignore[method-assign]
+
+
+def _groups_layout(page: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each group's position, one column to the right of those that it reads from, and the arrows that lead to it."""
+    groups = page.scheduler.task_groups
+    sources = {
+        name: {other.name for other in group.dependencies if other.name != name and other.name in groups}
+        for name, group in groups.items()
+    }
+    nodes: dict[str, Any] = {}
+    heights: Counter[int] = Counter()
+    for name in TopologicalSorter(sources).static_order():
+        column = max((nodes[source]["x"] + 1 for source in sources[name]), default=0)
+        nodes[name] = {"x": column, "y": heights[column]}
+        heights[column] += 1
+    return nodes, {name: {"nstart": some, "nend": [name] * len(some)} for name, some in sources.items()}

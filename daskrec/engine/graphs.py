@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from daskrec._version import __version__
 from daskrec.engine import _compat
 from daskrec.engine.calls import Call
+from daskrec.engine.keys import task_key
 from daskrec.engine.remote import OnCluster
 from daskrec.engine.resources import active_client, current_worker, resources, workers_can_read, wrong_version
 from daskrec.kernels.blas import serial_blas
@@ -52,7 +53,12 @@ def piece(name: str, function: Callable[..., Any], *args: Any) -> "Delayed | Cal
 
     Across processes it is a task of its own, so that only the part travels. In one process the reader cuts it itself.
     """
-    return Call(function, *args) if resources().local else task(name, function, *args, spill="resident")
+    if resources().local:
+        return Call(function, *args)
+    import dask
+
+    with dask.annotate(**_compat.BESIDE_ITS_INPUTS):
+        return task(name, function, *args, spill="resident")
 
 
 def span(table: RowBlocks[Any], start: int, stop: int) -> Any:
@@ -219,15 +225,14 @@ class _Builder:
             self._argument(call), memory.Budget(available.memory, available.worker_threads), allowance, __version__
         )
         plan.files = self.files
+        key = task_key(name, (source.key for source in self.dependencies), plan.token)
         placement: Any = nullcontext()
         if place is not None and available.workers > 1:
             placement = dask.annotate(
                 workers=[available.addresses[int(place * available.workers)]], allow_other_workers=True
             )
         with placement:
-            return dask.delayed(plan, name=name, traverse=False)(
-                *self.dependencies, dask_key_name=f"{name}-{plan.token}"
-            )
+            return dask.delayed(plan, name=name, traverse=False)(*self.dependencies, dask_key_name=key)
 
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, BlockRef):

@@ -11,6 +11,7 @@ from uuid import uuid4
 from weakref import WeakSet
 
 from daskrec.engine import _compat
+from daskrec.engine.keys import task_key
 from daskrec.engine.resources import no_workers, patience, scheduler_lost, worker_states, wrong_version
 from daskrec.errors import ClusterError, DaskrecError
 from daskrec.storage.blocks import BlockRef, opened
@@ -59,7 +60,9 @@ class OnCluster(Location):
         return opened(*self.gather([self]))
 
     def map(self, function: Callable[..., Any], *args: Any) -> Location:
-        future = self.client.submit(partial(_look_up, function, args), self.future, key=f"look-up-{uuid4().hex}")
+        key = task_key("look-up", [self.future.key], uuid4().hex)
+        look_up = partial(_look_up, function, args)
+        future = self.client.submit(look_up, self.future, key=key, **_compat.BESIDE_ITS_INPUTS)
         return OnCluster(future, self.files)
 
     def localized(self, allowance: float) -> Location:
@@ -137,13 +140,14 @@ def _paused(address: str, worker: dict[str, Any]) -> ClusterError:
 @contextmanager
 def _explained(client: "Client") -> Iterator[None]:
     """Turn Dask's failures into errors that say what to do."""
+    from dask.utils import key_split
     from distributed import KilledWorker
 
     try:
         yield
     except KilledWorker as error:
         raise ClusterError(
-            f"Workers keep dying in task {error.task}, most likely for lack of memory. Raise --memory-limit."
+            f"Workers keep dying in task {key_split(error.task)}, most likely for lack of memory. Raise --memory-limit."
         ) from error
     except ModuleNotFoundError as error:
         if "daskrec" not in str(error):

@@ -51,7 +51,7 @@ class _Known:
 
     resources: Resources | None = None
     asked: float = 0.0
-    host_memory: dict[str, int] = field(default_factory=dict)  # by the address of a worker without a limit
+    host_memory: dict[str, int] = field(default_factory=dict)  # by a worker's address
     visible: dict[str, bool] = field(default_factory=dict)  # by folder
 
 
@@ -75,14 +75,8 @@ def active_client() -> "Client | None":
     """The client that Dask would use, if we can too. Inside a task there is none: waiting for others could deadlock."""
     if "distributed" not in sys.modules or current_worker():
         return None
-    from dask.base import get_scheduler
-    from distributed import Client
-
-    try:
-        client = getattr(get_scheduler(), "__self__", None)
-    except RuntimeError:  # the default client is asynchronous
-        client = _compat.newest_synchronous_client()
-    return client if isinstance(client, Client) and client not in _inherited else None
+    client = _compat.current_client()
+    return None if client in _inherited else client
 
 
 if hasattr(os, "register_at_fork"):
@@ -128,15 +122,19 @@ def _in_their_places(before: tuple[str, ...], now: list[str]) -> tuple[str, ...]
 
 
 def _smallest_limit(client: "Client", workers: dict[str, Any], known: _Known) -> int:
-    """A worker without a limit shares its host's memory with the others there."""
-    unlimited = [address for address, worker in workers.items() if not worker["memory_limit"]]
-    if unknown := [address for address in unlimited if address not in known.host_memory]:
+    """A worker without a limit shares its host's memory with the others there.
+
+    One with a limit is held to its cgroup's too, since Dask's automatic limit overlooks a nested cgroup.
+    """
+    if unknown := [address for address in workers if address not in known.host_memory]:
         known.host_memory |= client.run(machine_memory, workers=unknown, on_error="ignore")
     neighbours = Counter(worker["host"] for worker in workers.values())
-    return min(
-        worker["memory_limit"] or known.host_memory.get(address, machine_memory()) // neighbours[worker["host"]]
-        for address, worker in workers.items()
-    )
+    limits = []
+    for address, worker in workers.items():
+        limit = worker["memory_limit"]
+        host = known.host_memory.get(address) or limit or machine_memory()  # a worker that has just left has no answer
+        limits.append(min(limit, host) if limit else host // neighbours[worker["host"]])
+    return min(limits)
 
 
 def _wake(client: "Client") -> dict[str, Any]:

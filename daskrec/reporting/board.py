@@ -1,14 +1,14 @@
-"""The daskrec page of the dashboard. This runs in the scheduler, and so imports neither Numba nor the engine."""
+"""The daskrec page of the dashboard. This runs in the scheduler."""
 
 import json
-import re
-from contextlib import suppress
-from functools import partial
 from importlib.resources import files
 from typing import Any
 
 from distributed import SchedulerPlugin
-from tornado.web import RedirectHandler, RequestHandler
+from tornado.web import RequestHandler
+
+from daskrec.engine import _compat
+from daskrec.errors import ClusterError
 
 NAME = "daskrec"  # of the page, the plugin and the topic of its events
 MOST_STAGES = 200
@@ -28,20 +28,11 @@ class Board(SchedulerPlugin):
         self.has_panes = False
 
     def start(self, scheduler: Any) -> None:  # type: ignore[override]
-        """`http_application` is no public interface of Dask's. Should it go, this raises, and clients use /status."""
-        application = scheduler.http_application
-        prefix = ""
-        for panes in application.applications:
-            self.has_panes = True
-            if getattr(panes, "loaded", True):
-                prefix = getattr(panes, "prefix", "")
-                _add_to_menu(scheduler)
-            else:
-                panes.when_loaded.append(partial(_add_to_menu, scheduler))
-        page = f"{prefix}/{NAME}"
-        application.add_handlers(".*", [(rf"{re.escape(page)}(|\.js|\.css|\.json)", _Page, {"board": self})])
-        if prefix:  # clients are not told of --dashboard-prefix, so their links lack it
-            application.add_handlers(".*", [(f"/{NAME}", RedirectHandler, {"url": page, "permanent": False})])
+        """Where the page cannot be served this raises, and the client then links to Dask's status page."""
+        has_panes = _compat.add_page(scheduler, NAME, r"|\.js|\.css|\.json", _Page, {"board": self})
+        if has_panes is None:
+            raise ClusterError("This version of Dask does not let a plugin add a page to its dashboard.")
+        self.has_panes = has_panes
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != NAME:
@@ -75,14 +66,6 @@ class Board(SchedulerPlugin):
             "charts": self.charts.get(chosen, {}),
             "panes": self.has_panes,
         }
-
-
-def _add_to_menu(scheduler: Any) -> None:
-    with suppress(ImportError, KeyError, TypeError):  # the link in Dask's own menu is a nicety
-        from distributed.dashboard.scheduler import template_variables
-
-        if NAME not in (pages := template_variables(scheduler)["pages"]):
-            pages.insert(0, NAME)
 
 
 class _Page(RequestHandler):

@@ -60,7 +60,7 @@ def test_every_model_shows_its_training(name):
         assert {curve: [tuple(point) for point in points] for curve, points in charts[chart].items()} == curves
     # Dask shows a task under key_split's name for it.
     keys = [task["key"] for task in stream.data]
-    assert {key_split(key) for key in keys} == {key.rpartition("-")[0] for key in keys}
+    assert {key_split(key) for key in keys} == {group.rpartition("-")[0] for group, _ in keys}
 
 
 def test_the_task_stream_reads_as_the_algorithm(tmp_path):

@@ -127,7 +127,7 @@ def long_run(run: Run) -> Iterator[Row]:
         our_als(64, 1).fit(run.amounts)
         with get_task_stream() as stream:
             our_als(64, 30).fit(run.amounts)
-        spans = [s for task in stream.data if task["key"].startswith("solve") for s in task["startstops"]]
+        spans = [s for task in stream.data if task["key"][0].startswith("solve") for s in task["startstops"]]
         busy = sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute")
         wall = max(span["stop"] for span in spans) - min(span["start"] for span in spans)
         share = 1 - busy / wall / run.threads
