@@ -1,21 +1,25 @@
 """The embedded cluster."""
 
 import logging
+import multiprocessing
 import os
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import dask
 from dask.utils import parse_bytes
-from distributed import LocalCluster, Nanny, Worker
+from distributed import LocalCluster, Nanny, Worker, WorkerPlugin
 
 from daskrec.engine import _compat
-from daskrec.errors import SettingError
+from daskrec.errors import ClusterError, SettingError
 from daskrec.storage.memory import Budget, machine_cores, machine_memory
 from daskrec.storage.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"
+UNGUARDED = "DASKREC_UNGUARDED_MARKER"  # names the file that a worker process creates if the script has no guard
 
 QUIET = {
     "distributed.worker.profile.enabled": False,
@@ -35,16 +39,16 @@ IN_PROCESS = {
 }
 
 
+class _WorkerSetup(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        _compat.add_lazy_dashboard(worker, "distributed.dashboard.worker")
+        _compat.disable_worker_batching(worker)
+
+
 class _Worker(Worker):
     def __init__(self, *args: Any, **options: Any) -> None:
-        options["dashboard"] = False
+        options |= {"dashboard": False, "plugins": (_WorkerSetup(),)}
         super().__init__(*args, **options)
-
-    async def start_unsafe(self) -> Any:
-        await super().start_unsafe()
-        _compat.add_lazy_dashboard(self, "distributed.dashboard.worker")
-        _compat.disable_worker_batching(self)
-        return self
 
 
 class _Nanny(Nanny):
@@ -57,6 +61,7 @@ def embedded(
     cleanup: ExitStack, workers: int | None, threads: int | None, memory_limit: str | int | None, port: int | None
 ) -> LocalCluster:
     """Start it, with the settings of `daskrec.cluster`. `cleanup` ends it."""
+    _leave_if_importing_the_script()
     for name, count in ("workers", workers), ("threads", threads):
         if count is not None and count < 1:
             raise SettingError(f"{name} must be at least 1, not {count}.")
@@ -77,7 +82,7 @@ def embedded(
     limit = {"daskrec.memory-limit": memory, "num_workers": threads}  # the client keeps to a worker's budget too
     cleanup.enter_context(dask.config.set(QUIET | link | limit | (IN_PROCESS if workers == 1 else {})))
     cleanup.callback(_restore_environment, dict(os.environ))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _explaining_a_missing_guard(Path(folder)):
         warnings.filterwarnings("ignore", message="Port .* is already in use")
         started = LocalCluster(
             n_workers=workers,
@@ -95,6 +100,32 @@ def embedded(
     if port is not None:
         _compat.add_lazy_dashboard(started.scheduler, "distributed.dashboard.scheduler")
     return cleanup.enter_context(started)
+
+
+def _leave_if_importing_the_script() -> None:
+    """A new worker process imports the user's script. If that starts a cluster again, tell the parent and leave."""
+    importing = multiprocessing.parent_process() is None and multiprocessing.current_process().name != "MainProcess"
+    if importing and UNGUARDED in os.environ:
+        Path(os.environ[UNGUARDED]).touch()
+        raise SystemExit(1)
+
+
+@contextmanager
+def _explaining_a_missing_guard(folder: Path) -> Iterator[None]:
+    marker = folder / "unguarded"
+    os.environ[UNGUARDED] = str(marker)
+    try:
+        yield
+    except RuntimeError:
+        if not marker.exists():
+            raise
+        marker.unlink()
+        raise ClusterError(
+            "Each worker process imports your script as it starts, and so would start a cluster of its own. "
+            'Put the script\'s work under `if __name__ == "__main__":`.'
+        ) from None
+    finally:
+        os.environ.pop(UNGUARDED, None)
 
 
 def _restore_environment(before: dict[str, str]) -> None:
