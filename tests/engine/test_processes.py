@@ -133,7 +133,7 @@ def test_a_lost_worker_replays_no_iteration_before_the_last_cut(running):
 
     with joined(running) as client, listening(count):
         quick("implicit-als", iterations=25).fit(daskrec.pivot(log_of(ROWS), blocks=2))
-    assert 0 < sum("solve" in key for key in solved[0]) <= 4 * 5  # iterations 21 to 25
+    assert 0 < sum("solve" in key[0] for key in solved[0]) <= 4 * 5  # iterations 21 to 25
 
 
 def test_a_paused_worker_is_an_error_and_not_a_hang(running):
