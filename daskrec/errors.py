@@ -23,3 +23,10 @@ class ClusterError(DaskrecError):
 
 class TrainingError(DaskrecError):
     """Training diverged, or a model was used before it was fitted."""
+
+
+class FileGoneError(StoreError):
+    """A block's file is no longer at its URL. The only argument is its path."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is gone, or this host cannot see it. If its folder was saved over, load it again."

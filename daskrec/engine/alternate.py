@@ -84,6 +84,8 @@ def alternate(
         for row in history:
             progress.advance(**_figures(row))
         loop = _Loop(solver, matrix, validation)
+        if checkpoint is not None and not resources().local:
+            loop.ahead, loop.per_graph = 0, 1  # iterations that were queued would be lost with each checkpoint
         best = loop.first_state(warm)
         states = loop.states(best, len(history), iterations)
         clock = time.perf_counter()
@@ -96,7 +98,9 @@ def alternate(
             progress.advance(**figures)
             if stopping(history).best:
                 best = state
-                saver.offer(partial(loop.progress, state, history), force=len(history) == iterations)
+                if saved := saver.offer(partial(loop.progress, state, history), force=len(history) == iterations):
+                    best = loop.first_state(saved.tables)
+                    states = loop.states(best, len(history), iterations)
         del states
         return loop.progress(best, history)
 

@@ -3,10 +3,13 @@
 import json
 from typing import Any
 
+from daskrec.engine.saved_folders import open_contents, saving
 from daskrec.engine.training import Progress
 from daskrec.errors import StoreError
+from daskrec.storage.blocks import BlockRef
 from daskrec.storage.outputs import PathLike, Place
-from daskrec.storage.store import MANIFEST, Reader, check_destination, saving
+from daskrec.storage.row_blocks import RowBlocks
+from daskrec.storage.store import FORMAT, MANIFEST, Reader, check_destination
 
 
 class CheckpointFolder:
@@ -22,17 +25,29 @@ class CheckpointFolder:
         return Reader(self.place, "checkpoint").whole(self._read)
 
     def _read(self, reader: Reader) -> Progress:
+        if reader.facts["format"] != FORMAT:
+            raise StoreError(
+                f"The checkpoint in {self.place} was made by an earlier release of daskrec, and cannot be resumed. "
+                "Delete it, or name another."
+            )
         saved = reader.facts["job"]
         for key in [*self.job, *saved]:
             if saved.get(key) != self.job.get(key):
                 other = "other data" if key.endswith("data") else f"{key}={saved.get(key)!r}, not {self.job.get(key)!r}"
                 raise StoreError(f"The checkpoint in {self.place} was made with {other}. Delete it, or name another.")
-        return Progress(
-            [reader.row_blocks(f"table-{i}") for i in range(reader.facts["tables"])], reader.facts["history"]
-        )
+        contents = open_contents(reader)
+        tables = [contents.row_blocks(f"table-{i}") for i in range(reader.facts["tables"])]
+        return Progress(tables, reader.facts["history"])
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: Progress) -> Progress | None:
+        # Saving points a reference at its file. The caller's must not depend on a checkpoint, so these are copies.
+        tables = [RowBlocks(table.divisions, list(map(_copy, table.blocks))) for table in progress.tables]
         with saving(self.place, "checkpoint") as writer:
-            writer.facts |= {"job": self.job, "history": progress.history, "tables": len(progress.tables)}
-            for i, table in enumerate(progress.tables):
-                writer.row_blocks(f"table-{i}", table)
+            writer.facts |= {"job": self.job, "history": progress.history, "tables": len(tables)}
+            for i, table in enumerate(tables):
+                writer.row_blocks(f"table-{i}", f"table{i}", table)
+        return Progress(tables, progress.history) if writer.by_workers else None
+
+
+def _copy(block: BlockRef[Any]) -> BlockRef[Any]:
+    return BlockRef(block.location, block.allowance)

@@ -105,10 +105,11 @@ def stratified(
             began, clock = clock, time.perf_counter()
             history.append({"iteration": done, "loss": loss, "seconds": clock - began})
             progress.advance(loss=loss)
-            if done < epochs:
-                saver.offer(partial(loop.progress, state, history))
+            if done < epochs and (saved := saver.offer(partial(loop.progress, state, history))):
+                state = loop.first_state(saved.tables)
         result = loop.progress(state, history)
-        saver.offer(lambda: result, force=True)
+        if saved := saver.offer(lambda: result, force=True):
+            return loop.progress(loop.first_state(saved.tables), history)
         return result
 
 

@@ -20,7 +20,8 @@ class Progress(NamedTuple):
 class Checkpoint(Protocol):
     def load(self) -> Progress | None: ...
 
-    def save(self, progress: Progress) -> None: ...
+    def save(self, progress: Progress) -> Progress | None:
+        """Returns the same progress as blocks at URLs, if worker processes can read those."""
 
 
 class Saver:
@@ -33,7 +34,14 @@ class Saver:
     def load(self) -> Progress | None:
         return self.checkpoint.load() if self.checkpoint else None
 
-    def offer(self, progress: Callable[[], Progress], force: bool = False) -> None:
-        if self.checkpoint and ((began := time.monotonic()) >= self.not_before or force):
-            self.checkpoint.save(progress())
-            self.not_before = began + 10 * (time.monotonic() - began)
+    def offer(self, progress: Callable[[], Progress], force: bool = False) -> Progress | None:
+        """Save if it is time to. If this returns the saved progress, the loop must go on from that.
+
+        Doing so cuts Dask's lineage, which may begin at the files of the checkpoint that has just been replaced.
+        """
+        began = time.monotonic()
+        if self.checkpoint is None or (began < self.not_before and not force):
+            return None
+        saved = self.checkpoint.save(progress())
+        self.not_before = began + 10 * (time.monotonic() - began)
+        return saved

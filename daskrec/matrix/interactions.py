@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec import engine
+from daskrec.engine.saved_folders import saving
 from daskrec.errors import LogError, SettingError
 from daskrec.ids.vocabulary import Vocabulary, keys
 from daskrec.kernels.events import AMOUNT, NEVER, RATING
@@ -24,7 +25,7 @@ from daskrec.matrix.strays import ordinary_ratings
 from daskrec.matrix.transposing import transposed
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.row_blocks import RowBlocks
-from daskrec.storage.store import Reader, saving
+from daskrec.storage.store import Reader
 
 if TYPE_CHECKING:
     import dask.array as da

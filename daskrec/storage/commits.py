@@ -127,13 +127,25 @@ def replacing(fs: AbstractFileSystem, path: str) -> Iterator[str]:
     partial = f"{folder}/{partial_name(name)}"
     try:
         yield partial
-        if type(fs).mv is AbstractFileSystem.mv:  # that one copies too, but takes [...] for a pattern
-            fs.cp_file(partial, path)
-        else:
-            fs.mv(partial, path)
+        move(fs, partial, path)
     finally:
         with suppress(OSError):
             fs.rm_file(partial)
+
+
+def move(fs: AbstractFileSystem, source: str, path: str) -> None:
+    """Rename a file or, where the store cannot, have the store copy it. The caller removes what is left of `source`."""
+    if is_object_store(fs) or type(fs).mv is AbstractFileSystem.mv:  # that one copies too, but expands [...]
+        fs.cp_file(source, path)
+    else:
+        fs.mv(source, path)
+
+
+def file_sizes(fs: AbstractFileSystem, folder: str) -> dict[str, int]:
+    """The size of each file in a folder and its subfolders, by its relative path, whatever listings are cached."""
+    fs.invalidate_cache()
+    found = fs.find(folder, detail=True)
+    return {path[len(folder) + 1 :]: info["size"] for path, info in found.items() if info["type"] == "file"}
 
 
 def upload(fs: AbstractFileSystem, local: Path, path: str) -> None:

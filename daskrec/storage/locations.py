@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from daskrec.errors import StoreError
+from daskrec.errors import FileGoneError, StoreError
 from daskrec.storage.scratch import scratch_folder
 
 if TYPE_CHECKING:
@@ -85,9 +85,7 @@ class AtUrl(Location):
             with Path(self.path).open("rb") as file:
                 return self.decode(_mapped(file))
         except FileNotFoundError:
-            raise StoreError(
-                f"{self.path} is gone, or this host cannot see it. If its folder was saved over, load it again."
-            ) from None
+            raise FileGoneError(self.path) from None
 
     def localized(self, allowance: float) -> Location:
         return self if self.fs is None else spilled(self.open(), allowance)

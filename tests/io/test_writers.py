@@ -13,7 +13,8 @@ import pytest
 import daskrec
 from daskrec.errors import StoreError
 from daskrec.io.results import Results
-from daskrec.storage import commits, store
+from daskrec.storage import commits
+from daskrec.storage.contents import Contents
 from daskrec.storage.outputs import Place, whole_file
 from tests.samples import log_of, quick, shop
 
@@ -132,12 +133,11 @@ def test_added_items_do_not_undo_an_update(tmp_path):
         adding.save(tmp_path / "model")
 
 
-@pytest.mark.parametrize("step", ["table", "rows"])
 @pytest.mark.parametrize("read", [lambda path: daskrec.load(path).fitted.matrix, daskrec.Interactions.open])
-def test_a_load_during_a_save_gets_the_new_model(anywhere, monkeypatch, step, read):
+def test_a_load_during_a_save_gets_the_new_model(anywhere, monkeypatch, read):
     path = f"{anywhere}/model"
     MODEL.save(path)
-    once_before(monkeypatch, store.Reader, step, lambda: OTHER.save(path))
+    once_before(monkeypatch, Contents, "__init__", lambda: OTHER.save(path))
     assert read(path).digest == OTHER.fitted.matrix.digest
 
 

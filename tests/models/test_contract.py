@@ -111,7 +111,7 @@ def test_a_reloaded_model_answers_the_same(model, tmp_path):
         pd.testing.assert_frame_equal(loaded.recommend(USERS, 10, seen), model.recommend(USERS, 10, seen))
     pd.testing.assert_frame_equal(loaded.recommend_for({ITEMS[3]: 5}), model.recommend_for({ITEMS[3]: 5}))
     pd.testing.assert_frame_equal(loaded.history, model.history)
-    assert {path.suffix for path in tmp_path.rglob("*.*")} <= {".json", ".npy", ".parquet"}
+    assert {path.suffix for path in tmp_path.rglob("*.*")} <= {".json", ".bin"}
 
 
 @pytest.mark.parametrize("blocks", [1, 3, 16])

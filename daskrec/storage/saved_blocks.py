@@ -1,0 +1,106 @@
+"""Blocks that are in a saved folder. Workers read them at their URLs, and this process from a copy of its own."""
+
+import gc
+import os
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from daskrec.errors import FileGoneError, StoreError
+from daskrec.storage.block_files import Codec, Section, aligned_copy, checksum, read_section
+from daskrec.storage.locations import AtUrl, Location, spilled
+from daskrec.storage.memory import budget
+from daskrec.storage.outputs import Place
+
+_remote: "WeakSet[SavedBlock]" = WeakSet()
+
+
+def damaged(folder: object, name: str, how: str = "has been changed") -> StoreError:
+    return StoreError(f"{folder} is damaged: {name} {how}. Restore it from a copy, or make it again.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _RemoteSection(AtUrl):
+    """Only the section's bytes are downloaded, and they are checked as they arrive."""
+
+    section: Section
+
+    def open(self) -> Any:
+        assert self.fs is not None
+        try:
+            data = aligned_copy(self.fs.cat_file(self.path, start=self.section["start"], end=self.section["stop"]))
+        except FileNotFoundError:
+            raise FileGoneError(self.path) from None
+        if len(data) != self.nbytes or checksum(data) != self.section["checksum"]:
+            raise damaged(*posixpath.split(self.path))
+        return self.decode(data.data)
+
+
+def section_url(place: Place, file: str, section: Section, codec: Codec) -> AtUrl:
+    """`file` is a path relative to `place`."""
+    path = f"{place.path}/{file}"
+    size = section["stop"] - section["start"]
+    if place.local:
+        return AtUrl(None, path, partial(read_section, section, codec), size)
+    decode = partial(read_section, section, codec, first_byte=section["start"])
+    return _RemoteSection(place.fs, path, decode, size, section=section)
+
+
+class Remapped(Location):
+    """A block of a large folder, which is mapped only while it is read, and so does not count as resident memory."""
+
+    nbytes = 1
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self.read = read
+
+    def open(self) -> Any:
+        return self.read()
+
+
+class SavedBlock(Location):
+    """own: where this process has the block, whatever becomes of the folder. Without it, the first reader downloads."""
+
+    def __init__(self, url: AtUrl, own: Location | None) -> None:
+        self._url = url
+        self._withdrawn = False
+        self.own = own
+        self.nbytes = url.nbytes
+        if url.fs is not None:
+            _remote.add(self)
+
+    @property
+    def url(self) -> AtUrl | None:
+        gone = not os.access(self._url.path, os.F_OK) if self._url.fs is None else self._withdrawn
+        return None if gone else self._url
+
+    def open(self) -> Any:
+        if self.own is None:
+            self.own = spilled(self._url.open(), budget().resident_bytes)
+        return self.own.open()
+
+    def localized(self, allowance: float) -> Location:
+        if self.own is None:
+            self.own = spilled(self._url.open(), allowance)
+        return self
+
+
+def withdraw(place: Place, data_folder: str, download: bool) -> None:
+    """Call this before a data folder on a remote store is removed, so that no new task is pointed at it.
+
+    download: fetch its blocks that are still in use in this process.
+    """
+    prefix = f"{place.path}/{data_folder}/"
+    if download and any(block.own is None and block._url.path.startswith(prefix) for block in list(_remote)):
+        gc.collect()
+    for block in list(_remote):
+        if block._url.path.startswith(prefix):
+            block._withdrawn = True
+            if download:
+                try:
+                    block.localized(budget().resident_bytes)
+                except StoreError:
+                    continue  # the block says so when it is next used
