@@ -13,13 +13,14 @@ SUM, SHRUNK, MEAN_BY_LEFT, MEAN_BY_RIGHT = range(4)
 SMALLEST = np.float32(1e-15)  # the product of two such values is still above zero in float32
 AHEAD = 6  # entries between asking for a row and reading it
 ONE = np.float32(1)
+CANCELLED = np.float32(-0.0)  # a sum of terms that is 0, which its bits tell from a cell without terms
 NO_PRIOR = np.empty(0, np.float32)
 
 
 class Form(NamedTuple):
     """What a cell makes of its terms l·r, with d the damping.
 
-    SUM: Σ l·r, where every value is at least SMALLEST. SHRUNK: Σ l·r × n / (n + d), for n terms.
+    SUM: Σ l·r, for values of either sign. SHRUNK: Σ l·r × n / (n + d), for n terms.
     MEAN_BY_LEFT: Σ l·r / (Σ l + d), where every l is positive. MEAN_BY_RIGHT: likewise, with r.
     """
 
@@ -56,7 +57,7 @@ def products_at(left: Csr, right: Csr, form: Form, wanted: Csr, n_columns: int) 
 
 
 def product(left: Csr, right: Csr, n_columns: int, least: Array) -> Csr:
-    """The cells of left @ right that reach each row's `least`, in no order. Every value is at least SMALLEST."""
+    """The cells of left @ right that reach each row's `least`, in no order."""
     terms = left.row_sums(right.indptr[left.indices + 1] - right.indptr[left.indices])
     size = int(np.minimum(terms, n_columns).sum()) + 1
     found = Csr(np.zeros_like(left.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
@@ -91,7 +92,8 @@ def gather(
                 before = sums[column]
                 touched[count] = column
                 count += np.uint64(np.float32(before).view(np.int32) == 0)
-                sums[column] = before + weight * values[s]
+                total = before + weight * values[s]
+                sums[column] = total if total != 0 else CANCELLED
         else:
             mass = each + by_left * weight
             for s in range(start, stop):

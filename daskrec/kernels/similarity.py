@@ -57,12 +57,19 @@ def unit_length(pairs: Csr) -> Csr:
     return pairs.with_values(np.where(values > 0, np.maximum(values, SMALLEST), values))
 
 
-def most_sharers(counts: Array) -> int:
-    """How many of a column's entries may count, so that Σ count × min(count, that) is linear in the matrix."""
-    sizes, columns = np.unique(counts, return_counts=True)
+def pairs_by_length(lengths: Array) -> Array:
+    """The pairs in rows of each length up to MOST_SHARERS, which also stands for the longer ones."""
+    return np.bincount(np.minimum(lengths, MOST_SHARERS), lengths, MOST_SHARERS + 1)
+
+
+def most_sharers(pairs: Array) -> int:
+    """How many entries of one row may count, so that Σ length × min(length, that) is linear in the matrix.
+
+    pairs: as `pairs_by_length` gives them.
+    """
     limits = np.arange(FEWEST_SHARERS, MOST_SHARERS + 1, 100)
-    terms = np.minimum(sizes, limits[:, None]) @ (sizes * columns.astype(np.float64))
-    return int(limits[terms <= max(TERMS, TERMS_PER_PAIR * int(counts.sum()))].max(initial=FEWEST_SHARERS))
+    terms = np.minimum(np.arange(len(pairs)), limits[:, None]) @ pairs
+    return int(limits[terms <= max(TERMS, TERMS_PER_PAIR * pairs.sum())].max(initial=FEWEST_SHARERS))
 
 
 def thinned(pairs: Csr, first_row: int, counts: Array, most: int) -> Csr:

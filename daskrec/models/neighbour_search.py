@@ -14,7 +14,7 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import Form, offer_products
 from daskrec.kernels.row_counts import RowCounts
-from daskrec.kernels.similarity import Amounts, Residuals, most_sharers, thinned, unit_length
+from daskrec.kernels.similarity import Amounts, Residuals, most_sharers, pairs_by_length, thinned, unit_length
 from daskrec.kernels.top import new_heaps, read_heaps
 from daskrec.storage.blocks import BlockRef, Blocks
 from daskrec.storage.row_blocks import RowBlocks
@@ -76,7 +76,7 @@ class Search:
         # Neighbouring blocks share a panel for as long as it fits in a task's memory.
         parts = self.counts.pairs * 20 // engine.resources().task_bytes + 1
         groups = balanced(self.counts.cost(rows.divisions) + 1, parts).tolist()
-        most, panels = most_sharers(column_counts), []
+        most, panels = most_sharers(pairs_by_length(column_counts)), []
         for first, last in pairwise(groups):
             turned = [
                 engine.task(

@@ -15,6 +15,7 @@ from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Scorer, Users
 from daskrec.storage.blocks import BlockRef, Blocks
 from daskrec.storage.memory import budget
+from daskrec.storage.row_blocks import RowBlocks
 
 NAMED_ENTRIES = 3_000_000  # of a table in several blocks, gathered at once
 
@@ -80,6 +81,10 @@ class Rows:
             bounds.append(bounds[-1] + block.n_rows)
             longest = max(longest, int(block.counts().max(initial=0)))
         return cls(Blocks(held), np.array(bounds), longest)
+
+    @classmethod
+    def of_table(cls, table: RowBlocks[MatrixBlock]) -> "Rows":
+        return cls.of((block.pairs for block in table), sum(block.pairs.nnz for block in table))
 
     def named_by(self, left: Csr) -> Iterator[tuple[slice, Csr, Csr]]:
         """Ranges of the rows of `left`, each with two matrices that have the product of that range and this table."""

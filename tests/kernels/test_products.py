@@ -16,7 +16,7 @@ from daskrec.kernels.products import (
     product,
     products_at,
 )
-from daskrec.kernels.similarity import most_sharers, thinned
+from daskrec.kernels.similarity import most_sharers, pairs_by_length, thinned
 from daskrec.kernels.top import new_heaps, read_heaps
 
 
@@ -86,5 +86,5 @@ def test_a_crowded_column_is_thinned_alike_in_any_blocks_and_the_work_stays_line
     np.testing.assert_array_equal(Csr.stack(halves).indptr, whole.indptr)
 
     counts = np.array([5_000_000] * 20 + [30] * 100_000)
-    assert counts @ np.minimum(counts, most_sharers(counts)) <= 150 * counts.sum()
-    assert most_sharers(np.array([3000] * 10)) >= 3000
+    assert counts @ np.minimum(counts, most_sharers(pairs_by_length(counts))) <= 150 * counts.sum()
+    assert most_sharers(pairs_by_length(np.array([3000] * 10))) >= 3000

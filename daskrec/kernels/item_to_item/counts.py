@@ -1,0 +1,312 @@
+"""Rows of the items × items counts, which are made one at a time and cut down to their strongest cells."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskrec.kernels.csr import Csr, offsets, side_by_side
+from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.item_to_item.pruning import keep_largest, new_keys
+from daskrec.kernels.jit import Array, inline, kernel, plain
+from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.products import SHRUNK, SUM, gather
+from daskrec.kernels.simd import ZERO
+
+NO_SUPPORT = np.empty(0, np.float32)
+
+
+class ItemTotals(NamedTuple):
+    """Sums over users, with one float64 for each item.
+
+    amounts: of the item's values. diagonal: the item's count with itself. terms: how many terms its row adds up.
+    """
+
+    amounts: Array
+    diagonal: Array
+    terms: Array
+
+    def combined(self, other: "ItemTotals") -> "ItemTotals":
+        return ItemTotals(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+class Selection(NamedTuple):
+    """Which cells of the counts G to keep. Each array has a value for every item.
+
+    A cell's strength is G[i, j] × column_scales[j] × n / (n + shrinkage), where n is its support: the number of its
+    terms. Row i keeps its most[i] strongest positive cells off the diagonal, each multiplied by row_scales[i].
+
+    triangular: only columns that come before the row, in the order of their scales and then of their codes.
+    raw: the column's scale only decides which cells are kept, and is taken out of their values again.
+    """
+
+    row_scales: Array
+    column_scales: Array
+    most: Array
+    shrinkage: float = 0.0
+    triangular: bool = False
+    raw: bool = False
+
+
+class Product(NamedTuple):
+    """Some rows of the counts, as `left @ right`.
+
+    support: where `right` holds partial sums, the number of terms in each. It is empty if that is not needed.
+    """
+
+    left: Csr
+    right: Csr
+    support: Array = NO_SUPPORT
+
+    @classmethod
+    def total(cls, parts: Sequence["Product"]) -> "Product":
+        """The sum of products that `added_up` has returned."""
+        n_rows = parts[0].left.n_rows
+        rows = np.arange(len(parts) * n_rows, dtype=np.int32).reshape(len(parts), n_rows).T.ravel()
+        left = Csr(offsets(np.full(n_rows, len(parts))), rows, np.ones(len(rows), np.float32))
+        return cls(left, Csr.stack([part.right for part in parts]), np.concatenate([part.support for part in parts]))
+
+    def added_up(self, n_items: int, with_support: bool) -> "Product":
+        """The same rows with one entry for each cell, so that they no longer refer to any user."""
+        size = int(np.minimum(self._terms(), n_items).sum())
+        cells = Csr(np.zeros_like(self.left.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
+        support = np.empty(size if with_support else 0, np.float32)
+        _add_up(*self.left, *self.right, self.support, with_support, n_items, *cells, support)
+        cells = cells.span(0, cells.n_rows)
+        return Product(Csr.one_each(np.arange(cells.n_rows)), cells, support[: cells.nnz])
+
+    def strongest(self, first_item: int, selections: Sequence[Selection]) -> list[Csr]:
+        """What each selection keeps of these rows, which belong to the items from `first_item` on."""
+        n_rows = self.left.n_rows
+        items = slice(first_item, first_item + n_rows)
+        most = np.array([selection.most[items] for selection in selections], np.int64)
+        starts = offsets(np.minimum(most, self._terms()).sum(axis=1).astype(np.int64))
+        ends = np.repeat(starts[:-1, None], n_rows + 1, axis=1)
+        columns = np.empty(starts[-1], np.int32)
+        strengths = np.empty(starts[-1], np.float32)
+        _strongest(
+            *self.left,
+            *self.right,
+            self.support,
+            needs_support(selections),
+            first_item,
+            np.array([selection.column_scales for selection in selections], np.float32),
+            np.array([selection.shrinkage for selection in selections], np.float32),
+            np.array([selection.triangular for selection in selections]),
+            most,
+            new_keys(int(most.max(initial=0))),
+            ends,
+            columns,
+            strengths,
+        )
+        tables = []
+        for selection, indptr in zip(selections, ends, strict=True):
+            kept = slice(indptr[0], indptr[-1])
+            scales = np.repeat(selection.row_scales[items].astype(np.float32), np.diff(indptr))
+            if selection.raw:
+                scales /= selection.column_scales[columns[kept]]
+            tables.append(Csr(indptr - indptr[0], columns[kept].copy(), strengths[kept] * scales))
+        return tables
+
+    def _terms(self) -> Array:
+        return row_terms(self.left, self.right.indptr)
+
+
+def needs_support(selections: Sequence[Selection]) -> bool:
+    return any(selection.shrinkage for selection in selections)
+
+
+class Shard(ABC):
+    """A range of users, indexed by item, so that their share of any row of the counts can be added up."""
+
+    totals: ItemTotals
+
+    @abstractmethod
+    def product(self, start: int, stop: int) -> Product:
+        """These users' share of the rows of the items from `start` up to `stop`."""
+
+    @classmethod
+    @abstractmethod
+    def join(cls, shards: Sequence[Self]) -> Self:
+        """One shard of neighbouring ranges of users."""
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """G[i, j] = Σᵤ (Σₖ xᵤₖ)^−damping × (xᵤᵢ xᵤⱼ)^power, where `read` turns a block's pairs into the values x."""
+
+    read: Callable[[Csr], Csr]
+    damping: float = 0.0
+    power: float = 1.0
+
+    def user_weights(self, values: Csr) -> Array:
+        if not self.damping:
+            return np.ones(values.n_rows, np.float32)
+        return (np.maximum(values.row_sums(values.values), 1e-15) ** -self.damping).astype(np.float32)
+
+    def raised(self, values: Csr) -> Csr:
+        if self.power == 1 or (values.values == 1).all():
+            return values
+        return values.with_values(values.values ** np.float32(self.power))
+
+
+@dataclass(frozen=True)
+class CooccurrenceShard(Shard):
+    """The counts are `by_item @ by_user`. Only `by_item` carries the users' weights."""
+
+    by_item: Csr
+    by_user: Csr
+    totals: ItemTotals
+
+    @classmethod
+    def of(cls, block: MatrixBlock, first_user: int, n_items: int, weighting: Weighting, longest: int) -> Self:
+        """About `longest` items of any one user count towards other items' rows."""
+        values = weighting.read(block.pairs)
+        raised = weighting.raised(values)
+        by_user = _sampled(raised, first_user, longest)
+        by_item = raised.transposed(n_items)
+        totals = np.zeros((3, n_items))
+        _weigh(*by_item, weighting.user_weights(values), by_user.indptr, totals)
+        amounts = totals[0] if raised is values else np.bincount(values.indices, values.values, n_items)
+        return cls(by_item, by_user, ItemTotals(amounts, totals[1], totals[2]))
+
+    @classmethod
+    def join(cls, shards: Sequence[Self]) -> Self:
+        shards = list(shards)
+        by_item = join_indexes([shard.by_item for shard in shards], [shard.by_user.n_rows for shard in shards])
+        return cls(by_item, Csr.stack([shard.by_user for shard in shards]), total_of(shards))
+
+    def product(self, start: int, stop: int) -> Product:
+        return Product(self.by_item.span(start, stop), self.by_user)
+
+
+def join_indexes(indexes: Sequence[Csr], sizes: Sequence[int]) -> Csr:
+    """Join indexes by item, each of which numbers its own `sizes` things from 0."""
+    starts = offsets(np.array(sizes))[:-1].astype(np.int32)
+    return side_by_side([one._replace(indices=one.indices + start) for one, start in zip(indexes, starts, strict=True)])
+
+
+def total_of(shards: Sequence[Shard]) -> ItemTotals:
+    return ItemTotals(*np.sum([shard.totals for shard in shards], axis=0))
+
+
+def _sampled(pairs: Csr, first_user: int, longest: int) -> Csr:
+    """Of each row with over `longest` entries, about that many, drawn the same way whatever the blocks are."""
+    lengths = pairs.counts()
+    heavy = np.flatnonzero(lengths > longest)
+    if not len(heavy):
+        return pairs
+    _, entries = pairs.entries_of(heavy)
+    users = np.repeat(heavy, lengths[heavy])
+    keep = np.ones(pairs.nnz, bool)
+    keep[entries] = lots(0, pairs.indices[entries], users + first_user) < SPAN * (longest / lengths[users])
+    return pairs.where(keep)
+
+
+def row_terms(left: Csr, right_indptr: Array) -> Array:
+    """How many terms each row of `left @ right` adds up."""
+    terms = np.zeros(left.n_rows, np.int64)
+    _row_terms(left.indptr, left.indices, plain(right_indptr, np.int64), terms)
+    return terms
+
+
+@kernel
+def _row_terms(indptr: Array, middles: Array, right_indptr: Array, terms: Array) -> None:
+    for row in range(len(terms)):
+        for t in range(indptr[row], indptr[row + 1]):
+            middle = np.uint32(middles[t])
+            terms[row] += right_indptr[middle + 1] - right_indptr[middle]
+
+
+@kernel
+def _weigh(indptr: Array, users: Array, values: Array, weights: Array, user_indptr: Array, totals: Array) -> None:
+    """Multiply the values by their users' weights, and fill the three rows of `ItemTotals`."""
+    for item in range(len(indptr) - 1):
+        for t in range(indptr[item], indptr[item + 1]):
+            user = np.uint32(users[t])
+            value = np.float64(values[t])
+            values[t] *= weights[user]
+            totals[0, item] += value
+            totals[1, item] += value * values[t]
+            totals[2, item] += user_indptr[user + 1] - user_indptr[user]
+
+
+@inline
+def _add_row(
+    first: int, last: int, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array,
+    support: Array, with_support: bool, sums: Array, supports: Array, touched: Array,
+) -> int:  # fmt: skip
+    """Add up one row in `sums` and `supports`, and return how many columns are listed in `touched`."""
+    kind = SHRUNK if with_support and not len(support) else SUM
+    count = 0
+    for channel in range(2 if len(support) else 1):
+        source, target = (support, supports) if channel else (values, sums)
+        count = gather(first, last, middles, weights, indptr, indices, source, kind, target, supports, touched)
+    return count
+
+
+@kernel
+def _add_up(
+    left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, support: Array,
+    with_support: bool, n_items: int, to_indptr: Array, to_indices: Array, to_values: Array, to_support: Array,
+) -> None:  # fmt: skip
+    sums = np.zeros(n_items, np.float32)
+    supports = np.zeros(n_items, np.float32)
+    touched = np.empty(n_items + 1, np.uint32)
+    for row in range(len(to_indptr) - 1):
+        first, last, end = left_indptr[row], left_indptr[row + 1], to_indptr[row]
+        count = _add_row(
+            first, last, middles, weights, indptr, indices, values, support, with_support, sums, supports, touched
+        )
+        for t in range(count):
+            column = touched[t]
+            to_indices[np.uint64(end + t)] = column
+            to_values[np.uint64(end + t)] = sums[column]
+            sums[column] = ZERO
+            if with_support:
+                to_support[np.uint64(end + t)] = supports[column]
+                supports[column] = ZERO
+        to_indptr[row + 1] = end + count
+
+
+@kernel
+def _strongest(
+    left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, support: Array,
+    with_support: bool, first_item: int, scales: Array, shrinkages: Array, triangular: Array, most: Array,
+    keys: Array, ends: Array, to_columns: Array, to_strengths: Array,
+) -> None:  # fmt: skip
+    """scales (selections, items); most (selections, rows); ends (selections, rows + 1), filled from ends[:, 0] on."""
+    n_items = scales.shape[1]
+    sums = np.zeros(n_items, np.float32)
+    supports = np.zeros(n_items, np.float32)
+    touched = np.empty(n_items + 1, np.uint32)
+    cells = np.empty(n_items, np.float32)
+    cell_supports = np.empty(n_items, np.float32)
+    strengths = np.empty(n_items, np.float32)
+    columns = touched.view(np.int32)
+    for row in range(len(left_indptr) - 1):
+        first, last, item = left_indptr[row], left_indptr[row + 1], first_item + row
+        count = _add_row(
+            first, last, middles, weights, indptr, indices, values, support, with_support, sums, supports, touched
+        )
+        sums[item] = ZERO
+        for t in range(count):
+            cells[t] = max(sums[touched[t]], ZERO)
+            sums[touched[t]] = ZERO
+        for t in range(count if with_support else 0):
+            cell_supports[t] = supports[touched[t]]
+            supports[touched[t]] = ZERO
+        for s in range(len(scales)):
+            own_scale = scales[s, item] if triangular[s] else np.float32(np.inf)
+            for t in range(count):
+                scale = scales[s, touched[t]]
+                before = (scale < own_scale) | ((scale == own_scale) & (columns[t] < item))
+                strengths[t] = cells[t] * scale * np.float32(before)
+            shrinkage = shrinkages[s]
+            for t in range(count if shrinkage else 0):
+                strengths[t] *= cell_supports[t] / (cell_supports[t] + shrinkage)
+            ends[s, row + 1] = keep_largest(
+                columns, strengths, np.int64(0), count, most[s, row], keys, to_columns, to_strengths, ends[s, row]
+            )

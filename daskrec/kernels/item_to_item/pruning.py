@@ -1,0 +1,97 @@
+"""Keep the entries of a row that are largest in magnitude, in time linear in the row.
+
+A heap, as in `kernels.top`, is slower for the hundreds of entries that a row of weights keeps.
+"""
+
+import numpy as np
+
+from daskrec.kernels.csr import Csr, offsets
+from daskrec.kernels.jit import Array, inline, kernel, uncounted
+
+MAGNITUDE = 0x7FFFFFFF  # the bits of a float32 without its sign, and also the largest column
+SLACK = 64  # further room for keys, so that a short list is not cut back too often
+
+
+def pruned(rows: Csr, most: int) -> Csr:
+    """At most `most` entries of each row, in no order. Zeros are dropped, and ties go to the lower column."""
+    size = int(np.minimum(rows.counts(), most).sum())
+    kept = Csr(np.zeros_like(rows.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
+    _prune(*rows, most, new_keys(most), *kept)
+    return kept.span(0, kept.n_rows)
+
+
+def pruned_dense(rows: Array, most: int) -> Csr:
+    """The same for the rows of a dense float32 array."""
+    count, width = rows.shape
+    columns = np.tile(np.arange(width, dtype=np.int32), count)
+    return pruned(Csr(offsets(np.full(count, width)), columns, rows.ravel()), most)
+
+
+def new_keys(most: int) -> Array:
+    """The working space of `keep_largest`."""
+    return np.empty(2 * most + SLACK, np.int64)
+
+
+@kernel
+def _prune(
+    indptr: Array, indices: Array, values: Array, most: int, keys: Array,
+    to_indptr: Array, to_indices: Array, to_values: Array,
+) -> None:  # fmt: skip
+    for row in range(len(indptr) - 1):
+        to_indptr[row + 1] = keep_largest(
+            indices, values, indptr[row], indptr[row + 1], most, keys, to_indices, to_values, to_indptr[row]
+        )
+
+
+@uncounted
+def keep_largest(
+    columns: Array, values: Array, first: int, last: int, most: int, keys: Array,
+    to_columns: Array, to_values: Array, end: int,
+) -> int:  # fmt: skip
+    """Append the `most` largest of the entries from `first` up to `last` at `end`, and return the new end.
+
+    A key holds an entry's magnitude, its column counted downwards, and its sign. Keys are collected if they pass a
+    bar, which rises each time that the collection is cut back to `most`.
+    """
+    size = np.uint64(0)
+    bar = np.int64(0xFFFFFFFF)  # the best key of a zero
+    while first < last:
+        stop = min(last, first + 2 * most + SLACK - np.int64(size))
+        for t in range(np.uint64(first), np.uint64(stop)):
+            bits = np.int64(np.float32(values[t]).view(np.int32))
+            key = (bits & MAGNITUDE) << 32 | (MAGNITUDE - np.int64(columns[t])) << 1 | (bits >> 31 & 1)
+            keys[size] = key
+            size += np.uint64(key > bar)
+        first = stop
+        if np.int64(size) > (most if first == last else most + (most + SLACK) // 2):
+            bar = _select(keys, np.int64(size), most)
+            size = np.uint64(most)
+    for place in range(np.int64(size)):
+        key = keys[place]
+        to_columns[end + place] = MAGNITUDE - (key >> 1 & MAGNITUDE)
+        to_values[end + place] = np.int32(key >> 32 | (key & 1) << 31).view(np.float32)
+    return end + np.int64(size)  # type: ignore[return-value]
+
+
+@inline
+def _select(keys: Array, size: int, most: int) -> int:
+    """Quickselect: move the `most` largest of `size` distinct keys to the front, and return the least of them."""
+    low, high = 0, size - 1
+    draw = size
+    while low < high:
+        draw = (draw * 1103515245 + 12345) & MAGNITUDE
+        chosen = low + (draw * (high - low + 1) >> 31)
+        pivot = keys[chosen]
+        keys[chosen] = keys[high]
+        border = np.uint64(low)
+        for t in range(np.uint64(low), np.uint64(high)):
+            key = keys[t]
+            keys[t] = keys[border]
+            keys[border] = key
+            border += np.uint64(key > pivot)
+        keys[high] = keys[border]
+        keys[border] = pivot
+        place = np.int64(border)
+        low = place + 1 if place <= most - 1 else low
+        high = place - 1 if place >= most - 1 else high
+    return keys[most - 1]

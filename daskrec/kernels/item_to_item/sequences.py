@@ -1,0 +1,162 @@
+"""What is bought soon after what: counts over each user's purchases in the order of their times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskrec.kernels.csr import Csr, group, take
+from daskrec.kernels.draws import lots
+from daskrec.kernels.item_to_item.counts import ItemTotals, Product, Shard, join_indexes, total_of
+from daskrec.kernels.jit import Array, kernel, plain, uncounted
+from daskrec.kernels.matrix_block import MatrixBlock, Purchases
+
+FAINTEST = 1e-3  # a past item that has faded below this no longer counts
+
+
+class Window(NamedTuple):
+    """A purchase that comes d places after another, up to `size`, adds fade^(d − 1) to the earlier item's row.
+
+    It adds `backwards` times that to the later item's row. Purchases of one moment add the mean of the two both ways.
+    """
+
+    size: int
+    fade: float
+    backwards: float
+
+
+class Timeline(NamedTuple):
+    """Each user's purchases, oldest first, as places among the entries of `bought`.
+
+    moments: a number that rises by 1 from one time to the next, and by 2 from one user to the next.
+    """
+
+    bought: Csr
+    indptr: Array
+    pairs: Array
+    moments: Array
+
+    @classmethod
+    def of(cls, block: MatrixBlock, purchases: Purchases) -> "Timeline":
+        """Purchases of one moment are shuffled, since ids imply no order."""
+        assert block.events is not None
+        bought = purchases(block.pairs)
+        entries, times = block.events
+        pairs = bought.find(entries.entry_rows(), entries.indices)
+        counted = pairs >= 0
+        if purchases.liked_from is None:
+            counted &= entries.values > 0  # a return is no purchase, but a rating of 0 may be liked
+        kept = entries.where(counted)
+        times, pairs = times[counted], pairs[counted]
+        moments = np.empty(len(times), np.int32)
+        _order(kept.indptr, times, lots(0, times, kept.indices), pairs, moments)
+        return cls(bought, kept.indptr, pairs, moments)
+
+
+def recency_weights(block: MatrixBlock, purchases: Purchases, fade: float) -> Csr:
+    """Each user's purchases, multiplied by `fade` for each later moment at which the user bought anything.
+
+    A history without times counts as one moment.
+    """
+    if block.events is None or not len(block.events.times):
+        return purchases(block.pairs)
+    bought, *timeline = Timeline.of(block, purchases)
+    factors = np.zeros(bought.nnz, np.float32)
+    _fade(*timeline, float(fade), factors)
+    return bought.with_values(bought.values * factors).where(factors >= FAINTEST)
+
+
+@dataclass(frozen=True)
+class SequenceShard(Shard):
+    """items, moments: the users' timelines, one after the other. by_item: each item's places in them."""
+
+    by_item: Csr
+    items: Array
+    moments: Array
+    window: Window
+    totals: ItemTotals
+
+    @classmethod
+    def of(cls, block: MatrixBlock, first_user: int, n_items: int, purchases: Purchases, window: Window) -> Self:
+        timeline = Timeline.of(block, purchases)
+        items = take(timeline.bought.indices, timeline.pairs)
+        indptr, places = group(items, n_items)
+        sales = np.diff(indptr).astype(np.float64)
+        totals = ItemTotals(sales, sales, sales * 2 * window.size)
+        by_item = Csr(indptr, places, np.zeros(len(places), np.float32))
+        return cls(by_item, items, timeline.moments, window, totals)
+
+    @classmethod
+    def join(cls, shards: Sequence[Self]) -> Self:
+        shards = list(shards)
+        by_item = join_indexes([shard.by_item for shard in shards], [len(shard.items) for shard in shards])
+        starts = np.cumsum([0] + [int(shard.moments.max(initial=0)) for shard in shards[:-1]]).astype(np.int32)
+        moments = np.concatenate([shard.moments + start for shard, start in zip(shards, starts, strict=True)])
+        items = np.concatenate([shard.items for shard in shards])
+        return cls(by_item, items, moments, shards[0].window, total_of(shards))
+
+    def product(self, start: int, stop: int) -> Product:
+        places = self.by_item.span(start, stop)
+        size = places.nnz * 2 * self.window.size
+        near = Csr(np.zeros_like(places.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
+        fades = plain(self.window.fade ** np.arange(self.window.size), np.float32)
+        _windows(places.indptr, places.indices, self.items, self.moments, fades, float(self.window.backwards), *near)
+        return Product(Csr.one_each(np.arange(near.n_rows)), near.span(0, near.n_rows))
+
+
+@uncounted
+def _order(indptr: Array, times: Array, draws: Array, pairs: Array, moments: Array) -> None:
+    """Sort each user's purchases by time and draw, with Shell's method, and number their moments."""
+    moment = 0
+    for user in range(len(indptr) - 1):
+        first, last = indptr[user], indptr[user + 1]
+        gap = last - first
+        while gap > 1:
+            gap = gap * 5 // 11 | 1 if gap > 12 else 1
+            for t in range(first + gap, last):
+                time, draw, pair = times[t], draws[t], pairs[t]
+                s = t
+                while s - gap >= first and (times[s - gap], draws[s - gap]) > (time, draw):
+                    times[s], draws[s], pairs[s] = times[s - gap], draws[s - gap], pairs[s - gap]
+                    s -= gap
+                times[s], draws[s], pairs[s] = time, draw, pair
+        for t in range(first, last):
+            moment += 2 if t == first else np.int64(times[t] != times[t - 1])
+            moments[t] = moment
+
+
+@uncounted
+def _fade(indptr: Array, pairs: Array, moments: Array, fade: float, factors: Array) -> None:
+    for user in range(len(indptr) - 1):
+        factor = 1.0
+        for t in range(indptr[user + 1] - 1, indptr[user] - 1, -1):
+            factors[pairs[t]] = max(factors[pairs[t]], factor)
+            if moments[t - 1] != moments[t]:
+                factor *= fade
+            if factor < FAINTEST:
+                break
+
+
+@kernel
+def _windows(
+    indptr: Array, places: Array, items: Array, moments: Array, fades: Array, backwards: float,
+    to_indptr: Array, to_items: Array, to_weights: Array,
+) -> None:  # fmt: skip
+    """For each item, the purchases within the window around each of its own."""
+    end = 0
+    for row in range(len(indptr) - 1):
+        for t in range(indptr[row], indptr[row + 1]):
+            place = np.int64(places[t])
+            for step in (1, -1):
+                for distance in range(len(fades)):
+                    other = place + step * (distance + 1)
+                    if other < 0 or other >= len(items) or abs(moments[other] - moments[other - step]) > 1:
+                        break
+                    share = 1.0 if step == 1 else backwards
+                    if moments[other] == moments[place]:
+                        share = (1 + backwards) / 2
+                    to_items[end] = items[other]
+                    to_weights[end] = share * fades[distance]
+                    end += 1
+        to_indptr[row + 1] = end

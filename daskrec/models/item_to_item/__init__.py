@@ -1,0 +1,1 @@
+"""Models that score an item by adding up weights from the items in a user's history."""

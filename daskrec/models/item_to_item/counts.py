@@ -1,0 +1,179 @@
+"""The items × items counts as a sum over shards of users. They are never held: tasks add up a range of rows each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import attrgetter, getitem
+from typing import Any, Protocol
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.kernels.csr import Csr, balanced
+from daskrec.kernels.item_to_item.counts import (
+    CooccurrenceShard,
+    ItemTotals,
+    Product,
+    Selection,
+    Shard,
+    Weighting,
+    needs_support,
+)
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.row_counts import RowCounts
+from daskrec.kernels.similarity import MOST_SHARERS, TERMS, most_sharers, pairs_by_length
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
+
+Table = RowBlocks[MatrixBlock]  # a row for each item, whose columns are in no order
+
+SHARD_BYTES = 32  # for a pair: a shard holds it twice, and so do the parts from which the shard is joined
+CELL_BYTES = 24  # for a cell of a partial sum or of a table, with its copy
+TASK_TERMS = 2_000_000  # fewer are not worth a task of their own
+KEPT_CELL_TERMS = 5  # keeping a cell takes about as long as adding so many terms
+
+
+class Baskets(Protocol):
+    """Rows of items that count as bought together, such as the users of an `Interactions`."""
+
+    @property
+    def by_user(self) -> RowBlocks[MatrixBlock]: ...
+
+    @property
+    def user_rows(self) -> RowCounts: ...
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A matrix that fits in a worker is one shard, which every worker reads. A larger one stays where its users are.
+
+    working_cells: for each item, the most cells that a task holds to add up its row.
+    """
+
+    shards: list[BlockRef[Shard]]
+    totals: ItemTotals
+    working_cells: Array
+
+    @classmethod
+    def of(cls, matrix: Baskets, pair_bytes: float, shard_type: Any, *args: Any) -> "Counts":
+        """`shard_type.of(block, first_user, n_items, *args)` makes the shard of a block of users."""
+        n_items = matrix.shape[1]
+        blocks = matrix.by_user
+        parts = [
+            engine.task(
+                "count-index",
+                shard_type.of,
+                block,
+                first_user,
+                n_items,
+                *args,
+                spill="resident",
+                place=engine.place_of(number, len(blocks.blocks)),
+            )
+            for number, (block, (first_user, _)) in enumerate(zip(blocks.blocks, blocks.ranges(), strict=True))
+        ]
+        groups = _group_blocks(matrix, pair_bytes)
+        shards = engine.persist(
+            parts[first]
+            if last == first + 1
+            else engine.task(
+                "count-join",
+                shard_type.join,
+                parts[first:last],
+                spill="resident",
+                place=engine.place_of(number, len(groups)),
+            )
+            for number, (first, last) in enumerate(groups)
+        )
+        if len(shards) == 1:
+            return cls(shards, shards[0].map(attrgetter("totals")).open(), np.zeros(n_items))
+        calls = [engine.Call(attrgetter("totals"), shard) for shard in shards]
+        totals = engine.tree_reduce("count-totals", ItemTotals.combined, calls)
+        return cls(shards, totals, np.minimum(totals.terms, len(shards) * n_items))
+
+    @property
+    def n_items(self) -> int:
+        return len(self.working_cells)
+
+    def strongest(self, selections: Sequence[Selection], name: str) -> list[Table]:
+        """What each selection keeps of every row, from one pass over the counts."""
+        divisions = self._divisions(selections)
+        shared = BlockRef.of(list(selections))
+        with_support = needs_support(selections)
+        tasks = (
+            engine.task(name, _strongest, self._rows(start, stop, with_support), start, shared)
+            for start, stop in pairwise(divisions.tolist())
+        )
+        with engine.stage(f"train {name}", len(divisions) - 1) as progress:
+            found = engine.persist(tasks, progress)
+        return [
+            RowBlocks(divisions, [blocks.map(getitem, number) for blocks in found]) for number in range(len(selections))
+        ]
+
+    def _divisions(self, selections: Sequence[Selection]) -> Array:
+        """Ranges of items that share the work evenly among the threads, and that each fit in a task's memory."""
+        available = engine.resources()
+        kept = sum(np.minimum(selection.most, self.totals.terms) for selection in selections)
+        work = self.totals.terms + KEPT_CELL_TERMS * kept + 1
+        memory = (self.working_cells + kept) * CELL_BYTES / available.task_bytes
+        tasks = min(work.sum() // TASK_TERMS + 1, available.threads * (1 if work.sum() < 100 * TASK_TERMS else 4))
+        shares = np.maximum(work * (tasks / work.sum()), memory)
+        return balanced(shares, int(np.ceil(shares.sum() - 1e-6)))
+
+    def _rows(self, start: int, stop: int, with_support: bool) -> Any:
+        """A task's argument: the `Product` for a range of items. Each worker adds up its own users' share."""
+        available = engine.resources()
+        rows = start, stop, self.n_items, with_support
+        if available.local or len(self.shards) == 1:
+            return engine.Call(_product, self.shards, *rows)
+        runs = min(available.workers, len(self.shards))
+        ends = [len(self.shards) * run // runs for run in range(runs + 1)]
+        partial_sums = [
+            engine.task("count-share", _partial_sum, self.shards[first:last], *rows, place=engine.place_of(run, runs))
+            for run, (first, last) in enumerate(pairwise(ends))
+        ]
+        return engine.Call(Product.total, partial_sums)
+
+
+def cooccurrence(matrix: Baskets, read: Callable[[Csr], Csr], damping: float = 0.0, power: float = 1.0) -> Counts:
+    """How much each two items are bought by the same users, as `Weighting` defines it."""
+    return Counts.of(matrix, SHARD_BYTES, CooccurrenceShard, Weighting(read, damping, power), _longest_history(matrix))
+
+
+def _longest_history(matrix: Baskets) -> int:
+    """How many items of one user may count, so that the work is linear in the matrix."""
+    rows = matrix.user_rows
+    if rows.largest <= MOST_SHARERS and rows.largest * rows.pairs <= TERMS:
+        return MOST_SHARERS
+    calls = [engine.Call(_pairs_by_length, block) for block in matrix.by_user.blocks]
+    return most_sharers(engine.tree_reduce("count-lengths", np.add, calls))
+
+
+def _pairs_by_length(block: MatrixBlock) -> Array:
+    return pairs_by_length(block.pairs.counts())
+
+
+def _group_blocks(matrix: Baskets, pair_bytes: float) -> list[tuple[int, int]]:
+    """The ranges of blocks that make a shard each."""
+    available = engine.resources()
+    size = matrix.user_rows.pairs * pair_bytes
+    shards = 1 if size <= available.table_bytes else max(int(size // available.task_bytes) + 1, available.workers)
+    return list(pairwise(balanced(matrix.user_rows.cost(matrix.by_user.divisions) + 1, shards).tolist()))
+
+
+def _product(shards: Sequence[Shard], start: int, stop: int, n_items: int, with_support: bool) -> Product:
+    if len(shards) == 1:
+        return shards[0].product(start, stop)
+    return Product.total([shard.product(start, stop).added_up(n_items, with_support) for shard in shards])
+
+
+def _partial_sum(shards: Sequence[Shard], start: int, stop: int, n_items: int, with_support: bool) -> Product:
+    return _product(shards, start, stop, n_items, with_support).added_up(n_items, with_support)
+
+
+def _strongest(rows: Product, first_item: int, selections: Sequence[Selection]) -> tuple[BlockRef[MatrixBlock], ...]:
+    return tuple(BlockRef.spill(MatrixBlock(kept)) for kept in rows.strongest(first_item, selections))
