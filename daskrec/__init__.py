@@ -1,9 +1,9 @@
 """Recommendations from purchase and rating logs, on a laptop or a Dask cluster."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from daskrec._api import MODULES as _MODULES
 from daskrec._version import __version__ as __version__
 from daskrec.errors import DaskrecError as DaskrecError
 
@@ -11,14 +11,23 @@ if TYPE_CHECKING:
     from daskrec._api import *  # noqa: F403
 
 
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+
 def __getattr__(name: str) -> Any:
-    """Import the public names on first use: Dask and Numba take a second, which `--help` should not pay."""
-    if name == "__all__" or not (name.startswith("_") or find_spec(f"daskrec.{name}")):
-        api = import_module("daskrec._api")
-        if name == "__all__" or name in api.__all__:
-            return getattr(api, name)
-    raise AttributeError(f"module 'daskrec' has no attribute {name!r}")
+    """Import a public name on first use, so that `--help` does not wait for Numba, nor a query for Dask."""
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'daskrec' has no attribute {name!r}")
+    from daskrec.reporting import compiling, notebook
+
+    value = getattr(import_module(_MODULE_OF[name]), name)
+    compiling.listen()
+    notebook.listen()
+    return value
 
 
 def __dir__() -> list[str]:
-    return __getattr__("__all__")
+    return sorted(_MODULE_OF)

@@ -19,7 +19,7 @@ import dask
 import distributed
 import pytest
 
-from daskrec import cli
+from daskrec import cli, registry
 from workflows.make_reference import reference
 
 ROOT = Path(__file__).parent.parent
@@ -58,6 +58,7 @@ def sandbox(tmp_path, monkeypatch):
     """A folder to run in. Afterwards, this closes what an example left open and undoes its settings."""
     shutil.copytree(ROOT / "data" / "shop", tmp_path / "data" / "shop")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_registered", {})
     pytest.importorskip("matplotlib").use("agg")
     logger = logging.getLogger("daskrec")
     with dask.config.set({"daskrec": dict(dask.config.get("daskrec", {}))}):

@@ -90,21 +90,20 @@ def ship(value: Any) -> Lazy[Any]:
     """
     if resources().local:
         return BlockRef.of(value)
+    from cloudpickle import Pickler  # it can send a model whose class a script or a notebook defines
+
+    blocks: list[BlockRef[Any]] = []
+
+    class BlockCollector(Pickler):
+        def persistent_id(self, found: Any) -> int | None:
+            if not isinstance(found, BlockRef):
+                return None
+            blocks.append(found)
+            return len(blocks) - 1
+
     outline = io.BytesIO()
-    pickler = _BlockCollector(outline, protocol=5)
-    pickler.blocks = []
-    pickler.dump(value)
-    return Call(_reassemble, BlockRef.of(outline.getvalue()), pickler.blocks)
-
-
-class _BlockCollector(pickle.Pickler):
-    blocks: list[BlockRef[Any]]
-
-    def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, BlockRef):
-            return None
-        self.blocks.append(value)
-        return len(self.blocks) - 1
+    BlockCollector(outline, protocol=5).dump(value)
+    return Call(_reassemble, BlockRef.of(outline.getvalue()), blocks)
 
 
 class _BlockInserter(pickle.Unpickler):

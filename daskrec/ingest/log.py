@@ -66,7 +66,7 @@ class Log:
         return f"Log({columns}; files: {len(self.sources):,}, partitions: {self.npartitions:,})"
 
     def _repr_html_(self) -> str:
-        from daskrec.reporting.views import log_view
+        from daskrec.ingest.view import log_view
 
         return log_view(self)
 

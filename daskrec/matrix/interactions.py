@@ -69,15 +69,15 @@ class Interactions(BlockedMatrix):
         return f"Interactions({self.shape[0]:,} users × {self.shape[1]:,} items, {self.nnz:,} {self.facts.kind}s)"
 
     def _repr_html_(self) -> str:
-        from daskrec.reporting.views import matrix_view
+        from daskrec.matrix.view import matrix_view
 
-        return matrix_view(self)
+        return matrix_view(self, self.by_item.divisions if "by_item" in vars(self) else None)
 
     def plot_long_tail(self) -> "Figure":
         """How unevenly the pairs are spread over items and over users. Needs matplotlib."""
         from daskrec.reporting.plots import long_tail
 
-        return long_tail(self)
+        return long_tail(self.user_counts, self.item_counts)
 
     def to_scipy(self) -> "scipy.sparse.csr_array":
         """The whole matrix in this process's memory."""

@@ -22,7 +22,7 @@ from daskrec.matrix.features import FeatureTable
 from daskrec.matrix.growing import grown
 from daskrec.models import queries
 from daskrec.models.fitted import Fitted
-from daskrec.models.parameters import Parameters
+from daskrec.models.parameters import Parameters, check_parameters
 from daskrec.models.queries import ListOptions
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
@@ -63,6 +63,7 @@ class Model(Settings, ABC, Generic[P]):
     name: ClassVar[str]
     parameters_type: ClassVar[type[Any]] = Parameters
     takes: ClassVar[frozenset[str]] = frozenset()  # the keywords of `fit`, beside `checkpoint`
+    search_space: ClassVar[Mapping[str, Any]] = {}  # for `tune`, where the ranges do not depend on the data
     lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
     scores_by_other_users: ClassVar[bool] = False  # its scorer reads the histories of users other than those it scores
 
@@ -157,6 +158,12 @@ class Model(Settings, ABC, Generic[P]):
         return self._restore(earlier.model._state_of(matrix, parameters).following(earlier))
 
     def _state_of(self, matrix: Interactions, parameters: P) -> Fitted[P]:
+        if type(parameters) is not self.parameters_type:
+            raise SettingError(
+                f"{type(self).__name__} learnt a {type(parameters).__name__}, but its parameters_type is "
+                f"{self.parameters_type.__name__}."
+            )
+        check_parameters(parameters, matrix.shape)
         settings = self.get_params()
         if parameters.popularity is None:
             parameters = replace(parameters, popularity=_shares_of_users(matrix, settings.get("liked_from")))
@@ -193,14 +200,21 @@ class Model(Settings, ABC, Generic[P]):
 
     def plot_history(self) -> "Figure":
         """The learning curves. Needs matplotlib."""
-        from daskrec.reporting.plots import history
+        from daskrec.reporting import plots
 
-        return history(self)
+        return plots.history(type(self).__name__, self.fitted.parameters.history)
 
     def _repr_html_(self) -> str:
-        from daskrec.reporting.views import model_view
+        from daskrec.reporting import views
 
-        return model_view(self)
+        name = type(self).__name__
+        if not self.is_fitted:
+            return views.unfitted_model(name, self.get_params())
+        fitted = self.fitted
+        (users, items), pairs = fitted.matrix.shape, fitted.matrix.nnz
+        trained_on = f"{users:,} users, {items:,} items, {pairs:,} pairs"
+        history = fitted.parameters.history
+        return views.fitted_model(name, fitted.settings, self.get_params(), trained_on, history, self.summary())
 
     # Queries
 

@@ -5,19 +5,25 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from daskrec.engine.alternate import EarlyStopping
 from daskrec.engine.training import History
+from daskrec.errors import SettingError
 from daskrec.kernels.nmf import NonNegative
+from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
 from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
+from daskrec.ranking.rules import by_item
 from daskrec.ranking.scorer import Reading
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+PLOTTED_COMPONENTS = 16  # unless others are asked for
 
 
 @dataclass(kw_only=True, eq=False)
@@ -69,4 +75,21 @@ class NMF(AlternatingModel):
         """
         from daskrec.reporting import plots
 
-        return plots.components(self, n, names, components, exact_ids)
+        n = Limits(int, 1, 100).checked("n", n)
+        factors = self.item_factors
+        rank = factors.shape[1]
+        asked = (
+            range(min(rank, PLOTTED_COMPONENTS)) if components is None else np.atleast_1d(np.array(components, object))
+        )
+        chosen = [Limits(int, 0, rank - 1).checked("A component", component) for component in asked]
+        if not chosen:
+            raise SettingError("components is empty. Name some, or leave it out.")
+        items = self.fitted.matrix.item_ids
+        titles = pa.nulls(len(items)) if names is None else by_item(items, names, "names", exact_ids)
+        leading = []
+        for component in chosen:
+            top = factors.iloc[:, component].reset_index(drop=True).nlargest(n)
+            top = top[top > 0]
+            labels = [titles[code].as_py() or str(factors.index[code]) for code in top.index]
+            leading.append((component, labels, top.to_numpy()))
+        return plots.components(leading, n)

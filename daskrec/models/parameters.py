@@ -1,21 +1,24 @@
 """What a model learns, as a typed dataclass, and the generic form in which that is saved."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from enum import Enum
-from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from daskrec.engine.training import History
-from daskrec.errors import StoreError
+from daskrec.errors import SettingError, StoreError
 from daskrec.kernels.jit import Array
 from daskrec.storage.row_blocks import RowBlocks
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Parameters")
+
+NAME = r"[a-z0-9]+(-[a-z0-9]+)*"  # of a model, a table or an array, which become parts of file names
 
 
 class Kind(Enum):
@@ -140,19 +143,54 @@ class FieldSpec(NamedTuple):
     has_default: bool
 
 
-@cache
 def field_specs(parameters_type: type[Parameters]) -> list[FieldSpec]:
+    """They are kept on the class, so that they go with it to a worker that could not resolve its annotations."""
+    if "_field_specs" not in vars(parameters_type):
+        parameters_type._field_specs = _read_fields(parameters_type)  # type: ignore[attr-defined]
+    return vars(parameters_type)["_field_specs"]
+
+
+def check_parameters(parameters: Parameters, shape: tuple[int, int]) -> None:
+    """Refuse parameters that do not suit a matrix of this shape, or that could not be saved."""
+    owner = type(parameters).__name__
+    for spec in field_specs(type(parameters)):
+        value = getattr(parameters, spec.field)
+        if value is None and spec.optional:
+            continue
+        if spec.kind in (Kind.USER_TABLE, Kind.ITEM_TABLE):
+            rows = shape[0] if spec.kind is Kind.USER_TABLE else shape[1]
+            if not isinstance(value, RowBlocks):
+                raise SettingError(
+                    f"{owner}.{spec.field} must be RowBlocks. RowBlocks.of(array) makes them of an array."
+                )
+            if len(value) != rows:
+                raise SettingError(f"{owner}.{spec.field} has {len(value):,} rows, and should have {rows:,}.")
+        elif spec.kind is Kind.ARRAY and (not isinstance(value, np.ndarray) or value.dtype.hasobject):
+            raise SettingError(f"{owner}.{spec.field} must be a NumPy array of numbers.")
+    try:
+        json.dumps(parameters.to_named().facts)
+    except TypeError as error:
+        raise SettingError(f"{owner} cannot be saved: {error}. Annotate each array as np.ndarray.") from error
+
+
+def _read_fields(parameters_type: type[Parameters]) -> list[FieldSpec]:
+    owner = parameters_type.__name__
+    if "__dataclass_fields__" not in vars(parameters_type):
+        raise SettingError(f"Put @dataclass(frozen=True, kw_only=True, eq=False) above class {owner}.")
     annotations = get_type_hints(parameters_type, include_extras=True)
-    specs = []
+    specs: list[FieldSpec] = []
     for declared in fields(parameters_type):
         if declared.name == "history":
             continue
         annotation, optional = _without_none(annotations[declared.name])
         kind = _kind_of(annotation)
         has_default = declared.default is not MISSING or declared.default_factory is not MISSING
-        specs.append(
-            FieldSpec(declared.name, _saved_name(declared.name, kind), kind, annotation, optional, has_default)
-        )
+        name = _saved_name(declared.name, kind)
+        if kind is not Kind.FACT and not re.fullmatch(NAME, name):
+            raise SettingError(f"The name of {owner}.{declared.name} must be made of lower-case words and digits.")
+        if any((other.kind, other.name) == (kind, name) for other in specs):
+            raise SettingError(f"{owner} has two fields that would be saved as the {kind.value} {name!r}. Rename one.")
+        specs.append(FieldSpec(declared.name, name, kind, annotation, optional, has_default))
     return specs
 
 

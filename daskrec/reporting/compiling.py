@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from distributed import Client
 from numba.core import event
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 logger = logging.getLogger("daskrec.compiling")
 
@@ -45,7 +47,7 @@ def listen() -> None:
     event.register("numba:compile", _Listener(tell))
 
 
-def hear_workers(client: Client) -> None:
+def hear_workers(client: "Client") -> None:
     """Workers in other processes do the compiling there, and report it through the scheduler."""
     with suppress(Exception):  # a worker without daskrec, or a lost scheduler: the job has a message for each
         workers = client.scheduler_info(n_workers=-1)["workers"]

@@ -5,11 +5,10 @@ import time
 from functools import cache
 from typing import Any
 
-import dask
-
 from daskrec.engine import progress
 from daskrec.reporting.markup import BLUE, RED, Html, faint, grid, panel, tag
 from daskrec.reporting.tracking import Track, Tracker
+from daskrec.storage.config import setting
 
 INTERVAL = 0.2  # seconds between updates
 MOST_ROWS = 12
@@ -30,7 +29,7 @@ class Bars:
     def show(self, track: Track) -> None:
         from IPython.display import HTML, display
 
-        if not dask.config.get("daskrec.progress", True):
+        if setting("daskrec.progress") in (False, 0, "False", "false", "0"):  # text, until Dask has been imported
             return
         urgent = track.parent is None and (track.stage.finished or track not in self.tracks)
         self.tracks[track] = None

@@ -1,18 +1,13 @@
 """Plots of a model and a matrix. They need matplotlib, which is optional, and each returns its Figure."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from daskrec.errors import SettingError
-from daskrec.limits import Limits
-from daskrec.matrix import Interactions
-from daskrec.models.base import Model
-from daskrec.models.nmf import NMF
-from daskrec.ranking.rules import by_item
+from daskrec.kernels.jit import Array
 from daskrec.reporting.figures import charts_of, compact
 from daskrec.reporting.markup import BLUE, COLOURS, shortened
 
@@ -23,7 +18,6 @@ try:
 except ImportError as error:
     raise SettingError("Plots need matplotlib. Run: pip install 'daskrec[plot]'") from error
 
-MOST_COMPONENTS = 16  # unless others are asked for
 LONGEST_NAME = 32
 
 
@@ -44,9 +38,9 @@ def _panels(count: int, size: tuple[float, float], across: int) -> tuple[Figure,
     return figure, panels
 
 
-def history(model: Model) -> Figure:
-    if not (charts := charts_of(model.fitted.parameters.history)):
-        raise SettingError(f"{type(model).__name__} does not train in iterations, so it has no learning curve.")
+def history(model: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
+    if not (charts := charts_of(rows)):
+        raise SettingError(f"{model} does not train in iterations, so it has no learning curve.")
     figure, panels = _panels(len(charts), (4.8, 3.2), across=3)
     for panel, (measure, curves) in zip(panels, charts.items(), strict=True):
         for index, (name, curve) in enumerate(curves.items()):
@@ -57,20 +51,20 @@ def history(model: Model) -> Figure:
         panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
         if list(curves) != [measure]:
             panel.legend(frameon=False)
-    figure.suptitle(type(model).__name__)
+    figure.suptitle(model)
     return figure
 
 
-def long_tail(matrix: Interactions) -> Figure:
+def long_tail(user_counts: Array, item_counts: Array) -> Figure:
     """Each line goes through at most 1,000 of the ranks, so that millions of users draw as quickly as a few."""
     figure, (sizes, shares) = _panels(2, (4.8, 3.2), across=2)
-    sides = ("items", "users of each item", matrix.item_counts), ("users", "items of each user", matrix.user_counts)
+    sides = ("items", "users of each item", item_counts), ("users", "items of each user", user_counts)
     for (side, meaning, counts), colour in zip(sides, COLOURS, strict=False):
         if not len(ordered := np.sort(counts[counts > 0])[::-1]):
             continue
         ranks = np.union1d(*(space(1, len(ordered), 500).round().astype(int) for space in (np.geomspace, np.linspace)))
         sizes.loglog(ranks, ordered[ranks - 1], color=colour, label=meaning)
-        share = np.concatenate(([0], np.cumsum(ordered, dtype=np.float64))) / matrix.nnz
+        share = np.concatenate(([0], np.cumsum(ordered, dtype=np.float64))) / ordered.sum()
         fifth = np.interp(len(ordered) / 5, np.arange(len(share)), share)
         label = f"the top 20% of {side} have {fifth:.0%}"
         shares.plot([0, *ranks / len(ordered)], share[[0, *ranks]], color=colour, label=label)
@@ -86,22 +80,13 @@ def long_tail(matrix: Interactions) -> Figure:
     return figure
 
 
-def components(model: NMF, n: int, names: Any, which: Iterable[int] | None, exact_ids: bool = False) -> Figure:
-    n, factors = Limits(int, 1, 100).checked("n", n), model.item_factors
-    rank = factors.shape[1]
-    asked = range(min(rank, MOST_COMPONENTS)) if which is None else np.atleast_1d(np.array(which, object))
-    if not (chosen := [Limits(int, 0, rank - 1).checked("A component", number) for number in asked]):
-        raise SettingError("components is empty. Name some, or leave it out.")
-    items = model.fitted.matrix.item_ids
-    named = pa.nulls(len(items)) if names is None else by_item(items, names, "names", exact_ids)
-    figure, panels = _panels(len(chosen), (3.8, 0.7 + 0.22 * n), across=3)
-    for panel, number in zip(panels, chosen, strict=True):
-        top = factors.iloc[:, number].reset_index(drop=True).nlargest(n)
-        top = top[top > 0]
-        texts = (named[code].as_py() or str(factors.index[code]) for code in top.index)
-        short = [shortened(" ".join(text.split()), LONGEST_NAME) for text in texts]
-        panel.barh(range(len(top)), top.to_numpy(), color=BLUE)
-        panel.set_yticks(range(len(top)), short, parse_math=False, usetex=False)
+def components(leading: Sequence[tuple[int, Sequence[str], Array]], n: int) -> Figure:
+    """`leading` has each component's number, and the names and the weights of its n heaviest items."""
+    figure, panels = _panels(len(leading), (3.8, 0.7 + 0.22 * n), across=3)
+    for panel, (number, names, weights) in zip(panels, leading, strict=True):
+        short = [shortened(" ".join(name.split()), LONGEST_NAME) for name in names]
+        panel.barh(range(len(weights)), weights, color=BLUE)
+        panel.set_yticks(range(len(weights)), short, parse_math=False, usetex=False)
         panel.set_ylim(n - 0.4, -0.6)
         panel.set_title(f"component {number}", loc="left", fontsize="medium")
         panel.tick_params(labelsize="small", left=False)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import daskrec
 from daskrec.errors import StoreError
-from daskrec.reporting.report.charts import Axis
+from daskrec.selection.compare.report.charts import Axis
 from tests.samples import log_of, shop
 
 NASTY = '</title><script>document.title="x"</script><img src=x> & "é" $a$ ' + "long " * 20

@@ -151,7 +151,7 @@ class Comparison:
 
     def to_html(self) -> str:
         """A page that needs no other file and no network."""
-        from daskrec.reporting.report.page import page
+        from daskrec.selection.compare.report.page import page
 
         return page(self)
 
@@ -163,11 +163,11 @@ class Comparison:
             file.write(page)
 
     def _repr_html_(self) -> str:
-        from daskrec.reporting.report.page import summary
+        from daskrec.selection.compare.report.page import summary
 
         return summary(self)
 
     def __repr__(self) -> str:
-        from daskrec.reporting.report.tables import as_text
+        from daskrec.selection.compare.report.tables import as_text
 
         return as_text(self)

@@ -48,7 +48,7 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
         "buy-again": {"half_life": (3.0, 730.0), **days} if timed else {},
     }
     kept = changed_settings(model)
-    return {name: values for name, values in spaces.get(model.name, {}).items() if name not in kept}
+    return {name: values for name, values in spaces.get(model.name, model.search_space).items() if name not in kept}
 
 
 def _around(model: Model, matrix: Interactions) -> dict[str, tuple[float, float]]:

@@ -1,9 +1,14 @@
 """A comparison's tables as rows of text, for the terminal and the report alike."""
 
+from __future__ import annotations
+
 import textwrap
+from typing import TYPE_CHECKING
 
 from daskrec.reporting.figures import duration
-from daskrec.selection.compare.result import Comparison, Task
+
+if TYPE_CHECKING:
+    from daskrec.selection.compare.result import Comparison, Task
 
 BRIEF = "rmse", "mae", "ndcg", "recall", "coverage"
 WIDTH = 110

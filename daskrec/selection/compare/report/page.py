@@ -1,18 +1,22 @@
 """A comparison as one HTML page. It has no script and fetches nothing, and all of the users' text in it is escaped."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from daskrec._version import __version__
 from daskrec.evaluation.result import ERRORS
 from daskrec.reporting.figures import charts_of
 from daskrec.reporting.markup import Html, panel, tag
-from daskrec.reporting.report import charts
-from daskrec.reporting.report.tables import table
 from daskrec.selection.compare.examples import Example
-from daskrec.selection.compare.result import Comparison, Standing, Task
+from daskrec.selection.compare.report import charts
+from daskrec.selection.compare.report.tables import table
 from daskrec.selection.experiment import RATINGS
+
+if TYPE_CHECKING:
+    from daskrec.selection.compare.result import Comparison, Standing, Task
 
 LISTS_SHOWN = 2  # of the best models, beside the best baseline
 MEANINGS = {
@@ -43,7 +47,7 @@ def page(comparison: Comparison) -> str:
         Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'),
         Html(tag("meta", **policy).removesuffix("</meta>")),
         tag("title", "Model comparison"),
-        tag("style", Html((files("daskrec.reporting") / "static" / "report.css").read_text("utf-8"))),
+        tag("style", Html((files("daskrec.selection.compare.report") / "report.css").read_text("utf-8"))),
     )
     body = [tag("h1", "Model comparison"), _quiet(" ".join(comparison.notes()))]
     body += (_task(comparison, task) for task in comparison.tasks.values())
