@@ -5,7 +5,7 @@ from scipy.optimize import nnls
 
 import daskrec
 from daskrec.errors import SettingError
-from daskrec.kernels.solver import ITEMS
+from daskrec.kernels.solver import ITEMS, Marginals
 from tests.samples import log_of, shop, table
 
 FRAME = shop(2500).drop_duplicates(["user", "item"], keep="last")
@@ -49,7 +49,7 @@ def test_the_history_has_the_written_loss_and_it_falls(solver, options):
 
 def test_items_start_from_their_mean_rating():
     rule = daskrec.ExplicitALS(factors=5, biases=False)._solver(MATRIX)
-    start = rule.start(ITEMS, 0, rule.prepare(MATRIX.by_item.whole().pairs))
+    start = rule.start(ITEMS, 0, Marginals.of(rule.prepare(MATRIX.by_item.whole().pairs)))
     np.testing.assert_allclose(start[:, 0], FRAME.groupby("item")["rating"].mean(), rtol=1e-6)
     assert 0 < np.abs(start[:, 1:5]).max() < 0.5
 
