@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from uuid import uuid4
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from daskrec._version import __version__
 from daskrec.engine import _compat
@@ -16,6 +16,7 @@ from daskrec.engine.calls import Call
 from daskrec.engine.keys import task_key
 from daskrec.engine.remote import OnCluster
 from daskrec.engine.resources import active_client, current_worker, resources, workers_can_read, wrong_version
+from daskrec.errors import ClusterError
 from daskrec.kernels.blas import serial_blas
 from daskrec.storage import memory, scratch
 from daskrec.storage.blocks import BlockRef, Blocks, Lazy, opened
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 Spill = Literal["resident", "shuffle"] | None
 
 _uploads: "WeakKeyDictionary[BlockRef[Any], OnCluster]" = WeakKeyDictionary()
-_in_transit: "dict[str, _Plan]" = {}  # between a client and a scheduler in the same process
+_plans_by_token: "WeakValueDictionary[str, _Plan]" = WeakValueDictionary()
 _by_reference: ContextVar[bool] = ContextVar("by_reference", default=False)
 
 
@@ -143,7 +144,7 @@ class _Dependency(NamedTuple):
 class _Plan:
     """The function that Dask calls for one task, with the results of its dependencies.
 
-    files: the blocks that it reads by their paths, which the client must keep alive. They do not travel.
+    needs: what the client must keep alive for it and for the tasks before it. This does not travel.
     """
 
     def __init__(self, call: Call[Any], budget: memory.Budget, allowance: int | None, version: str) -> None:
@@ -152,7 +153,8 @@ class _Plan:
         self.allowance = allowance
         self.version = version
         self.token = uuid4().hex
-        self.files: set[BlockRef[Any]] = set()
+        self.needs: set[object] = set()
+        self.has_started = False
 
     def __call__(self, *results: Any) -> Any:
         if self.version != __version__:
@@ -171,12 +173,18 @@ class _Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         if not _by_reference.get():
             return _Plan, (self.call, self.budget, self.allowance, self.version)
-        _in_transit[self.token] = self
-        return _same_plan, (self.token,)
+        _plans_by_token[self.token] = self
+        return partial, (_run_by_token, self.token)
 
 
-def _same_plan(token: str) -> _Plan:
-    return _in_transit.pop(token)
+def _run_by_token(token: str, *results: Any) -> Any:
+    """Dask keeps finished tasks in its logs, so a task that held its plan itself would keep its blocks in memory."""
+    plan = _plans_by_token.get(token)
+    if plan is None:
+        raise ClusterError("A worker in this process was closed while a job needed its results. Run the job again.")
+    plan.has_started = True
+    plan.needs = set()
+    return plan(*results)
 
 
 def _filled(argument: Any, results: Sequence[Any]) -> Any:
@@ -199,10 +207,11 @@ def by_reference() -> Iterator[None]:
         _by_reference.reset(token)
 
 
-def files_read_by(graph: Any) -> set[BlockRef[Any]]:
-    """The blocks whose files the tasks of this graph, or those that they depend on, read by their paths."""
-    plans = (getattr(node, "func", None) for node in graph.values())
-    return {block for plan in plans if isinstance(plan, _Plan) for block in plan.files}
+def needs_of(graph: Any) -> set[object]:
+    """What must stay alive for this graph to run: the blocks that it reads by their paths, or its plans themselves."""
+    plans = [plan for node in graph.values() if isinstance(plan := getattr(node, "func", None), _Plan)]
+    needs = {need for plan in plans for need in plan.needs}
+    return needs.union(plans) if resources().local else needs
 
 
 class _Builder:
@@ -213,7 +222,7 @@ class _Builder:
         self.client = active_client()
         self.available = resources()
         self.dependencies: list[Any] = []
-        self.files: set[BlockRef[Any]] = set()
+        self.needs: set[object] = set()
 
     def task(self, name: str, call: Call[Any], spill: Spill, place: float | None) -> "Delayed":
         import dask
@@ -223,7 +232,7 @@ class _Builder:
         plan = _Plan(
             self._argument(call), memory.Budget(available.memory, available.worker_threads), allowance, __version__
         )
-        plan.files = self.files
+        plan.needs = self.needs
         key = task_key(name, (source.key for source in self.dependencies), plan.token)
         placement: Any = nullcontext()
         if place is not None and available.workers > 1:
@@ -251,12 +260,12 @@ class _Builder:
     def _block(self, block: BlockRef[Any]) -> Any:
         location = block.location
         if isinstance(location, OnCluster) and location.client is self.client:
-            self.files.update(location.files)
+            self.needs.update(need for need in location.needs if not (isinstance(need, _Plan) and need.has_started))
             return self._depend_on(location.future)
         if self.available.local:
             return block
         if location.url is not None and workers_can_read(location.url):
-            self.files.add(block)
+            self.needs.add(block)
             return Call(location.url.open)
         if self.lazy:
             import dask

@@ -26,13 +26,12 @@ _must_outlive: "WeakSet[BlockRef[Any]]" = WeakSet()
 class OnCluster(Location):
     """The result of a task, which may not have run yet.
 
-    files: the blocks that were given to it, or to the tasks before it, by their paths. They must exist for as long as
-        Dask may have to compute it again.
+    needs: what must exist for as long as Dask may have to compute it, such as blocks that are read by their paths.
     """
 
-    def __init__(self, future: "Future", files: Collection[BlockRef[Any]] = ()) -> None:
+    def __init__(self, future: "Future", needs: Collection[object] = ()) -> None:
         self._future = future
-        self.files = files
+        self.needs = needs
 
     @property
     def client(self) -> "Client":
@@ -63,7 +62,7 @@ class OnCluster(Location):
         key = task_key("look-up", [self.future.key], uuid4().hex)
         look_up = partial(_look_up, function, args)
         future = self.client.submit(look_up, self.future, key=key, **_compat.BESIDE_ITS_INPUTS)
-        return OnCluster(future, self.files)
+        return OnCluster(future, self.needs)
 
     def localized(self, allowance: float) -> Location:
         with _compat.reentrant(self.client):

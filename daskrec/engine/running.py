@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from daskrec.engine.calls import Call
-from daskrec.engine.graphs import by_reference, files_read_by, task
+from daskrec.engine.graphs import by_reference, needs_of, task
 from daskrec.engine.progress import Stage
 from daskrec.engine.remote import OnCluster, fetch, wait
 from daskrec.engine.resources import active_client, current_worker, resources
@@ -33,10 +33,10 @@ def submit(tasks: Sequence["Delayed"]) -> list[BlockRef[Any]]:
     client = active_client()
     if client is None:
         return [result if isinstance(result, BlockRef) else BlockRef.of(result) for result in _get(graph, keys)]
+    needs = needs_of(graph)
     with by_reference() if resources().local else nullcontext():
         futures = client.get(graph, keys, sync=False)
-    files = files_read_by(graph)
-    return [BlockRef(OnCluster(future, files)) for future in futures]
+    return [BlockRef(OnCluster(future, needs)) for future in futures]
 
 
 def _get(graph: Any, keys: list[Any]) -> Sequence[Any]:

@@ -136,7 +136,7 @@ class _SavedOnCluster(OnCluster):
     """A block in a folder that the workers cannot see. Their tasks go on using the cluster's copy."""
 
     def __init__(self, before: OnCluster, saved: SavedBlock) -> None:
-        super().__init__(before._future, before.files)
+        super().__init__(before._future, before.needs)
         self.saved = saved
 
     @property

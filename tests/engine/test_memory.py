@@ -15,6 +15,7 @@ from daskrec.matrix import merging
 from daskrec.registry import MODELS
 from daskrec.storage import locations
 from daskrec.storage.memory import Budget
+from tests.clusters import until
 from tests.samples import log_of, quick, shop
 
 ROWS = shop(rows=6000, users=400, items=120)
@@ -139,3 +140,16 @@ def test_a_limit_that_cannot_work_is_refused_with_one_that_does():
 def test_bad_cluster_options_are_refused(options, message):
     with pytest.raises(daskrec.DaskrecError, match=message):
         daskrec.cluster(**options)
+
+
+def test_nothing_of_a_finished_job_stays_in_the_embedded_cluster():
+    def live_blocks():
+        gc.collect()
+        return len(locations._resident)
+
+    with daskrec.cluster(dashboard_port=None):
+        before = live_blocks()
+        model = quick("nmf", iterations=100, tol=0.05).fit(log_of(ROWS))  # it stops with iterations still queued
+        assert live_blocks() > before
+        del model
+        until(lambda: live_blocks() <= before, seconds=20)
