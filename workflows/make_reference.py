@@ -23,7 +23,7 @@ from daskrec.registry import MODELS
 INTERNAL = """
     active by_item derive digest aggregation in_this_process item_totals last_sold of_blocks purchases
     require_learnable require_on_scale scale
-    sides vocabularies counts id_types map remembered stamps tasks of stream write_parts write_text
+    sides vocabularies id_types map remembered stamps tasks of stream write_parts write_text
 """
 
 INTRODUCTION = """\

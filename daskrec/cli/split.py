@@ -45,7 +45,7 @@ def split(
     Example: daskrec split sales/ --user customer --item sku --time date --at 2025-11-01 --out split
     """
     import daskrec
-    from daskrec.evaluation.saving import as_results, column_names, count_rows
+    from daskrec.evaluation.saving import as_results, column_names
     from daskrec.evaluation.splits import HELD_OUT, MOST_FOLDS
     from daskrec.limits import Limits
     from daskrec.storage.outputs import Place, check_file, failing_clearly, whole_files
@@ -71,7 +71,7 @@ def split(
             splits = [daskrec.split(rows, seed=seed, **given(how))]
         written = []
         for (train, _), (train_path, test_path) in zip(splits, paths, strict=True):
-            kept, dropped = count_rows(train)
+            kept, dropped = train.counts.used, dict(train.counts.dropped)
             held = dropped.pop(HELD_OUT, 0)
             if not kept or not held:
                 raise SettingError(f"This split leaves no row to {'test' if kept else 'train'} on. Choose another.")

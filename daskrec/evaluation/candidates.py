@@ -48,7 +48,9 @@ def candidate_matrix(candidates: Any, trained: Interactions, exact_ids: bool = F
                 "candidates must be a file, a Log, a DataFrame with the columns user and item, or a dict of lists."
             )
         candidates = read_log(candidates, "user", "item")
-    return _aligned(candidates.map(_without_amounts) if candidates.kind == "amount" else candidates, trained, exact_ids)
+    if candidates.kind == "amount":
+        candidates = candidates.map(_without_amounts, columns={"value": None})
+    return _aligned(candidates, trained, exact_ids)
 
 
 def _aligned(log: Log, trained: Interactions, exact_ids: bool) -> Interactions:

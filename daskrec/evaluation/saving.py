@@ -1,6 +1,5 @@
 """One side of a split as a table that can be written to a file and read as a log again."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -28,21 +27,8 @@ def column_names(log: Log) -> dict[str, str]:
     return names if len(set(names.values())) == len(names) else {role: role for role in names}
 
 
-def count_rows(log: Log) -> tuple[int, dict[str, int]]:
-    """The rows of a log, and those that were dropped, by reason."""
-    rows, dropped = 0, Counter[str]()
-    for kept, reasons in engine.stream(log.tasks(_count, name="count-rows")):
-        rows += kept
-        dropped.update(reasons)
-    return rows, dict(dropped)
-
-
 def as_results(side: Log, whole: Log) -> Results:
     """The columns that were read. Ids have the types of the `whole` log, so that both sides agree."""
     arguments = list(column_names(whole).values()), whole.id_types
     calls = [engine.Call(Rows.table, rows, *arguments) for rows in side.tasks()]
     return _Partitions("write", calls, side.cleaner.nothing().table(*arguments).schema, whole.sources)
-
-
-def _count(rows: Rows) -> tuple[int, dict[str, int]]:
-    return len(rows), rows.dropped

@@ -1,6 +1,7 @@
 """Split a log into a training log and a test log, lazily."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -13,7 +14,6 @@ from daskrec.ingest import Log, Rows
 from daskrec.ingest.filters import Deferred
 from daskrec.ingest.log import require_log
 from daskrec.kernels.events import NO_TIMES
-from daskrec.kernels.jit import Array
 from daskrec.limits import Limits
 
 HELD_OUT, IN_TRAINING = "held out", "in training"  # the reasons under which each side counts the other's rows
@@ -65,17 +65,18 @@ def _for_splitting(log: Any) -> Log:
 
 
 def _sides(log: Log, cut: Deferred) -> tuple[Log, Log]:
-    marked = log.map(_mark, cut).remembered()
-    return marked.map(_side, False), marked.map(_side, True)
+    marked = log.map(_mark, cut, columns={HELD_OUT: bool}).remembered()
+    return marked.map(_side, False, columns={HELD_OUT: None}), marked.map(_side, True, columns={HELD_OUT: None})
 
 
-def _mark(rows: Rows, cut: Cut) -> tuple[Rows, Array]:
-    return rows, cut(_keyed(rows))
+def _mark(rows: Rows, cut: Cut) -> Rows:
+    return replace(rows, extra=rows.extra | {HELD_OUT: cut(_keyed(rows))})
 
 
-def _side(marked: tuple[Rows, Array], test: bool) -> Rows:
-    rows, held_out = marked
-    return rows.keep(held_out == test, IN_TRAINING if test else HELD_OUT)
+def _side(marked: Rows, test: bool) -> Rows:
+    extra = dict(marked.extra)
+    held_out = extra.pop(HELD_OUT)
+    return replace(marked, extra=extra).keep(held_out == test, IN_TRAINING if test else HELD_OUT)
 
 
 def _keyed(rows: Rows) -> Keyed:

@@ -44,8 +44,13 @@ class Cleaner:
     time_format: str | None = None
     missing: tuple[str, ...] = ()
 
-    def read(self, pieces: Sequence[tuple[Piece, Any]]) -> Rows:
-        parts = (self.clean(p.input, p.fields, arrays) for p, span in pieces for arrays in p.batches(span))
+    @property
+    def number(self) -> str:
+        """The name of the column of values."""
+        return "rating" if "rating" in self.roles else "value"
+
+    def read(self, pieces: Sequence[Piece]) -> Rows:
+        parts = (self.clean(piece.input, piece.fields, arrays) for piece in pieces for arrays in piece.batches())
         return Rows.concat(chain([next(parts, self.nothing())], parts))
 
     def clean(self, source: Input, fields: Sequence[int], arrays: Arrays) -> Rows:
@@ -80,14 +85,13 @@ class Cleaner:
 
     def _complete(self, found: dict[str, Any]) -> Rows:
         """Drop the rows that lack something, each under the first thing that it lacks."""
-        number = "rating" if "rating" in found else "value"
-        rows = Rows(found["user"], found["item"], found.get(number), found.get("time"), len(found["user"]))
+        rows = Rows(found["user"], found["item"], found.get(self.number), found.get("time"), len(found["user"]))
         if rows.users.null_count:
             rows = rows.keep(rows.users.is_valid(), "no user")
         if rows.items.null_count:
             rows = rows.keep(rows.items.is_valid(), "no item")
         if rows.values is not None:
-            rows = rows.keep(np.isfinite(rows.values), f"no {number}")
+            rows = rows.keep(np.isfinite(rows.values), f"no {self.number}")
         if rows.times is not None:
             rows = rows.keep(rows.times != NO_TIME, "no time")
         return rows

@@ -72,7 +72,7 @@ def refuse_copies(located: Located, cleaner: Cleaner) -> None:
     for suspects in _suspects(exports):
         for similar in _groups(suspects, lambda export: export.opening[:1]):
             # In this order a copy stands next to its original, however many files begin alike.
-            similar.sort(key=lambda export: (export.opening, export.first_cells, _estimated_rows(export)))
+            similar.sort(key=lambda export: (export.opening, export.first_cells, export.input.estimated_rows))
             for first, second in pairwise(similar):
                 if _is_copy(first, second):
                     raise _doubled(first.input, second.input, "are the same export, or one continues the other")
@@ -221,7 +221,8 @@ def _is_copy(first: _Export, second: _Export) -> bool:
     if first.opening != second.opening[: len(first.opening)]:
         return False
     timed = "time" in first.cleaner.roles
-    if not timed and _in_one_series(first, second) and min(map(_estimated_rows, (first, second))) <= _CHANCE_ROWS:
+    fewest_rows = min(first.input.estimated_rows, second.input.estimated_rows)
+    if not timed and _in_one_series(first, second) and fewest_rows <= _CHANCE_ROWS:
         return False
     # An order number or a date that the log does not use can tell two sales apart. With times, a run of equal rows is
     # proof enough, and other columns, such as an order's status, may have changed between the exports.
@@ -235,10 +236,6 @@ def _is_copy(first: _Export, second: _Export) -> bool:
     if len(set(first.opening)) == 1 and len(blocks[0]) != len(blocks[1]):
         return False  # one sale that goes on past the end of a file
     return _agree(*blocks)
-
-
-def _estimated_rows(export: _Export) -> int:
-    return sum(rows for _, rows in export.input.spans())
 
 
 def _in_one_series(first: _Export, second: _Export) -> bool:

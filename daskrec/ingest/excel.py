@@ -46,11 +46,11 @@ class ExcelInput(Input):
         table = pa.table([_column([row[i] for row in rows], options.empty_cells) for i in range(len(names))], names)
         return cls(file.name, names, table, headed=start.header)
 
-    def pieces(self, fields: Sequence[int]) -> list[Piece]:
+    def pieces(self, fields: Sequence[int], weight: float) -> list[Piece]:
         bare = replace(self, table=None)
-        return [Piece(bare, tuple(fields), BlockRef.of(table), rows) for table, rows in self.spans()]
+        return [Piece(bare, tuple(fields), BlockRef.of(table), rows, weight) for table, rows in self.spans()]
 
-    def spans(self) -> list[tuple[Any, int]]:
+    def spans(self, weight: float = 1.0) -> list[tuple[Any, int]]:
         return [(self.table, len(self.table))] if self.table else []
 
     def read(self, fields: list[int], span: pa.Table) -> Iterator[Arrays]:

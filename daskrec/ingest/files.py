@@ -56,10 +56,18 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """The file's bytes. Whatever goes wrong while they are read becomes a LogError that names the file."""
+        """The file's bytes."""
+        with (
+            self.naming_errors(),
+            pa.OSFile(self.path) if self.local else self.fs.open(self.path, "rb", cache_type="none") as handle,
+        ):
+            yield handle
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Whatever goes wrong while the file is read becomes a LogError that names it."""
         try:
-            with pa.OSFile(self.path) if self.local else self.fs.open(self.path, "rb", cache_type="none") as handle:
-                yield handle
+            yield
         except (DaskrecError, MemoryError):
             raise
         except Exception as error:

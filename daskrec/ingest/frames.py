@@ -22,7 +22,7 @@ def is_frame(source: Any) -> bool:
 
 @dataclass(eq=False)
 class FrameInput(Input):
-    """A DataFrame. Its spans are its own rows, held by the engine or delayed, and reach a task as arguments."""
+    """The spans of a pandas DataFrame are blocks of its rows. A Dask one is itself the span of each partition."""
 
     frame: Any
 
@@ -36,7 +36,7 @@ class FrameInput(Input):
             frame = (frame.reset_index() if meta is not frame else frame.reset_index(levels))[columns]
             meta = getattr(frame, "_meta", frame)
         # A column of Python objects shows no type without its values, and counts as text.
-        types = [_arrow(meta.iloc[:0, i]).type for i in range(meta.shape[1])]
+        types = [to_arrow(meta.iloc[:0, i]).type for i in range(meta.shape[1])]
         types = [pa.string() if pa.null() in (kind, getattr(kind, "value_type", None)) else kind for kind in types]
         return cls("the DataFrame", [str(name) for name in meta.columns], frame, types=types)
 
@@ -48,7 +48,7 @@ class FrameInput(Input):
     def has_rows(self) -> bool:
         return self.lazy or len(self.frame) > 0
 
-    def pieces(self, fields: Sequence[int]) -> list[Piece]:
+    def pieces(self, fields: Sequence[int], weight: float) -> list[Piece]:
         """Pieces carry only the columns that they need, and an input without the frame."""
         used = sorted(set(fields))
         narrowed = replace(
@@ -58,16 +58,26 @@ class FrameInput(Input):
             types=[self.type_of(i) for i in used],
         )
         bare = replace(narrowed, frame=None)
-        return [Piece(bare, tuple(map(used.index, fields)), span, rows) for span, rows in narrowed.spans()]
+        positions = tuple(map(used.index, fields))
+        return [Piece(bare, positions, span, rows, weight) for span, rows in narrowed.spans(weight)]
 
-    def spans(self) -> list[tuple[Any, int]]:
+    @property
+    def estimated_rows(self) -> int:
+        return self.frame.npartitions * inputs.PARTITION_ROWS if self.lazy else len(self.frame)
+
+    def text_bytes(self, fields: Sequence[int]) -> float:
+        """A Dask DataFrame keeps the partitions that its owner gave it, so nothing is computed to measure them."""
+        return 0 if self.lazy else super().text_bytes(fields)
+
+    def spans(self, weight: float = 1.0) -> list[tuple[Any, int]]:
         if self.lazy:
-            return [(part, inputs.PARTITION_ROWS) for part in self.frame.to_delayed()]
-        cuts = even_cuts(len(self.frame), inputs.partition_rows(len(self.frame)))
+            optimized = self.frame.optimize()  # which settles the number of partitions
+            return [(optimized, inputs.PARTITION_ROWS)] * optimized.npartitions
+        cuts = even_cuts(len(self.frame), inputs.partition_rows(len(self.frame), weight))
         return [(BlockRef.of(self.frame.iloc[start:stop]), stop - start) for start, stop in cuts]
 
     def read(self, fields: list[int], span: Any) -> Iterator[Arrays]:
-        yield [_arrow(span.iloc[:, i]) for i in fields]
+        yield [to_arrow(span.iloc[:, i]) for i in fields]
 
     def scan(self, fields: Sequence[int]) -> Iterator[Arrays]:
         for part in self.frame.partitions if self.lazy else [self.frame]:
@@ -92,7 +102,8 @@ def band_name(left: Any, right: Any) -> str:
     return f"{left} to {right}"
 
 
-def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+def to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    """A pandas Series, without a copy if Arrow backs it."""
     column = without_intervals(column)
     values = getattr(column.dtype, "categories", column).dtype
     if str(values).startswith("period"):

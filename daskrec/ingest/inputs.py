@@ -10,34 +10,44 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.system import CPU_COUNT
 
 from daskrec.errors import LogError
-from daskrec.ids.types import TEXT, canonical, flat
+from daskrec.ids.types import TEXT, canonical, flat, is_text
+from daskrec.storage.blocks import opened
+from daskrec.storage.memory import machine_cores
 
 PARTITION_ROWS = 1_000_000
+ROW_TEXT = 64  # bytes of text that a row may have before it counts as more than one, so 64 MB to a partition
 Column = str | int
 Arrays = list[pa.Array | pa.ChunkedArray]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch of one input: `input.read(fields, span)` yields about `rows` rows."""
+    """A stretch of one input: `input.read(fields, span)` yields about `rows` rows.
+
+    span: rows that are held in memory or in a scratch file are a BlockRef.
+    weight: as how many rows each counts, for the length of its text.
+    """
 
     input: "Input"
     fields: tuple[int, ...]
     span: Any
     rows: int
+    weight: float = 1.0
 
-    def batches(self, span: Any) -> Iterator[Arrays]:
-        """The columns at `fields`, in one or more batches. `span` is this piece's own, or what Dask made of it."""
+    def batches(self) -> Iterator[Arrays]:
+        """The columns at `fields`, in one or more batches."""
         names, constants = self.input.names, list(self.input.constants.values())
         stored = sorted({i for i in self.fields if i < len(names)}) or [0]
-        for arrays in self.input.read(stored, span):
+        for arrays in self.input.read(stored, opened(self.span)):
             found = dict(zip(stored, arrays, strict=True))
             for i in set(self.fields) - found.keys():
                 found[i] = pa.repeat(pa.scalar(constants[i - len(names)], TEXT), len(arrays[0]))
             yield [found[i] for i in self.fields]
+
+
+Partition = tuple[Piece, ...]
 
 
 @dataclass(eq=False)
@@ -58,8 +68,11 @@ class Input(ABC):
     types: list[pa.DataType] | None = field(default=None, kw_only=True)
 
     @abstractmethod
-    def spans(self) -> list[tuple[Any, int]]:
-        """Its stretches in order, each with about how many rows it has. An empty input has none."""
+    def spans(self, weight: float = 1.0) -> list[tuple[Any, int]]:
+        """Its stretches in order, each with about how many rows it has. An empty input has none.
+
+        weight: as in `Piece`.
+        """
 
     @abstractmethod
     def read(self, fields: list[int], span: Any) -> Iterator[Arrays]:
@@ -77,6 +90,15 @@ class Input(ABC):
     def has_rows(self) -> bool:
         return bool(self.spans())
 
+    @property
+    def estimated_rows(self) -> int:
+        return sum(rows for _, rows in self.spans())
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether looking into it means waiting for a server or for decompression."""
+        return False
+
     def ids(self, array: pa.Array | pa.ChunkedArray) -> pa.Array:
         """One of its columns as canonical ids."""
         return canonical(array)
@@ -91,10 +113,16 @@ class Input(ABC):
     def scan(self, fields: Sequence[int]) -> Iterator[Arrays]:
         """All its rows, batch by batch, in this process."""
         for span, rows in self.spans():
-            yield from Piece(self, tuple(fields), span, rows).batches(span)
+            yield from Piece(self, tuple(fields), span, rows).batches()
 
-    def pieces(self, fields: Sequence[int]) -> list[Piece]:
-        return [Piece(self, tuple(fields), span, rows) for span, rows in self.spans()]
+    def pieces(self, fields: Sequence[int], weight: float) -> list[Piece]:
+        """Stretches that can be read apart, in any process."""
+        return [Piece(self, tuple(fields), span, rows, weight) for span, rows in self.spans(weight)]
+
+    def text_bytes(self, fields: Sequence[int]) -> float:
+        """About how many bytes of text a row has in these columns, once they are decoded."""
+        samples = (flat(self.sample(i)) for i in fields if is_text(self.type_of(i)))
+        return sum(sample.nbytes / max(len(sample), 1) for sample in samples)
 
     def sample(self, position: int) -> pa.Array | pa.ChunkedArray:
         """The start of one column."""
@@ -143,26 +171,14 @@ def loose(name: str) -> str:
     return "".join(name.replace("_", " ").replace("-", " ").split()).casefold()
 
 
-def partition_rows(total: float) -> float:
-    """Up to PARTITION_ROWS, and fewer if that gives each core an equal share of a small log."""
-    rounds = max(math.ceil(total / (1.1 * PARTITION_ROWS * CPU_COUNT)), 1)
-    return float(np.clip(total / (rounds * CPU_COUNT), PARTITION_ROWS / 5, PARTITION_ROWS))
-
-
-def group(pieces: Sequence[Piece]) -> list[tuple[Piece, ...]]:
-    """Neighbouring pieces together, in partitions of about `partition_rows` and a bounded number of files."""
-    partitions: list[list[Piece]] = []
-    rows, size = 0, partition_rows(sum(piece.rows for piece in pieces))
-    for piece in pieces:
-        if not partitions or rows + piece.rows > 1.25 * size or len(partitions[-1]) >= 128:
-            partitions.append([])
-            rows = 0
-        partitions[-1].append(piece)
-        rows += piece.rows
-    return [tuple(partition) for partition in partitions]
+def partition_rows(total: float, weight: float = 1.0) -> float:
+    """Up to PARTITION_ROWS, and fewer if rows have a `weight`, or if that gives each core a share of a small log."""
+    most, cores = PARTITION_ROWS / weight, machine_cores()
+    rounds = max(math.ceil(total / (1.1 * most * cores)), 1)
+    return float(np.clip(total / (rounds * cores), most / 5, most))
 
 
 def even_cuts(total: int, size: float) -> list[tuple[int, int]]:
     """0 to `total` in equal stretches of about `size`, and at most 1.5 times that."""
-    count = max(1, round(total / size))
+    count = max(1, min(round(total / size), total))
     return [(total * i // count, total * (i + 1) // count) for i in range(count)] if total else []

@@ -1,30 +1,39 @@
-"""The lazy log: partitions that can be read at any time, and the steps to apply to them."""
+"""`Log`: a Dask DataFrame of clean rows, and the counts of those that were dropped."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pyarrow as pa
-from dask.delayed import Delayed
 
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.ids.to_pandas import to_pandas
 from daskrec.ids.types import TEXT, labels, narrow
-from daskrec.ingest import filters
+from daskrec.ingest import filters, log_frames
 from daskrec.ingest.arguments import listed_ids
 from daskrec.ingest.cleaning import Cleaner
-from daskrec.ingest.inputs import Piece
+from daskrec.ingest.frame_tasks import partition_calls
+from daskrec.ingest.inputs import Partition
 from daskrec.ingest.rows import Rows
-from daskrec.io.result_frames import result_frame
 from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
+    import pandas as pd
+    from dask.delayed import Delayed
 
 ROW_ROOM = 120  # bytes of the share for resident blocks, for each row, that make a log small: four times its size
-Calls = tuple[tuple[Callable[..., Any], int], ...]  # each step, and how many of the task's arguments are its own
+
+
+class Counts(NamedTuple):
+    """The rows that were read, those in the log, and the others by the reason for which they were dropped."""
+
+    read: int
+    used: int
+    dropped: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,12 +44,23 @@ class Log:
     settings: keywords with which `read_log` reads another file in the same way. They can be saved as JSON.
     """
 
-    partitions: tuple[tuple[Piece, ...], ...]
+    partitions: tuple[Partition, ...]
     cleaner: Cleaner
     sources: tuple[str, ...]
     settings: dict[str, Any]
-    steps: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = field(default=())
-    memory: tuple[int, filters.Deferred] | None = None  # the partitions after so many steps; see `remembered`
+    # Makes this log's frame from another's. It waits for the first use, because a split's cut takes a pass to find.
+    derive: "Callable[[], dd.DataFrame] | None" = None
+    filtered: bool = False
+    steps_have_blocks: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the frames, which are made again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _rows(self) -> "dd.DataFrame":
+        """`frame`, but each partition has its counts, and its ids in the type that suits that partition."""
+        return self.derive() if self.derive else log_frames.read_frame(self.partitions, self.cleaner)
 
     @property
     def kind(self) -> str:
@@ -70,33 +90,26 @@ class Log:
 
         return log_view(self)
 
-    def tasks(self, then: Callable[..., Any] | None = None, *args: Any, name: str = "read") -> list[Delayed]:
-        """One task per partition, in file order, that returns its Rows or `then(rows, *args)`."""
-        done, kept = self.memory if self.memory and self._is_small_and_near() else (0, None)
-        steps = [*self.steps[done:], *([(then, args)] if then else [])]
-        calls = tuple((step, len(arguments)) for step, arguments in steps)
-        arguments = [a.get() if isinstance(a, filters.Deferred) else a for _, some in steps for a in some]
-        if kept:
-            return [engine.task(name, _apply, rows, calls, *arguments) for rows in kept.get().open()]
-        tasks = []
-        for pieces in self.partitions:
-            # Rows that are in memory or in another graph have to reach the task as its dependencies.
-            given = [piece.span if isinstance(piece.span, BlockRef | Delayed) else None for piece in pieces]
-            bare = tuple(p if rows is None else replace(p, span=None) for p, rows in zip(pieces, given, strict=True))
-            tasks.append(engine.task(name, _Plan(bare, self.cleaner, calls).run, given, *arguments))
-        return tasks
+    def tasks(self, then: Callable[..., Any] | None = None, *args: Any, name: str = "read") -> "list[Delayed]":
+        """One task per partition of the frame, in file order, that returns its Rows or `then(rows, *args)`."""
+        held = any(isinstance(piece.span, BlockRef) for pieces in self.partitions for piece in pieces)
+        calls = partition_calls(self._rows, log_frames.given_frame(self.partitions), held or self.steps_have_blocks)
+        if then is None:
+            return [engine.task(name, Rows.from_frame, call) for call in calls]
+        return [engine.task(name, then, engine.Call(Rows.from_frame, call), *args) for call in calls]
 
     def remembered(self) -> Self:
         """This log, for work that takes several passes. If it is small, and the worker is here, it is read once."""
-        return replace(self, memory=(len(self.steps), filters.Deferred(_keep, self)))
+        return replace(self, derive=partial(_remembered, self))
 
-    def _is_small_and_near(self) -> bool:
-        available, rows = engine.resources(), sum(piece.rows for pieces in self.partitions for piece in pieces)
-        return available.local and rows * ROW_ROOM <= available.resident_bytes
+    def map(self, step: Callable[..., Rows], *args: Any, columns: dict[str, Any] | None = None) -> Self:
+        """This log with `step(rows, *args)` applied to each partition of its frame. Pass anything large as a BlockRef.
 
-    def map(self, step: Callable[..., Any], *args: Any) -> Self:
-        """This log with `step(rows, *args) -> Rows` applied to each partition whenever it is read."""
-        return replace(self, steps=(*self.steps, (step, args)))
+        columns: the dtype of each column that the step adds, and None for each that it removes.
+        """
+        has_blocks = self.steps_have_blocks or any(isinstance(arg, BlockRef | filters.Deferred) for arg in args)
+        derive = partial(_mapped, self, step, args, columns or {})
+        return replace(self, derive=derive, filtered=True, steps_have_blocks=has_blocks)
 
     def filter(
         self,
@@ -134,7 +147,7 @@ class Log:
     @cached_property
     def id_types(self) -> tuple[pa.DataType, ...]:
         """The types that hold the user ids and the item ids of every partition."""
-        if all(_signed(p.input.type_of(i)) for pieces in self.partitions for p in pieces for i in p.fields[:2]):
+        if all(log_frames.has_integer_ids(self.partitions, side) for side in (0, 1)):
             return pa.int64(), pa.int64()
         extremes = engine.compute(self.tasks(_extreme_ids, name="find-id-types"))
         return tuple(narrow(labels([i for found in extremes for i in found[side]])).type for side in (0, 1))
@@ -146,34 +159,41 @@ class Log:
         Unless the files' types say that the ids are integers, finding their type reads the log once.
         """
         layout = self.cleaner.roles, self.id_types
-        return result_frame(self.tasks(_to_pandas, *layout), _to_pandas(self.cleaner.nothing(), *layout), self.sources)
+        meta = to_pandas(self.cleaner.nothing().table(*layout))
+        return self._rows.map_partitions(_settle_types, *layout, meta=meta, enforce_metadata=False)
+
+    @cached_property
+    def counts(self) -> Counts:
+        """How many rows were `read`, how many are `used`, and how many were `dropped` for each reason."""
+        read, dropped = 0, Counter[str]()
+        for part in engine.stream(self.tasks(_counts, name="count-rows")):
+            read += part.read
+            dropped.update(part.dropped)
+        return Counts(read, read - dropped.total(), dict(dropped))
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """What one task does."""
-
-    pieces: tuple[Piece, ...]
-    cleaner: Cleaner
-    calls: Calls
-
-    def run(self, given: Sequence[Any], *arguments: Any) -> Any:
-        spans = [piece.span if rows is None else rows for piece, rows in zip(self.pieces, given, strict=True)]
-        return _apply(self.cleaner.read(list(zip(self.pieces, spans, strict=True))), self.calls, *arguments)
+def _mapped(log: Log, step: Callable[..., Rows], args: tuple[Any, ...], columns: dict[str, Any]) -> "dd.DataFrame":
+    found = [arg.get() if isinstance(arg, filters.Deferred) else arg for arg in args]
+    return log_frames.map_rows(log._rows, step, found, _meta(log._rows, columns))
 
 
-def _apply(result: Any, calls: Calls, *arguments: Any) -> Any:
-    for step, count in calls:
-        result, arguments = step(result, *arguments[:count]), arguments[count:]
-    return result
+def _remembered(log: Log) -> "dd.DataFrame":
+    available = engine.resources()
+    rows = sum(piece.rows * piece.weight for pieces in log.partitions for piece in pieces)
+    if not available.local or rows * ROW_ROOM > available.resident_bytes:
+        return log._rows
+    return log_frames.from_blocks(engine.persist(log.tasks(BlockRef.spill)), _meta(log._rows, {}))
 
 
-def _keep(log: Log) -> list[BlockRef[Rows]]:
-    return engine.persist(log.tasks(BlockRef.spill))
+def _meta(frame: "dd.DataFrame", changes: dict[str, Any]) -> "pd.DataFrame":
+    import pandas as pd
+
+    dtypes = frame.dtypes.to_dict() | changes
+    return pd.DataFrame({name: pd.array([], dtype) for name, dtype in dtypes.items() if dtype is not None})
 
 
-def _signed(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) and kind != pa.uint64()
+def _counts(rows: Rows) -> Counts:
+    return Counts(rows.read, len(rows), rows.dropped)
 
 
 def _extreme_ids(rows: Rows) -> list[list[Any]]:
@@ -184,8 +204,8 @@ def _extreme_ids(rows: Rows) -> list[list[Any]]:
     return found
 
 
-def _to_pandas(rows: Rows, names: tuple[str, ...], types: tuple[pa.DataType, ...]) -> Any:
-    return to_pandas(rows.table(names, types))
+def _settle_types(partition: "pd.DataFrame", names: tuple[str, ...], types: tuple[pa.DataType, ...]) -> "pd.DataFrame":
+    return to_pandas(Rows.from_frame(partition).table(names, types))
 
 
 def require_log(log: Any, advice: str = "") -> None:

@@ -1,15 +1,16 @@
 """Parquet files, each read by its own schema, so that types may drift from one to the next."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskrec.ids.types import TEXT, flat
+from daskrec.ids.types import TEXT, flat, is_text
 from daskrec.ingest import inputs
 from daskrec.ingest.files import File
 from daskrec.ingest.frames import band_name
@@ -18,8 +19,15 @@ from daskrec.ingest.inputs import Arrays, Input, even_cuts
 _BATCH_ROWS = 2**17
 _COMPARED_COLUMNS = 4
 _PANDAS_TYPES = {"pandas.period": pa.timestamp("us"), "pandas.interval": TEXT}  # and what each is read as
-# Row groups, and the rows wanted from them if not all.
-Span = tuple[tuple[int, ...], tuple[int, int] | None]
+_MEASURED_GROUPS = 64
+
+
+class Span(NamedTuple):
+    """Row groups, and the rows wanted from them if not all. weight: as in `Piece`."""
+
+    groups: tuple[int, ...]
+    cut: tuple[int, int] | None = None
+    weight: float = 1.0
 
 
 @dataclass(eq=False)
@@ -62,25 +70,53 @@ class ParquetInput(Input):
             file.name, names, file, rows, row_ids, pandas_types, *_looks(metadata), constants=constants, types=types
         )
 
-    def spans(self) -> list[tuple[Any, int]]:
+    @property
+    def is_slow(self) -> bool:
+        return not self.file.local
+
+    def is_plain(self, position: int) -> bool:
+        """Whether a column is stored in the file as numbers, text or timestamps, which any reader takes alike."""
+        if position >= len(self.names) or not self._is_stored(position) or position in self.pandas_types:
+            return False
+        kind = self.type_of(position)
+        tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp
+        return kind in (pa.string(), TEXT) or any(test(kind) for test in tests)
+
+    def text_bytes(self, fields: Sequence[int]) -> float:
+        """A dictionary hides the size of its column, so the first rows are measured as well as the footer's figures."""
+        names = self._text_names(fields)
+        if not names:
+            return 0
+        with self.file.open() as handle:
+            metadata = _reader(handle).metadata
+        columns = [i for i in range(metadata.num_columns) if metadata.schema.column(i).path in names]
+        step = -(-metadata.num_row_groups // _MEASURED_GROUPS)
+        groups = map(metadata.row_group, range(0, metadata.num_row_groups, step))
+        stated = max(sum(_value_bytes(group.column(i)) for i in columns) for group in groups)
+        return max(stated, super().text_bytes(fields))
+
+    def spans(self, weight: float = 1.0) -> list[tuple[Any, int]]:
         spans: list[tuple[Span, int]] = []
-        size = inputs.partition_rows(sum(self.group_rows))
+        size = inputs.partition_rows(sum(self.group_rows), weight)
+        # A row group can only be decoded from its start, so it gets as few cuts as memory allows.
+        most = (2 if weight == 1 else 1) * inputs.PARTITION_ROWS / weight
         for index, rows in enumerate(self.group_rows):
-            if rows > 1.5 * inputs.PARTITION_ROWS:
-                # A row group can only be decoded from its start, so it gets as few cuts as memory allows.
-                cuts = even_cuts(rows, rows / -(-rows // (2 * inputs.PARTITION_ROWS)))
-                spans += [(((index,), cut), cut[1] - cut[0]) for cut in cuts]
-            elif spans and spans[-1][0][1] is None and spans[-1][1] + rows <= 1.25 * size:
-                (groups, _), before = spans.pop()
-                spans.append((((*groups, index), None), before + rows))
+            if rows * weight > 1.5 * inputs.PARTITION_ROWS:
+                cuts = even_cuts(rows, rows / math.ceil(rows / most))
+                spans += [(Span((index,), cut, weight), cut[1] - cut[0]) for cut in cuts]
+            elif spans and spans[-1][0].cut is None and spans[-1][1] + rows <= 1.25 * size:
+                last, before = spans.pop()
+                spans.append((Span((*last.groups, index)), before + rows))
             elif rows:
-                spans.append((((index,), None), rows))
+                spans.append((Span((index,)), rows))
         return spans
 
     def read(self, fields: list[int], span: Span) -> Iterator[Arrays]:
-        groups, cut = span
+        groups, cut, weight = span
         if cut:
-            yield from self._stream(fields, groups, *cut, _BATCH_ROWS)
+            # Long ids that stay in their dictionary cost little while the rows before the cut are passed over.
+            encoded = self._text_names(fields) if weight > 2 else None
+            yield from self._stream(fields, groups, *cut, math.ceil(_BATCH_ROWS / weight), encoded)
         else:
             with self.file.open() as handle:
                 reader = _reader(handle, pre_buffer=not self.file.local)
@@ -93,9 +129,18 @@ class ParquetInput(Input):
         batches = list(self._stream(fields, groups, 0, 4096, 4096))
         return batches[0] if batches else [pa.nulls(0) for _ in fields]
 
-    def _stream(self, fields: list[int], groups: tuple[int, ...], start: int, stop: int, size: int) -> Iterator[Arrays]:
+    def _stream(
+        self,
+        fields: list[int],
+        groups: tuple[int, ...],
+        start: int,
+        stop: int,
+        size: int,
+        encoded: list[str] | None = None,
+    ) -> Iterator[Arrays]:
+        """Batches of `size` rows. The columns named in `encoded` are read as dictionaries."""
         with self.file.open() as handle:
-            reader = _reader(handle, buffer_size=2**20, pre_buffer=False)
+            reader = _reader(handle, buffer_size=2**20, pre_buffer=False, read_dictionary=encoded)
             at = 0
             for batch in reader.iter_batches(size, groups, self._names(fields), use_threads=False):
                 if at + len(batch) > start:
@@ -104,6 +149,10 @@ class ParquetInput(Input):
                 at += len(batch)
                 if at >= stop:
                     return
+
+    def _text_names(self, fields: Sequence[int]) -> list[str]:
+        stored = (i for i in fields if i < len(self.names) and i not in self.pandas_types)
+        return [self.names[i] for i in stored if is_text(self.type_of(i))]
 
     def _is_stored(self, position: int) -> bool:
         return self.row_ids is None or position < len(self.names) - 1
@@ -132,6 +181,15 @@ class ParquetInput(Input):
 def _reader(handle: Any, **options: Any) -> pq.ParquetFile:
     """As nanoseconds, Spark's and Hive's INT96 times would wrap around outside the years 1677 to 2262."""
     return pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
+
+
+def _value_bytes(column: pq.ColumnChunkMetaData) -> float:
+    """The footer's signs of how long a column's values are: their size as encoded, and that of the two extremes."""
+    size = column.total_uncompressed_size / max(column.num_values, 1)
+    statistics = column.statistics
+    if statistics is None or not statistics.has_min_max:
+        return size
+    return max(size, (len(statistics.min_raw) + len(statistics.max_raw)) / 2)
 
 
 def _looks(metadata: pq.FileMetaData) -> tuple[str, int]:

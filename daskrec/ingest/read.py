@@ -7,9 +7,10 @@ from daskrec.errors import LogError, SettingError
 from daskrec.ingest.cleaning import Cleaner
 from daskrec.ingest.copies import refuse_copies
 from daskrec.ingest.format_inference import settle
-from daskrec.ingest.inputs import Column, group
+from daskrec.ingest.inputs import Column
 from daskrec.ingest.log import Log
 from daskrec.ingest.options import Options
+from daskrec.ingest.partitioning import plan_partitions
 from daskrec.ingest.sources import open_source
 
 
@@ -62,8 +63,7 @@ def read_log(
         refuse_copies(located, cleaner)
     settled = replace(chosen, decimal=cleaner.decimal, dayfirst=cleaner.dayfirst, time_format=cleaner.time_format)
     settings = {role: column if isinstance(column, str) else int(column) for role, column in columns.items()}
-    partitions = group([piece for one, fields in located for piece in one.pieces(fields)])
-    return Log(tuple(partitions), cleaner, opened.files, settings | settled.given()).filter(
+    return Log(plan_partitions(located), cleaner, opened.files, settings | settled.given()).filter(
         since=since,
         until=until,
         min_user_interactions=min_user_interactions,

@@ -1,16 +1,19 @@
-"""One partition of a log: clean rows, and an account of those that were dropped."""
+"""One partition of a log as arrays: clean rows, and an account of those that were dropped."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.sizeof import sizeof
 
-from daskrec.ids.types import alike
+from daskrec.ids.to_pandas import text_type
+from daskrec.ids.types import TEXT, alike, flat
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,7 @@ class Rows:
     users, items: canonical ids without nulls, int64 or large_string. Partitions of one log may differ in type.
     values: float32, or None where each row counts 1.
     times: int64 microseconds since 1970 (UTC where the source has a zone), or None.
+    extra: further columns by name, which follow the rows through filters.
     The arrays may be read-only views of Arrow's memory.
     """
 
@@ -29,9 +33,38 @@ class Rows:
     times: np.ndarray | None
     read: int
     dropped: dict[str, int] = field(default_factory=dict)
+    extra: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.users)
+
+    def __sizeof__(self) -> int:
+        """What Dask takes for the size of a task's result."""
+        arrays = self.users, self.items, self.values, self.times, *self.extra.values()
+        return sum(array.nbytes for array in arrays if array is not None)
+
+    @classmethod
+    def from_frame(cls, partition: "pd.DataFrame") -> Self:
+        """A view of a partition that `to_frame` made."""
+        columns = {str(name): column.array for name, column in partition.items()}
+        users, items = (flat(pa.array(columns.pop(role))) for role in ("user", "item"))
+        numbers = {name: np.asarray(column) for name, column in columns.items()}
+        values = numbers.pop("rating" if "rating" in numbers else "value", None)
+        times = numbers.pop("time").view(np.int64) if "time" in numbers else None
+        return cls(users, items, values, times, partition.attrs["read"], partition.attrs["dropped"], numbers)
+
+    def to_frame(self, number: str) -> "pd.DataFrame":
+        """A view as a partition of the log's frame, with the counts in its `attrs`. `number` names the values."""
+        import pandas as pd
+
+        columns = {"user": _id_column(self.users), "item": _id_column(self.items)}
+        if self.values is not None:
+            columns[number] = self.values
+        if self.times is not None:
+            columns["time"] = self.times.view("datetime64[us]")
+        partition = pd.DataFrame(columns | self.extra, copy=False)
+        partition.attrs = {"read": self.read, "dropped": self.dropped}
+        return partition
 
     def keep(self, mask: np.ndarray | pa.Array, reason: str) -> Self:
         """The rows where `mask` is true. The others are counted under `reason`."""
@@ -47,11 +80,12 @@ class Rows:
             None if self.times is None else self.times[chosen],
             self.read,
             {**self.dropped, reason: self.dropped.get(reason, 0) + lost},
+            {name: column[chosen] for name, column in self.extra.items()},
         )
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
-        """One or more Rows, end to end. From an iterator, only one column at a time is held twice."""
+        """One or more Rows without `extra`, end to end. From an iterator, only one column at a time is held twice."""
         columns: list[list[Any]] = [[], [], [], []]
         read, dropped = 0, Counter[str]()
         for part in parts:
@@ -78,6 +112,7 @@ def _joined(arrays: list[Any]) -> Any:
     return np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(alike(*arrays))
 
 
-@sizeof.register(Rows)
-def _sizeof_rows(rows: Rows) -> int:
-    return sum(array.nbytes for array in (rows.users, rows.items, rows.values, rows.times) if array is not None)
+def _id_column(ids: pa.Array) -> Any:
+    import pandas as pd
+
+    return pd.arrays.ArrowStringArray(ids, dtype=text_type()) if ids.type == TEXT else ids.to_numpy()

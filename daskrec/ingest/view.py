@@ -16,5 +16,5 @@ def log_view(log: "Log") -> Html:
     facts |= {"source": f"{first} and {len(others):,} more" if others else first, "partitions": f"{log.npartitions:,}"}
     if options := {name: value for name, value in log.settings.items() if name not in roles}:
         facts["read with"] = keywords(options)
-    state = "lazy, with rows filtered or split off" if log.steps else "lazy"
+    state = "lazy, with rows filtered or split off" if log.filtered else "lazy"
     return card("Log", f"of {log.kind}s; {state}", facts)

@@ -109,7 +109,7 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     found = Inspection(log.kind, len(log.sources), total.read, used, dict(total.dropped), log.settings)
     if not used:
         return found
-    matrix = Interactions.of(assemble(read_tasks(log.map(_without_times)), Facts(log.kind)))
+    matrix = Interactions.of(assemble(read_tasks(log.map(_without_times, columns={"time": None})), Facts(log.kind)))
     facts = Facts(log.kind, log.has_time).judged(total.days, total.ratings)
     found = replace(
         found,

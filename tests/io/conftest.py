@@ -48,6 +48,6 @@ def listed(whole):
 def tiny_partitions(monkeypatch):
     """Makes a file of a few kilobytes large enough to be split."""
     monkeypatch.setattr(inputs, "PARTITION_ROWS", 100)
-    monkeypatch.setattr(inputs, "CPU_COUNT", 1)
+    monkeypatch.setattr(inputs, "machine_cores", lambda: 1)
     monkeypatch.setattr(records, "MAX_LINE", 256)
     monkeypatch.setattr(records, "BLOCK", 2048)

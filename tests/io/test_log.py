@@ -144,8 +144,8 @@ def test_urls_go_through_fsspec(tmp_path, listed):
     fs.rm(root, recursive=True)
 
 
-def test_importing_the_readers_leaves_dask_dataframe_alone():
-    code = "import sys, daskrec.io; sys.exit('dask.dataframe' in sys.modules)"
+def test_importing_the_readers_leaves_dask_alone():
+    code = "import sys, daskrec.ingest; sys.exit('dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -88,10 +88,10 @@ def test_to_parquet_deletes_no_input_and_no_foreign_folder(tmp_path, options):
         shop(100).to_parquet(tmp_path / folder / "2025.parquet")
     log = daskrec.read_log(tmp_path / "shop/sales", user="user", item="item")
     before = contents(tmp_path)
-    for frame in daskrec.Popular().fit(log).recommend_all(), log.frame:
-        for path in "shop", "shop/sales", "notes":
-            with pytest.raises(daskrec.DaskrecError):
-                frame.to_parquet(tmp_path / path, **options)
+    frame = daskrec.Popular().fit(log).recommend_all()
+    for path in "shop", "shop/sales", "notes":
+        with pytest.raises(daskrec.DaskrecError):
+            frame.to_parquet(tmp_path / path, **options)
     assert contents(tmp_path) == before
 
 

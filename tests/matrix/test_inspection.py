@@ -12,7 +12,7 @@ from daskrec.matrix.inspection import inspect
 @pytest.fixture(params=[7, 10**6], ids=["many partitions", "one partition"])
 def sales(request, monkeypatch):
     monkeypatch.setattr(inputs, "PARTITION_ROWS", request.param)
-    monkeypatch.setattr(inputs, "CPU_COUNT", 1)
+    monkeypatch.setattr(inputs, "machine_cores", lambda: 1)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {

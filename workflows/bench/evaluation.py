@@ -9,7 +9,6 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 import daskrec
-from daskrec.evaluation.saving import count_rows
 from workflows.bench.factorisation import our_als
 from workflows.bench.harness import Row, Run, benchmark
 from workflows.bench.operations import MOST_FOR_THE_PEER
@@ -69,7 +68,7 @@ def split(run: Run) -> Iterator[Row]:
     for by in "time", "random", "leave-one-out":
 
         def job(by: str = by) -> list[int]:
-            return [count_rows(side)[0] for side in daskrec.split(run.read(value="quantity", time="timestamp"), by)]
+            return [side.counts.used for side in daskrec.split(run.read(value="quantity", time="timestamp"), by)]
 
         with run.cluster():
             ours, rows = run.time(job, job)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,21 +15,30 @@ from daskrec.errors import LogError
 from daskrec.ids.types import TEXT, canonical, flat, has_byte, is_text
 from daskrec.ingest import inputs
 from daskrec.ingest.files import File
-from daskrec.ingest.inputs import Arrays, Column, Input, even_cuts
+from daskrec.ingest.inputs import Arrays, Column, Input, Piece, even_cuts
 from daskrec.ingest.options import Options
 from daskrec.ingest.text import records
 from daskrec.ingest.text.decoding import is_decoded, printable, require_text, text_if_utf8, to_utf8, undecodable
 from daskrec.ingest.text.dialect import UNIT, Dialect, sniff
 from daskrec.ingest.text.parsing import parse, prepared, without_guards
 from daskrec.ingest.text.records import Malformed
-from daskrec.ingest.text.streams import full_size, reading
+from daskrec.ingest.text.streams import estimated_size, reading
+from daskrec.storage.blocks import BlockRef
 
 SAMPLE_BYTES = 2**16
 
 
+class _Unpacked(NamedTuple):
+    """Whole records from a compressed file, packed again with LZ4, which is quick. first: they begin the file."""
+
+    packed: np.ndarray
+    size: int
+    first: bool
+
+
 @dataclass(eq=False)
 class TextInput(Input):
-    """size: in bytes, decompressed; an estimate for a compressed file that is read in one piece.
+    """size: in bytes, decompressed; an estimate for a compressed file.
 
     undecoded_names: those of its names that hold bytes which did not decode, and show them as in Gr\\xf6\\xdfe.
     """
@@ -48,13 +59,11 @@ class TextInput(Input):
         """None if the file is empty. `start` is its first SAMPLE_BYTES, as stored."""
         sample, size, asked = start, file.size, SAMPLE_BYTES
         if compression or (len(start) == asked and len(start.splitlines()) < 8 + (options.skip_rows or 0)):
-            with reading(file, compression) as (read, handle):
+            with reading(file, compression) as read:
                 sample = read(asked)
                 if len(sample.splitlines()) < 8 + (options.skip_rows or 0):
                     asked += 4 * records.MAX_LINE
                     sample += read(4 * records.MAX_LINE)
-                if compression:
-                    size = int(len(sample) * file.size / max(handle.tell(), 1))
         if sample.startswith(b"PAR1\x15"):
             raise LogError(f"{file.name}: this is a Parquet file inside an archive. Unpack it first.")
         try:
@@ -73,9 +82,7 @@ class TextInput(Input):
         if len(sample) < asked:
             size = len(sample) if found.rows else 0
         elif compression:
-            # Only gzip tells how much of the file the sample took; the others read far ahead.
-            size = size if compression == "gzip" else 10 * file.size
-            size = full_size(file, compression) if size > row_bytes * inputs.PARTITION_ROWS else size
+            size = estimated_size(file, compression)
         width = found.dialect.width
         names = [*(found.header or [])[:width], *[""] * width][:width]
         return cls(
@@ -98,8 +105,29 @@ class TextInput(Input):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "first_rows": []}
 
-    def spans(self) -> list[tuple[Any, int]]:
-        rows = inputs.PARTITION_ROWS if self.compression else inputs.partition_rows(self.size / self.row_bytes)
+    @property
+    def is_slow(self) -> bool:
+        return self.compression is not None
+
+    def text_bytes(self, fields: Sequence[int]) -> float:
+        return super().text_bytes(fields) if self.row_bytes > inputs.ROW_TEXT else self.row_bytes
+
+    def pieces(self, fields: Sequence[int], weight: float) -> list[Piece]:
+        """A compressed file cannot be entered in the middle, so one that is too large for a task is unpacked here."""
+        if self.compression is None or self.estimated_rows * weight <= 2 * inputs.PARTITION_ROWS:
+            return super().pieces(fields, weight)
+        pieces: list[Piece] = []
+        with reading(self.file, self.compression) as read, self._naming_lines():
+            for block in records.blocks(read, 0, None, self.dialect):
+                packed = np.frombuffer(pa.compress(block, "lz4", asbytes=True), np.uint8)
+                held = BlockRef.spill(_Unpacked(packed, len(block), first=not pieces), allowance=0)
+                pieces.append(Piece(self, tuple(fields), held, int(len(block) / self.row_bytes) + 1, weight))
+        return pieces
+
+    def spans(self, weight: float = 1.0) -> list[tuple[Any, int]]:
+        if self.compression:
+            return [((0, None), int(self.size / self.row_bytes) + 1)] if self.size else []
+        rows = inputs.partition_rows(self.size / self.row_bytes, weight)
         stretch = max(self.row_bytes * rows, 2 * records.lookahead(self.dialect))
         cuts = even_cuts(-(-self.size // 4), stretch / 4)  # in fours, so that no UTF-16 or UTF-32 unit is cut
         return [
@@ -107,21 +135,32 @@ class TextInput(Input):
             for i, (start, stop) in enumerate(cuts)
         ]
 
-    def read(self, fields: list[int], span: tuple[int, int | None]) -> Iterator[Arrays]:
-        with reading(self.file, self.compression, span[0]) as (read, _):
-            try:
-                for i, block in enumerate(records.blocks(read, *span, self.dialect)):
-                    block = prepared(block, self.dialect, first=i == 0 and span[0] == 0)
-                    arrays = parse(block, self.dialect, fields, self.missing)
-                    yield self._without_headers(arrays, fields) if self.headed else arrays
-            except Malformed as error:
-                self.file.require_unchanged()
-                raise LogError(f"{self.name}: {self._locate(error.line)} {error.problem}") from None
+    def read(self, fields: list[int], span: tuple[int, int | None] | _Unpacked) -> Iterator[Arrays]:
+        if isinstance(span, _Unpacked):
+            with self._naming_lines():
+                yield self._parse(pa.decompress(span.packed, span.size, "lz4", asbytes=True), fields, span.first)
+            return
+        with reading(self.file, self.compression, span[0]) as read, self._naming_lines():
+            for i, block in enumerate(records.blocks(read, *span, self.dialect)):
+                yield self._parse(block, fields, first=i == 0 and span[0] == 0)
+
+    def _parse(self, block: bytes, fields: list[int], first: bool) -> Arrays:
+        arrays = parse(prepared(block, self.dialect, first), self.dialect, fields, self.missing)
+        return self._without_headers(arrays, fields) if self.headed else arrays
+
+    @contextmanager
+    def _naming_lines(self) -> Iterator[None]:
+        """Report malformed text with its line. The file must be unchanged at the end."""
+        try:
+            yield
+        except Malformed as error:
+            self.file.require_unchanged()
+            raise LogError(f"{self.name}: {self._locate(error.line)} {error.problem}") from None
         self.file.require_unchanged()
 
     def first_lines(self) -> bytes:
         """Up to a block of its text below the header, in UTF-8. The last line may be cut short."""
-        with reading(self.file, self.compression) as (read, _):
+        with reading(self.file, self.compression) as read:
             block = read(records.BLOCK)
         try:
             return prepared(block, self.dialect, first=True)
@@ -185,7 +224,7 @@ class TextInput(Input):
         shown = repr(line.decode("utf-8", "replace")[:100])
         before, tail = 0, b"\n"
         pattern = re.compile(b"\n" + re.escape(line) + (rb"[\r\n]" if len(line) < 60 else b""))
-        with reading(self.file, self.compression) as (read, _):
+        with reading(self.file, self.compression) as read:
             for _ in range(64):
                 more = read(records.BLOCK)
                 data = tail + (more or b"\n")

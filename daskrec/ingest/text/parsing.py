@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -15,7 +17,7 @@ from daskrec.ingest.text.dialect import UNIT, Dialect
 from daskrec.ingest.text.records import Malformed
 
 # Rows of spaces or bare separators, the count that database shells add, and DOS's end-of-file mark.
-_FILLER = rb"(?:\A|(?<=[\r\n]))(?:[ \t\x1a%b]++|\(\d+ rows?(?: affected)?\)|```)(?=[\r\n]|\Z)"
+_FILLER = r"[ \t\x1a%s]+|\(\d+ rows?(?: affected)?\)|```"
 
 
 def prepared(block: bytes, dialect: Dialect, first: bool) -> bytes:
@@ -38,12 +40,21 @@ def prepared(block: bytes, dialect: Dialect, first: bool) -> bytes:
     return block
 
 
-def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[str], tidied: bool = False) -> Arrays:
+def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[str]) -> Arrays:
     """The columns at `fields` of a prepared block."""
     if not block or block.isspace():
         return [pa.array([], TEXT) for _ in fields]
     quotes = dialect.quoted and b'"' in block
     names = [str(i) for i in fields]
+    filler = re.compile(_FILLER % re.escape(dialect.delimiter))
+    ragged: list[csv.InvalidRow] = []
+
+    def on_ragged_row(row: csv.InvalidRow) -> str:
+        if filler.fullmatch(row.text):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
     try:
         table = csv.read_csv(
             pa.BufferReader(block),
@@ -52,7 +63,12 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
                 block_size=len(block) + 1 if quotes else max(4 * records.MAX_LINE, 2**16),
                 column_names=[str(i) for i in range(dialect.width)],
             ),
-            csv.ParseOptions(delimiter=dialect.delimiter, quote_char=quotes and '"', newlines_in_values=quotes),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char=quotes and '"',
+                newlines_in_values=quotes,
+                invalid_row_handler=on_ragged_row,
+            ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_binary()),
                 include_columns=names,
@@ -62,14 +78,12 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
         )
     except pa.ArrowInvalid as error:
         table, failure = None, str(error)
-    if not tidied and (table is None or all(column.null_count for column in table.columns)):
-        tidy = re.sub(_FILLER % re.escape(dialect.delimiter.encode()), b"", block)
-        if len(tidy) < len(block):
-            return parse(tidy, dialect, fields, missing, tidied=True)
     if quotes:
         records.require_closed_quotes(block, dialect.delimiter, None if table is None else len(table))
     if table is None:
-        raise _ragged(failure, block)
+        raise _ragged(ragged[0]) if ragged else Malformed(f"or a later one is broken ({failure:.200}).", block[:100])
+    if all(column.null_count for column in table.columns):
+        table = _without_blank_rows(table, block, dialect)
     arrays = [text_if_utf8(flat(column)) for column in table.columns]
     if quotes and len(dialect.separator) > 1:
         arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
@@ -101,12 +115,22 @@ def _single_spaces(block: bytes, quoted: bool) -> bytes:
     return b'"'.join(parts)[1:]
 
 
-def _ragged(failure: str, block: bytes) -> Malformed:
-    found = re.search(r"Expected (\d+) columns, got (\d+): (.*?)( \.\.\.)?$", failure, re.DOTALL)
-    if not found:
-        return Malformed(f"or one after it cannot be parsed ({failure:.200}).", block[:100])
+def _without_blank_rows(table: pa.Table, block: bytes, dialect: Dialect) -> pa.Table:
+    """A line of bare separators is no row. Other lines may be empty in just these columns, so the lines are counted."""
+    empty = np.flatnonzero(reduce(pc.and_, (column.is_null() for column in table.columns)).to_numpy())
+    if not len(empty) or dialect.width == 1:
+        return table
+    separators = re.escape(dialect.delimiter.encode() * (dialect.width - 1))
+    blank = len(re.findall(rb"[\r\n]%b(?=[\r\n])" % separators, b"\n" + block + b"\n"))
+    keep = np.ones(len(table), bool)
+    keep[empty[:blank]] = False
+    return table.filter(keep)
+
+
+def _ragged(row: csv.InvalidRow) -> Malformed:
     return Malformed(
-        f"has {found[2]} fields where {found[1]} are expected. The file may be cut short, or a value may hold a "
-        "separator without quotes around it. Correct it, or set separator=, skip_rows= or encoding= if they are wrong.",
-        found[3].encode(),
+        f"has {row.actual_columns} fields where {row.expected_columns} are expected. The file may be cut short, or a "
+        "value may hold a separator without quotes around it. Correct it, or set separator=, skip_rows= or encoding= "
+        "if they are wrong.",
+        row.text.encode(),
     )

@@ -11,7 +11,7 @@ import pytest
 
 from daskrec.errors import LogError, SettingError
 from daskrec.ingest import read_log
-from daskrec.ingest.text import records, streams
+from daskrec.ingest.text import records
 
 CLEAN = "user,item,note,qty\n1,A7,red,2\n2,007,blue,1.5\n1,NA,green,-1\n"
 ROWS = [(1, "A7", 2.0), (2, "007", 1.5), (1, "NA", -1.0)]
@@ -154,7 +154,6 @@ NOTES = ["plain", "a,b", 'say "hi"', "two\nlines", "\n", '"', "", "x\n1,2,3\n4,5
 @pytest.mark.parametrize("pack", ["utf-8", "utf-16", gzip.compress, bz2.compress], ids=["utf8", "utf16", "gz", "bz2"])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_split_file_keeps_its_quoted_line_breaks(seed, pack, write, listed, tiny_partitions, monkeypatch):
-    monkeypatch.setattr(streams, "_STEP", 512)
     monkeypatch.setattr("daskrec.ingest.text.input.SAMPLE_BYTES", 1024)
     monkeypatch.setattr("daskrec.ingest.sources.SAMPLE_BYTES", 1024)
     rng = random.Random(seed)
