@@ -6,6 +6,7 @@ purchase. Then the batch is held against the rate at which the log repeats itsel
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.errors import LogError
 from daskrec.ingest import Log
-from daskrec.kernels.events import DAY, NEVER
+from daskrec.kernels.events import DAY, NEVER, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.overlap import common_rows, repeated_rows
@@ -25,6 +26,7 @@ from daskrec.storage.blocks import BlockRef
 WHOLE_LOG, ENOUGH_PAIRS = 0.9, 50
 SLACK = 0.1  # how far a batch's repeat rate may differ from the log's, as a share of the way to 0 or to 1
 FALSE_ALARMS = 0.01  # the most that chance alone may cause
+SECOND = 1_000_000
 
 _REMEDY = "or train afresh. If every one of them is new, give all_new=True (--all-new)."
 
@@ -59,17 +61,24 @@ def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions)
     if matrix.facts.stray_times or batch.facts.stray_times:  # which those two leave out
         last = max(_each(_last_time, matrix))
         first = min(_each(_first_time, batch))
-    if first > last:
+    if first - first % _precision(np.array([last])) > last:
         return False
     rows = batch.facts.ledger_rows
-    common = sum(_each(_count_common_rows, matrix, aligned(log, matrix)))
-    if common in (0, rows):
-        return common == rows
+    new = aligned(log, matrix)
+    common = sum(_each(partial(_count_common_rows, unit=1), matrix, new))
+    if common == rows:
+        return True
+    # A spreadsheet drops the seconds, or the time of day, so rows are compared at the coarser of the two precisions.
+    finest, unit = sorted(min(_each(_block_precision, side)) for side in (matrix, batch))
+    if unit != finest:
+        common = sum(_each(partial(_count_common_rows, unit=unit), matrix, new))
+    if not common:
+        return False
     alike = "time"
     usual = ""
-    if all(_each(_has_dates_only, batch)):
+    if unit == DAY:
         old_rows = matrix.facts.ledger_rows
-        rate = next_repeat_rate(old_rows, old_rows - sum(_each(_count_repeated_rows, matrix)))
+        rate = next_repeat_rate(old_rows, old_rows - sum(_each(_count_same_day_repeats, matrix)))
         days = BlockRef.of(np.unique(np.concatenate(_each(_days, matrix))))
         tasks = (engine.task("find-overlap", _rows_on, block, days) for block in batch.by_user.blocks)
         if not is_beyond(rate, common, np.concatenate(engine.compute(tasks))):
@@ -207,8 +216,23 @@ def _days(block: MatrixBlock) -> Array:
     return np.unique(_times(block) // DAY)
 
 
-def _has_dates_only(block: MatrixBlock) -> bool:
-    return not (_times(block) % DAY).any()
+def _precision(times: Array) -> int:
+    """A day, a minute or a second, if all these times are whole ones. Otherwise a microsecond."""
+    for unit in DAY, 60 * SECOND, SECOND:
+        if not (times[:100] % unit).any() and not (times % unit).any():  # the first few mostly settle it
+            return unit
+    return 1
+
+
+def _block_precision(block: MatrixBlock) -> int:
+    return _precision(_times(block))
+
+
+def _cut_to(block: MatrixBlock, unit: int) -> Events:
+    """The block's rows, with their times rounded down to the unit."""
+    assert block.events
+    entries, times = block.events
+    return block.events if unit == 1 else Events(entries, times - times % unit)
 
 
 def _rows_on(block: MatrixBlock, days: Array) -> Array:
@@ -221,13 +245,12 @@ def _count_units(block: MatrixBlock) -> int:
     return int(np.count_nonzero(block.pairs.values == 1))
 
 
-def _count_repeated_rows(block: MatrixBlock) -> int:
-    assert block.events
-    return repeated_rows(block.events)
+def _count_same_day_repeats(block: MatrixBlock) -> int:
+    return repeated_rows(_cut_to(block, DAY))
 
 
-def _count_common_rows(old: MatrixBlock, new: MatrixBlock) -> int:
-    return common_rows(old.events, new.events) if old.events and new.events else 0
+def _count_common_rows(old: MatrixBlock, new: MatrixBlock, unit: int) -> int:
+    return common_rows(_cut_to(old, unit), _cut_to(new, unit)) if old.events and new.events else 0
 
 
 def _count_common_pairs(old: MatrixBlock, new: MatrixBlock, to_row: Array, to_column: Array) -> int:
