@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from daskrec.ids.types import TEXT, flat, has_byte
+from daskrec.ids.types import TEXT, flat, has_byte, text_bytes
 from daskrec.ingest.inputs import Arrays
 from daskrec.ingest.text import records
 from daskrec.ingest.text.decoding import decode, text_if_utf8, to_utf8
@@ -46,6 +46,9 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
         return [pa.array([], TEXT) for _ in fields]
     quotes = dialect.quoted and b'"' in block
     names = [str(i) for i in fields]
+    # Arrow hands a ragged row over as text. Bytes that are not UTF-8 therefore pass through it as Latin-1.
+    carrier = "utf-8" if _is_utf8(block) else "latin-1"
+    text = block if carrier == "utf-8" else block.decode(carrier).encode()
     filler = re.compile(_FILLER % re.escape(dialect.delimiter))
     ragged: list[csv.InvalidRow] = []
 
@@ -57,10 +60,10 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
 
     try:
         table = csv.read_csv(
-            pa.BufferReader(block),
+            pa.BufferReader(text),
             csv.ReadOptions(
                 use_threads=False,
-                block_size=len(block) + 1 if quotes else max(4 * records.MAX_LINE, 2**16),
+                block_size=len(text) + 1 if quotes else max(4 * records.MAX_LINE, 2**16),
                 column_names=[str(i) for i in range(dialect.width)],
             ),
             csv.ParseOptions(
@@ -72,7 +75,7 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_binary()),
                 include_columns=names,
-                null_values=list(missing),
+                null_values=[cell.encode().decode(carrier) for cell in missing],
                 strings_can_be_null=True,
             ),
         )
@@ -80,11 +83,13 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
         table, failure = None, str(error)
     if quotes:
         records.require_closed_quotes(block, dialect.delimiter, None if table is None else len(table))
+    if ragged:
+        raise _ragged(ragged[0], carrier)
     if table is None:
-        raise _ragged(ragged[0]) if ragged else Malformed(f"or a later one is broken ({failure:.200}).", block[:100])
+        raise Malformed(f"or one after it cannot be parsed ({failure:.200}).", block[:100])
     if all(column.null_count for column in table.columns):
         table = _without_blank_rows(table, block, dialect)
-    arrays = [text_if_utf8(flat(column)) for column in table.columns]
+    arrays = [text_if_utf8(_as_stored(flat(column), carrier)) for column in table.columns]
     if quotes and len(dialect.separator) > 1:
         arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
     if b"'" in block or b"=" in block:
@@ -115,6 +120,19 @@ def _single_spaces(block: bytes, quoted: bool) -> bytes:
     return b'"'.join(parts)[1:]
 
 
+def _is_utf8(block: bytes) -> bool:
+    return block.isascii() or text_if_utf8(pa.array([block], pa.large_binary())).type == TEXT
+
+
+def _as_stored(cells: pa.Array, carrier: str) -> pa.Array:
+    """The file's own bytes, from cells that were decoded as `carrier`."""
+    if carrier == "utf-8" or text_bytes(cells)[1].max(initial=0) < 128:
+        return cells
+    distinct = cells.dictionary_encode()
+    stored = [cell.decode().encode(carrier) for cell in distinct.dictionary.to_pylist()]
+    return pa.array(stored, cells.type).take(distinct.indices)
+
+
 def _without_blank_rows(table: pa.Table, block: bytes, dialect: Dialect) -> pa.Table:
     """A line of bare separators is no row. Other lines may be empty in just these columns, so the lines are counted."""
     empty = np.flatnonzero(reduce(pc.and_, (column.is_null() for column in table.columns)).to_numpy())
@@ -127,10 +145,10 @@ def _without_blank_rows(table: pa.Table, block: bytes, dialect: Dialect) -> pa.T
     return table.filter(keep)
 
 
-def _ragged(row: csv.InvalidRow) -> Malformed:
+def _ragged(row: csv.InvalidRow, carrier: str) -> Malformed:
     return Malformed(
         f"has {row.actual_columns} fields where {row.expected_columns} are expected. The file may be cut short, or a "
         "value may hold a separator without quotes around it. Correct it, or set separator=, skip_rows= or encoding= "
         "if they are wrong.",
-        row.text.encode(),
+        row.text.encode(carrier),
     )

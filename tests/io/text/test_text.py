@@ -142,6 +142,11 @@ def test_ids_in_a_code_page_are_not_guessed(name, encoding, write, listed):
     assert listed(read_log(folder, "u", "i", encoding=encoding)) == [(name, 1), (name, 2)]
 
 
+def test_utf8_ids_are_read_beside_other_bytes_in_another_column(write, listed):
+    path = write("u,i,note\nMüller,1,a\nGäste,2,b\n(2 rows)\n".encode().replace(b",a", b",\xe9"))
+    assert listed(read_log(path, "u", "i", missing=["Gäste"])) == [("Müller", 1)]
+
+
 def test_words_for_no_id_can_be_named(write, whole):
     path = write("u,i\nNULL,1\n\\N,2\n3,3\n")
     assert whole(read_log(path, "u", "i")).dropped == {"no user": 1}
@@ -172,6 +177,7 @@ def test_a_split_file_keeps_its_quoted_line_breaks(seed, pack, write, listed, ti
     ("text", "message"),
     [
         (CLEAN + "3,B1", r"line 5 \('3,B1'\) has 2 fields where 4"),
+        ((CLEAN + "3,Größe").encode("cp1252"), "line 5 .* has 2 fields where 4"),
         (CLEAN + "3,B1,red, large,1\n", "line 5 .* has 5 fields"),
         (CLEAN.replace("red", '"red').replace("green", '"green'), "line 2 .*quoted=False"),
         ('user,item,qty,note\n1,2,3,"open\n4,5,6,x\n', "line 2 .*quoted=False"),
