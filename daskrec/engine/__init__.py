@@ -8,7 +8,7 @@ from daskrec.engine.graphs import frame, piece, ship, span, task
 from daskrec.engine.progress import stage
 from daskrec.engine.remote import outlive_cluster
 from daskrec.engine.resources import Resources, resources
-from daskrec.engine.running import compute, persist, place_of, stream, stream_calls, submit, tree_reduce
+from daskrec.engine.running import compute, persist, place_of, routed, stream, stream_calls, submit, tree_reduce
 
 __all__ = [
     "Call",
@@ -20,6 +20,7 @@ __all__ = [
     "piece",
     "place_of",
     "resources",
+    "routed",
     "ship",
     "span",
     "stage",

@@ -56,14 +56,14 @@ class Validation:
 
 
 class _State(NamedTuple):
-    """For users and for items: the blocks of Factors, and the BlockStatistics of each. They may not be computed yet."""
+    """For users and for items: the blocks of Factors, and their total BlockStatistics. They may not be computed yet."""
 
     factors: list[list[Any]]
-    statistics: list[list[Any]]
+    totals: list[Any]
 
     @classmethod
     def of(cls, factors: list[list[Any]]) -> "_State":
-        return cls(factors, [_statistics(blocks) for blocks in factors])
+        return cls(factors, [_total(blocks) for blocks in factors])
 
 
 def alternate(
@@ -188,35 +188,33 @@ class _Loop:
         planned = []
         for _ in range(count):
             planned.append(state := self._iteration(state))
-        lists = [blocks for factors, statistics in planned for blocks in (*factors, *statistics)]
+        lists = [blocks for factors, totals in planned for blocks in (*factors, totals)]
         tasks = [block for blocks in lists for block in blocks if not isinstance(block, Call)]
         started = dict(zip(map(id, tasks), submit(tasks), strict=True))
         return [_State(*_with_results(list(one), started)) for one in planned]
 
     def _iteration(self, state: _State) -> _State:
-        factors, statistics = list(state.factors), list(state.statistics)
+        factors, totals = list(state.factors), list(state.totals)
         whole: Any
         for side in self.solver.order:
             if self.solver.balanced and side == self.solver.order[0]:
-                balance = task("balance", _balance, self.solver, 1 - side, *statistics)
+                balance = task("balance", _balance, self.solver, 1 - side, *totals)
                 whole = Call(getitem, balance, 2)
                 for each in USERS, ITEMS:
                     factors[each] = [
                         Call(Factors.times, block, Call(getitem, balance, each)) for block in factors[each]
                     ]
             else:
-                whole = task("fix-side", _fixed_side, self.solver, statistics[1 - side])
+                whole = task("fix-side", _fixed_side, self.solver, totals[1 - side])
             factors[side] = self.half_steps[side].tasks(factors[side], factors[1 - side], whole)
-            statistics[side] = _statistics(factors[side])
-        return _State(factors, statistics)
+            totals[side] = _total(factors[side])
+        return _State(factors, totals)
 
     def figures(self, state: _State) -> dict[str, float]:
         for blocks in state.factors:
             for block in blocks:
                 wait(block)
-        first, second = (
-            BlockStatistics.total([part.open() for part in state.statistics[side]]) for side in self.solver.order
-        )
+        first, second = (state.totals[side].open() for side in self.solver.order)
         figures = self.solver.summarise(first, second, self.constant, self.entries)
         if not all(math.isfinite(x) for x in (*figures.values(), second.objective, second.gram.sum())):
             raise TrainingError(
@@ -265,8 +263,9 @@ def _with_results(argument: Any, results: dict[int, BlockRef[Any]]) -> Any:
     return results[id(argument)]
 
 
-def _statistics(blocks: list[Any]) -> list[Any]:
-    return [piece("sum-up", attrgetter("statistics"), block) for block in blocks]
+def _total(blocks: list[Any]) -> Any:
+    statistics = [piece("sum-up", attrgetter("statistics"), block) for block in blocks]
+    return piece("add-up", BlockStatistics.total, statistics)
 
 
 def _prepare(solver: Solver, block: MatrixBlock) -> Csr:
@@ -278,14 +277,13 @@ def _constants(solver: Solver, prepared: Csr) -> tuple[float, int]:
 
 
 @np.errstate(all="ignore")
-def _fixed_side(solver: Solver, blocks: Sequence[BlockStatistics]) -> FixedSide:
-    return solver.fixed_side(BlockStatistics.total(list(blocks)))
+def _fixed_side(solver: Solver, total: BlockStatistics) -> FixedSide:
+    return solver.fixed_side(total)
 
 
 @np.errstate(all="ignore")
-def _balance(solver: Solver, fixed: int, *sides: Sequence[BlockStatistics]) -> tuple[Array, Array, FixedSide]:
+def _balance(solver: Solver, fixed: int, *totals: BlockStatistics) -> tuple[Array, Array, FixedSide]:
     """The users' and the items' scaling, and the `fixed` side once it is scaled."""
-    totals = [BlockStatistics.total(list(blocks)) for blocks in sides]
     scalings = solver.balance(*totals)
     return *scalings, solver.fixed_side(totals[fixed].times(scalings[fixed]))
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import reduce
 from itertools import islice
+from operator import getitem
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from daskrec.engine.calls import Call
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+BUNDLES = 4  # in which a worker receives its part of each source of a shuffle
 FAN_IN = 8  # results that one task of a tree reduction combines
 
 
@@ -79,10 +81,20 @@ def _start(batch: list[Any]) -> list[BlockRef[Any]]:
 
 
 def persist(tasks: Iterable["Delayed"], progress: Stage | None = None) -> list[BlockRef[Any]]:
-    """Compute tasks and leave the results where they are, for later tasks to use."""
-    results = list(_finished(tasks, progress))
+    """Compute tasks and leave the results where they are, for later tasks to use.
+
+    Worker processes get all the tasks at once. Neighbouring tasks share a worker, so a few at a time would leave the
+    other workers idle, and an adaptive cluster would see no reason to grow.
+    """
     if resources().local:
+        results = list(_finished(tasks, progress))
         fetch(results)  # by reference, so that they outlive the cluster
+        return results
+    results = submit(list(tasks))
+    for result in results:
+        wait(result)
+        if progress is not None:
+            progress.advance()
     return results
 
 
@@ -141,6 +153,27 @@ def tree_reduce(name: str, combine: Callable[[T, T], T], calls: Sequence[Call[T]
     while len(level) > 1:
         level = [task(name, reduce, combine, level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
     return compute(level)[0]
+
+
+def routed(name: str, cut: Callable[[Any, int], Any], sources: Sequence[Any], count: int) -> Iterator[list[Any]]:
+    """A shuffle's arguments: for each of `count` blocks in turn, the piece `cut(source, number)` of every source.
+
+    Across processes one task cuts the pieces of several neighbouring blocks, so that the number of tasks grows with
+    sources × workers, and not with sources × blocks.
+    """
+    available = resources()
+    size = -(-count // (BUNDLES * available.workers))
+    for first in range(0, count, size):
+        numbers = range(first, min(first + size, count))
+        if available.local:
+            yield from ([Call(cut, source, number) for source in sources] for number in numbers)
+        else:
+            bundles = [task(name, _cut_each, cut, source, numbers, spill="resident") for source in sources]
+            yield from ([Call(getitem, bundle, i) for bundle in bundles] for i in range(len(numbers)))
+
+
+def _cut_each(cut: Callable[[Any, int], Any], source: Any, numbers: range) -> list[Any]:
+    return [cut(source, number) for number in numbers]
 
 
 def place_of(number: int, count: int) -> float:

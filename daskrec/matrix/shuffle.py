@@ -4,9 +4,9 @@ Blocks are ranges of ids, so the order of all ids follows from the order within 
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
-from operator import getitem
-from typing import NamedTuple
+from itertools import pairwise, starmap
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -118,14 +118,14 @@ def by_user(parts: list[BlockRef[Coded]], outlines: Sequence[Outline], routing: 
     partitioned = engine.persist(partition_task(*ends) for ends in groups)  # type: ignore[misc]
     settings = len(routing.items), routing.aggregation, routing.timed
 
-    def block_task(number: int) -> object:
-        # The rows of users whose ids cannot be of the known type are in one more run, which the last block counts.
-        runs = [number, count] if number == count - 1 and routing.known else [number]
-        pieces = [engine.piece("pivot-cut", _Partitioned.run, group, run) for run in runs for group in partitioned]
+    def block_task(number: int, pieces: list[Any]) -> object:
+        if number == count - 1 and routing.known:  # it also counts the users whose ids cannot be of the known type
+            pieces += [engine.piece("pivot-cut", attrgetter("misfits"), group) for group in partitioned]
         known = routing.known.blocks.blocks[number] if routing.known else None
         return engine.task("pivot-users", _assemble, pieces, known, *settings, place=engine.place_of(number, count))
 
-    results = engine.persist(map(block_task, range(count)), progress)  # type: ignore[arg-type]
+    routed = engine.routed("pivot-cut", _Partitioned.run, partitioned, count)
+    results = engine.persist(starmap(block_task, enumerate(routed)), progress)  # type: ignore[arg-type]
     ids, blocks, reports = ([result.map(getitem, part) for result in results] for part in range(3))
     arrivals = [report.open() for report in reports]
     require_count(sum(block.rows for block in arrivals), sum(outline.size for outline in outlines))
@@ -143,7 +143,7 @@ class _Rows(NamedTuple):
 
 
 class _Partitioned(NamedTuple):
-    """Rows in a run for each block, and one more for the `misfits`: users that cannot have the splitters' type."""
+    """Rows in a run for each block. `misfits` are the users that cannot have the splitters' type."""
 
     starts: Array
     users: pa.Array
@@ -182,9 +182,7 @@ class _Partitioned(NamedTuple):
         ]
         return cls(starts, ordered, columns._replace(users=NO_TIMES), pa.concat_arrays(misfits or [pa.array([], TEXT)]))
 
-    def run(self, number: int) -> _Rows | pa.Array:
-        if number == len(self.starts) - 1:
-            return self.misfits
+    def run(self, number: int) -> _Rows:
         rows = slice(int(self.starts[number]), int(self.starts[number + 1]))
         users = pa.concat_arrays([self.users[rows]])  # a slice would pickle with the whole array
         return _Rows(users, self.columns.items[rows], self.columns.values[rows], self.columns.times[rows])

@@ -1,7 +1,7 @@
 """The same pairs by item, for the models that need whole columns."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
@@ -28,22 +28,28 @@ def transposed(blocks: RowBlocks[MatrixBlock], column_counts: Array) -> RowBlock
         engine.task("transpose", _transpose, block, len(column_counts), start, spill="shuffle")
         for block, (start, _) in zip(blocks.blocks, blocks.ranges(), strict=True)
     )
+    count = len(divisions) - 1
+    routed = engine.routed("pivot-cut", partial(_columns, divisions), columns, count)
     joined = engine.persist(
         engine.task(
             "pivot-items",
             _join,
-            [engine.piece("pivot-cut", Csr.span, block, start, stop) for block in columns],
-            int(column_counts[start:stop].sum()),
+            pieces,
+            int(column_counts[divisions[number] : divisions[number + 1]].sum()),
             spill="resident",
-            place=engine.place_of(number, len(divisions) - 1),
+            place=engine.place_of(number, count),
         )
-        for number, (start, stop) in enumerate(pairwise(divisions.tolist()))
+        for number, pieces in enumerate(routed)
     )
     return RowBlocks(divisions, joined)
 
 
 def _transpose(block: MatrixBlock, n_columns: int, first_row: int) -> Csr:
     return block.pairs.transposed(n_columns, first_row)
+
+
+def _columns(divisions: Array, block: Csr, number: int) -> Csr:
+    return block.span(int(divisions[number]), int(divisions[number + 1]))
 
 
 def _join(pieces: Sequence[Csr], expected: int) -> MatrixBlock:
