@@ -24,10 +24,12 @@ from daskrec.engine.running import compute, persist, place_of, submit
 from daskrec.engine.snapshots import snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
-from daskrec.kernels.csr import Csr, balanced
+from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.descent import Block, Cells, Descent, Seating, Visit, copied
 from daskrec.kernels.jit import Array
+from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.solver import ITEMS, USERS
+from daskrec.kernels.sparse_rows import SparseRows
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -38,12 +40,23 @@ MOST_BLOCKS = 128
 DIVERGED = 10.0  # every loss starts near 1
 
 
-class Side(NamedTuple):
-    """All users or all items: their weights on `n_features` shared rows, and which of them the log has."""
+class UserSide(NamedTuple):
+    """The users' weights on `n_features` shared rows, and in blocks a flag for each user that the log has."""
+
+    features: SparseRows
+    n_features: int
+    active: RowBlocks[Array]
+
+
+class ItemSide(NamedTuple):
+    """The same for the items, which every process may hold whole."""
 
     features: Csr
     n_features: int
     active: Array
+
+
+Sides = tuple[UserSide, ItemSide]
 
 
 class _State(NamedTuple):
@@ -51,29 +64,30 @@ class _State(NamedTuple):
     shared: BlockRef[Sequence[Array]]
 
 
-def plan(user_counts: Array, active_items: Array, width: int, blocks: int | None) -> Array:
+def plan(users: RowCounts, active_items: Array, width: int, blocks: int | None) -> Array:
     """The bounds of the users' blocks. They follow from the data alone, so the machine has no say in the result."""
     if blocks is None:
-        by_work = 2 ** round(math.log2(max(int(user_counts.sum()) / CELL_PAIRS, 1)) / 2)
-        by_size = math.ceil((len(user_counts) + len(active_items)) * width * 4 / BLOCK_BYTES)
+        by_work = 2 ** round(math.log2(max(users.pairs / CELL_PAIRS, 1)) / 2)
+        by_size = math.ceil((users.rows + len(active_items)) * width * 4 / BLOCK_BYTES)
         blocks = min(max(by_work, by_size), MOST_BLOCKS)
-    return balanced(user_counts + 2, max(min(blocks, int(active_items.sum()) // 8), 1))
+    return users.balanced(max(min(blocks, int(active_items.sum()) // 8), 1), per_row=2)
 
 
-def require_memory(rule: Descent, bounds: Array, user_counts: Array, sides: Sequence[Side]) -> None:
+def require_memory(rule: Descent, bounds: Array, users: RowCounts, sides: Sides) -> None:
+    _, items = sides
     blocks, row = len(bounds) - 1, 4 * rule.width
-    pairs = np.add.reduceat(user_counts, bounds[:-1], dtype=np.int64).max()
-    rows = np.diff(bounds).max() + len(sides[ITEMS].active) / blocks
+    pairs = users.cost(bounds).max()
+    rows = np.diff(bounds).max() + len(items.active) / blocks
     copies = sum(min(blocks * side.n_features, side.features.nnz) for side in sides)
-    table = (copies + 3 * sum(side.n_features for side in sides)) * row + 8 * sides[ITEMS].features.nnz
+    table = (copies + 3 * sum(side.n_features for side in sides)) * row + 8 * items.features.nnz
     purpose = f"train at rank {rule.rank} with blocks={blocks}"
-    resources().require(purpose, task=max(2 * rows * row, 24 * pairs), table=table + 24 * len(sides[ITEMS].active))
+    resources().require(purpose, task=max(2 * rows * row, 24 * pairs), table=table + 24 * len(items.active))
 
 
 def stratified(
     rule: Descent,
     pairs: RowBlocks[Csr],
-    sides: Sequence[Side],
+    sides: Sides,
     *,
     name: str,
     epochs: int,
@@ -113,27 +127,47 @@ def stratified(
         return result
 
 
+def weights_span(weights: SparseRows, start: int, stop: int) -> Call[Csr]:
+    """The features of a range of rows, as an argument for a task. Only the rows that have any are sent."""
+    return Call(SparseRows.span, BlockRef.of(weights.between(start, stop)), start, stop)
+
+
 def diverged(when: str) -> TrainingError:
     return TrainingError(f"Training diverged {when}. Use a smaller learning_rate, or more regularization.")
 
 
 class _Loop:
-    def __init__(self, rule: Descent, pairs: RowBlocks[Csr], sides: Sequence[Side]) -> None:
+    def __init__(self, rule: Descent, pairs: RowBlocks[Csr], sides: Sides) -> None:
         self.rule, self.pairs, self.sides = rule, pairs, sides
-        self.count, self.item_side = len(pairs.blocks), BlockRef.of(sides[ITEMS])
-        self.item_bounds = np.arange(self.count + 1) * len(sides[ITEMS].active) // self.count
+        _, self.items = sides
+        self.count, self.item_side = len(pairs.blocks), BlockRef.of(self.items)
+        self.item_bounds = np.arange(self.count + 1) * len(self.items.active) // self.count
         self.has_features = any(side.features.nnz for side in sides)
         self.in_place = resources().local  # elsewhere a task may be run again, and must leave its inputs as they were
 
     def first_state(self, warm: Sequence[RowBlocks[Array]] | None) -> _State:
-        def block(side: int, first: int, stop: int) -> Any:
-            features, _, active = self.sides[side]
-            facts = BlockRef.of((features.span(first, stop), active[first:stop], int(np.count_nonzero(active[:first]))))
+        users, items = self.sides
+        user_flags = [span(users.active, *rows) for rows in self.pairs.ranges()]
+        users_before = offsets(np.array(compute(piece("count", np.count_nonzero, flags) for flags in user_flags)))
+
+        def block(side: int, first: int, stop: int, features: Any, active: Any, before: int) -> Any:
             given = span(warm[side], first, stop) if warm else None
-            return task("start", _start, self.rule, side, first, facts, given, spill="resident")
+            return task("start", _start, self.rule, side, first, features, active, before, given, spill="resident")
+
+        def user_block(number: int, first: int, stop: int) -> Any:
+            features = weights_span(users.features, first, stop)
+            return block(USERS, first, stop, features, user_flags[number], int(users_before[number]))
+
+        def item_block(first: int, stop: int) -> Any:
+            features = BlockRef.of(items.features.span(first, stop))
+            before = int(np.count_nonzero(items.active[:first]))
+            return block(ITEMS, first, stop, features, BlockRef.of(items.active[first:stop]), before)
 
         ranges = zip(self.pairs.ranges(), pairwise(self.item_bounds.tolist()), strict=True)
-        tasks = (task("start", Visit, block(USERS, *u), block(ITEMS, *i), spill="resident") for u, i in ranges)
+        tasks = (
+            task("start", Visit, user_block(number, *user_rows), item_block(*item_rows), spill="resident")
+            for number, (user_rows, item_rows) in enumerate(ranges)
+        )
         blank = [np.zeros((max(side.n_features, 1), self.rule.width), np.float32) for side in self.sides]
         shared = [copied(table.whole()) for table in warm[2:]] if warm else blank
         shared = [self.rule.started(2 + side, 0, rows, np.arange(len(rows))) for side, rows in enumerate(shared)]
@@ -146,7 +180,7 @@ class _Loop:
 
     def epoch(self, state: _State, epoch: int) -> _State:
         rule = self.rule
-        seating = BlockRef.of(Seating.drawn(self.sides[ITEMS].active, self.count, rule.seed_for(epoch, 0, 0, 2)))
+        seating = BlockRef.of(Seating.drawn(self.items.active, self.count, rule.seed_for(epoch, 0, 0, 2)))
         cells: list[Any] = [Call(Cells.of, pairs, seating) for pairs in self.pairs.blocks]
         if self.count > 1:  # each is read in every round
             cells = [task("deal-pairs", call.function, *call.args, spill="resident") for call in cells]
@@ -179,8 +213,10 @@ class _Loop:
         return Progress([*own, *map(RowBlocks.of, state.shared.open())], history)
 
 
-def _start(rule: Descent, side: int, first: int, facts: tuple[Csr, Array, int], given: Array | None) -> Block:
-    features, active, before = facts
+def _start(
+    rule: Descent, side: int, first: int, features: Csr, active: Array, before: int, given: Array | None
+) -> Block:
+    """`before` counts the active rows of earlier blocks."""
     rows = copied(np.broadcast_to(np.float32(0), (len(active), rule.width)) if given is None else given)
     if rule.paces[side].dropout < 1:
         rule.started(side, before, rows, np.flatnonzero(active))
@@ -191,10 +227,10 @@ def _leaving(seating: Seating, visit: Visit, to: int) -> tuple[Array, Array]:
     return seating.leaving(visit.items, to)
 
 
-def _item_block(seating: Seating, parts: Sequence[tuple[Array, Array]], side: Side) -> Block:
+def _item_block(seating: Seating, parts: Sequence[tuple[Array, Array]], side: ItemSide) -> Block:
     codes, rows = seating.gathered(parts)
     return Block.of(codes, rows, side.features.rows(codes), side.active[codes])
 
 
-def _item_rows(seating: Seating, parts: Sequence[tuple[Array, Array]], _: Side) -> Array:
+def _item_rows(seating: Seating, parts: Sequence[tuple[Array, Array]], _: ItemSide) -> Array:
     return seating.gathered(parts)[1]

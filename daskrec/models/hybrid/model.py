@@ -118,14 +118,7 @@ class Hybrid(FactorModel[HybridParameters]):
 
     def _fit(self, matrix: Interactions, options: FitOptions) -> HybridParameters:
         checkpoint = options.checkpoint
-        sides = zip(
-            options.features,
-            matrix.vocabularies,
-            (matrix.user_counts, matrix.item_counts),
-            (USERS, ITEMS),
-            strict=True,
-        )
-        features = [Features.of(*side) for side in sides]
+        features = [Features.of(table, matrix, side) for side, table in enumerate(options.features)]
         training = Training(self, matrix)
         saved = self._checkpoint_folder(checkpoint, matrix, feature_data=checkpoint and digest_of(features))
         return training.train(training.objective(), features, self.epochs, checkpoint=saved)
@@ -134,8 +127,7 @@ class Hybrid(FactorModel[HybridParameters]):
         """A few epochs from the known parameters: more, the more the matrix has grown."""
         layout = Training(self, matrix).layout(fitted.parameters.objective)
         known = fitted.parameters.sides
-        sides = zip(known, fitted.matrix.vocabularies, matrix.vocabularies, strict=True)
-        features, own = zip(*(side.carried_over(layout, old, new) for side, old, new in sides), strict=True)
+        features, own = zip(*(side.carried_over(layout, fitted.matrix, matrix) for side in known), strict=True)
         warm = [*own, *(RowBlocks.of(side.shared) for side in known)]
         needed = math.ceil(4 * self.epochs * abs(matrix.nnz - fitted.matrix.nnz) / max(matrix.nnz, 1))
         return Training(self, matrix).train(
@@ -157,10 +149,11 @@ class Hybrid(FactorModel[HybridParameters]):
         fitted = self.fitted
         old = fitted.parameters
         table = self._newcomers(side, frame)
-        matrix = with_described(fitted.matrix, (table, None) if side == USERS else (None, table), exact_ids)
+        tables = (table, None) if side == USERS else (None, table)
+        matrix = with_described(fitted.matrix, tables, exact_ids, newcomers=True)
         layout = Training(cast(Hybrid, fitted.model), matrix).layout(old.objective)
         known = old.sides[side]
-        features, own = known.carried_over(layout, fitted.matrix.vocabularies[side], matrix.vocabularies[side], table)
+        features, own = known.carried_over(layout, fitted.matrix, matrix, table)
         changed = SideParameters.of(layout, side, own, known.shared, features)
         users, items = (changed, old.sides[ITEMS]) if side == USERS else (old.sides[USERS], changed)
         if ignored := features.ignored(side):
@@ -276,8 +269,8 @@ class Hybrid(FactorModel[HybridParameters]):
         return self._biases(ITEMS)
 
     def summary(self) -> str:
-        sides, counts = self.fitted.parameters.sides, (self.fitted.matrix.user_counts, self.fitted.matrix.item_counts)
-        lines = (sides[side].features.summary(side, counts[side]) for side in (USERS, ITEMS))
+        fitted = self.fitted
+        lines = (one.features.summary(fitted.matrix, one.side) for one in fitted.parameters.sides)
         return "\n".join(filter(None, lines))
 
 

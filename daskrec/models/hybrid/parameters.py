@@ -1,27 +1,32 @@
 """The parameters of a model with features, as a fitted model keeps them and as training needs them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from daskrec import engine
-from daskrec.engine.stratified import diverged
+from daskrec.engine.stratified import diverged, weights_span
 from daskrec.engine.training import History
-from daskrec.ids.sorted_ids import SortedIds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.descent import Descent
 from daskrec.kernels.jit import Array
 from daskrec.kernels.sgd import BIAS, EXTRA, FACTOR_SUM, SQUARED
 from daskrec.kernels.simd import padded
 from daskrec.kernels.solver import ITEMS, USERS
+from daskrec.kernels.sparse_rows import SparseRows
+from daskrec.matrix import Interactions, growing
 from daskrec.matrix.features import Encoding, FeatureTable
 from daskrec.models.factors import FactorParameters
-from daskrec.models.hybrid.features import Features
+from daskrec.models.hybrid.features import SIDES, Features
+from daskrec.models.parameters import ItemTable, NamedParameters, UserTable
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
+
+BLOCK_BYTES = 16_000_000  # of the rows that an update carries over
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,16 @@ class Layout:
             vectors[(sums[:, 0] == 0) & (features.counts() == 0)] = 0
         return vectors, sums
 
+    def own_rows(self, side: int, vectors: Array, sums: Array, features: Csr, shared: Array) -> Array:
+        """The inverse of `finished`. Rows that have never been trained are zeros."""
+        rank = self.rule.rank
+        own = np.zeros((len(vectors), self.rule.width), np.float32)
+        if len(trained := np.flatnonzero(sums[:, 0] > 0)):
+            rows = self.rule.decomposed(self.whole(side, vectors[trained]), features.rows(trained), shared)
+            rows[:, rank + FACTOR_SUM : rank + EXTRA] = sums[trained]
+            own[trained] = rows
+        return own
+
 
 @dataclass(frozen=True)
 class SideParameters:
@@ -66,7 +81,7 @@ class SideParameters:
 
     side: int
     vectors: RowBlocks[Array]
-    sums: Array
+    sums: RowBlocks[Array]
     shared: Array
     features: Features
 
@@ -76,33 +91,46 @@ class SideParameters:
     ) -> "SideParameters":
         if not np.isfinite(shared).all():
             raise diverged("in its last steps")
-        blocks, sums = [], []
-        for rows, (start, stop) in zip(own, own.ranges(), strict=True):
-            vectors, some = layout.finished(side, rows, features.weights.span(start, stop), shared)
-            blocks.append(BlockRef.spill(vectors))
-            sums.append(some)
-        return cls(side, RowBlocks(own.divisions, blocks), np.concatenate(sums), shared, features)
+        held = BlockRef.of(shared)
+        results = engine.persist(
+            engine.task("finish", _finished, layout, side, block, weights_span(features.weights, start, stop), held)
+            for block, (start, stop) in zip(own.blocks, own.ranges(), strict=True)
+        )
+        both = RowBlocks(own.divisions, results)
+        return cls(side, both.map(getitem, 0), both.map(getitem, 1), shared, features)
 
     def own_rows(self, layout: Layout, codes: Array) -> Array:
-        """Training's rows for some codes; zeros for −1, and for those that have never been trained."""
-        rule, own = layout.rule, np.zeros((len(codes), layout.rule.width), np.float32)
-        if len(trained := np.flatnonzero((codes >= 0) & (self.sums[codes, 0] > 0))):
-            some = codes[trained]
-            whole = layout.whole(self.side, self.vectors.rows(some))
-            rows = rule.decomposed(whole, self.features.weights.rows(some), self.shared)
-            rows[:, rule.rank + FACTOR_SUM : rule.rank + EXTRA] = self.sums[some]
-            own[trained] = rows
-        return own
+        """Training's rows for a few codes."""
+        weights = self.features.weights.rows(codes)
+        return layout.own_rows(self.side, self.vectors.rows(codes), self.sums.rows(codes), weights, self.shared)
 
     def carried_over(
-        self, layout: Layout, old: SortedIds, new: SortedIds, table: FeatureTable | None = None
+        self, layout: Layout, old: Interactions, new: Interactions, table: FeatureTable | None = None
     ) -> tuple[Features, RowBlocks[Array]]:
-        """The features and the own rows of the `new` ids, which take in the `old`."""
-        codes = old.codes(new.canonical)
-        size = max(min(engine.resources().task_bytes // 8, 16_000_000) // (4 * layout.rule.width), 1)
-        bounds = np.append(np.arange(0, len(codes), size), len(codes))
-        blocks = [BlockRef.spill(self.own_rows(layout, codes[a:b])) for a, b in pairwise(bounds)]
-        return self.features.carried_over(codes, new, table), RowBlocks(bounds, blocks)
+        """The features and the own rows for the ids of a matrix that takes in the `old` one."""
+        side = self.side
+        held = BlockRef.of(self.shared)
+        limit = min(engine.resources().task_bytes // 8, BLOCK_BYTES)
+        row_bytes = 4 * layout.rule.width
+        old_divisions = old.row_counts[side].rechunk(self.vectors.divisions, limit, per_row=row_bytes)
+        tasks = []
+        for start, stop in pairwise(old_divisions.tolist()):
+            vectors = engine.span(self.vectors, start, stop)
+            sums = engine.span(self.sums, start, stop)
+            weights = weights_span(self.features.weights, start, stop)
+            tasks.append(
+                engine.task("carry-over", layout.own_rows, side, vectors, sums, weights, held, spill="resident")
+            )
+        own = RowBlocks(old_divisions, engine.persist(tasks))
+
+        old_ids, new_ids = old.vocabularies[side], new.vocabularies[side]
+        new_divisions = new.row_counts[side].rechunk(new_ids.blocks.divisions, limit, per_row=row_bytes)
+        own = growing.carried_over(own, old_ids, new_ids, np.zeros(layout.rule.width, np.float32), new_divisions)
+        return self.features.carried_over(old_ids, new_ids, table), own
+
+
+def _finished(layout: Layout, side: int, own: Array, features: Csr, shared: Array) -> tuple[BlockRef[Array], ...]:
+    return tuple(map(BlockRef.spill, layout.finished(side, own, features, shared)))
 
 
 @dataclass(frozen=True)
@@ -124,19 +152,21 @@ class FeatureMetadata:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HybridParameters(FactorParameters):
-    """Beside the vectors, each side has Adagrad's sums, a row for each feature, and its features as a CSR matrix."""
+    """Beside the vectors, each side has Adagrad's sums, a row for each feature, and its features as `SparseRows`."""
 
     loss: int
     centre: float
     unit: float
-    user_sums: Array
+    user_sums: UserTable
     user_shared: Array
+    user_feature_codes: Array
     user_feature_indptr: Array
     user_feature_indices: Array
     user_feature_weights: Array
     user_features: FeatureMetadata
-    item_sums: Array
+    item_sums: ItemTable
     item_shared: Array
+    item_feature_codes: Array
     item_feature_indptr: Array
     item_feature_indices: Array
     item_feature_weights: Array
@@ -155,18 +185,34 @@ class HybridParameters(FactorParameters):
             user_vectors=users.vectors,
             user_sums=users.sums,
             user_shared=users.shared,
-            user_feature_indptr=users.features.weights.indptr,
-            user_feature_indices=users.features.weights.indices,
-            user_feature_weights=users.features.weights.values,
+            user_feature_codes=users.features.weights.codes,
+            user_feature_indptr=users.features.weights.stored.indptr,
+            user_feature_indices=users.features.weights.stored.indices,
+            user_feature_weights=users.features.weights.stored.values,
             user_features=FeatureMetadata(users.features.encoding.to_json(), users.features.unseen),
             item_vectors=items.vectors,
             item_sums=items.sums,
             item_shared=items.shared,
-            item_feature_indptr=items.features.weights.indptr,
-            item_feature_indices=items.features.weights.indices,
-            item_feature_weights=items.features.weights.values,
+            item_feature_codes=items.features.weights.codes,
+            item_feature_indptr=items.features.weights.stored.indptr,
+            item_feature_indices=items.features.weights.stored.indices,
+            item_feature_weights=items.features.weights.stored.values,
             item_features=FeatureMetadata(items.features.encoding.to_json(), items.features.unseen),
         )
+
+    @classmethod
+    def migrate(cls, named: NamedParameters, settings: dict[str, Any]) -> NamedParameters:
+        """Format 1 has the sums as plain arrays, and a row of features for every id."""
+        if "sums" in named.users:
+            return named
+        users, items, arrays = dict(named.users), dict(named.items), dict(named.arrays)
+        for name, tables in zip(SIDES, (users, items), strict=True):
+            tables["sums"] = RowBlocks.of(arrays.pop(f"{name}-sums"))
+            indptr = arrays[f"{name}-feature-indptr"]
+            codes = np.flatnonzero(np.diff(indptr)).astype(np.int32)
+            arrays[f"{name}-feature-codes"] = codes
+            arrays[f"{name}-feature-indptr"] = np.append(indptr[codes], indptr[-1])
+        return replace(named, users=users, items=items, arrays=arrays)
 
     @property
     def objective(self) -> Objective:
@@ -175,8 +221,10 @@ class HybridParameters(FactorParameters):
     @cached_property
     def sides(self) -> tuple[SideParameters, SideParameters]:
         """The users' parameters and the items'."""
-        user_weights = Csr(self.user_feature_indptr, self.user_feature_indices, self.user_feature_weights)
-        item_weights = Csr(self.item_feature_indptr, self.item_feature_indices, self.item_feature_weights)
+        user_rows = Csr(self.user_feature_indptr, self.user_feature_indices, self.user_feature_weights)
+        item_rows = Csr(self.item_feature_indptr, self.item_feature_indices, self.item_feature_weights)
+        user_weights = SparseRows(self.user_feature_codes, user_rows)
+        item_weights = SparseRows(self.item_feature_codes, item_rows)
         users = Features(Encoding.from_json(self.user_features.columns), user_weights, self.user_features.unseen)
         items = Features(Encoding.from_json(self.item_features.columns), item_weights, self.item_features.unseen)
         return (

@@ -15,9 +15,10 @@ from daskrec.kernels.csr import offsets
 from daskrec.kernels.descent import Descent
 from daskrec.kernels.examples import Examples, typical
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
-from daskrec.models.hybrid.features import Features
+from daskrec.models.hybrid.features import Features, active_rows
 from daskrec.models.hybrid.parameters import HybridParameters, Layout, Objective, SideParameters
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -42,10 +43,9 @@ class Training:
         if purchases.liked_from is not None:
             loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
         elif model.scale != "binary":
-            sample, matrix_blocks = Examples(loss, purchases).sample, matrix.by_user
-            blocks = zip(
-                matrix_blocks.blocks, offsets(matrix.user_counts)[matrix_blocks.divisions[:-1]].tolist(), strict=True
-            )
+            sample = Examples(loss, purchases).sample
+            first_pairs = offsets(np.array(list(matrix.by_user.map(_pair_count))))[:-1]
+            blocks = zip(matrix.by_user.blocks, first_pairs.tolist(), strict=True)
             unit = typical(engine.compute(engine.task("sample-weights", sample, *at, matrix.nnz) for at in blocks))
         return Objective(loss, 0.0, unit)
 
@@ -97,14 +97,15 @@ class Training:
         warm: list[RowBlocks[Array]] | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> HybridParameters:
-        sides = [
-            stratified.Side(side.weights, len(side.encoding), counts > 0)
-            for side, counts in zip(features, (self.matrix.user_counts, self.matrix.item_counts), strict=True)
-        ]
-        sharing = [side.features.counts()[side.active].sum() / max(side.n_features, 1) for side in sides]
-        layout = self.layout(objective, sharing)
-        bounds = stratified.plan(self.matrix.user_counts, sides[ITEMS].active, layout.rule.width, self.model.blocks)
-        stratified.require_memory(layout.rule, bounds, self.matrix.user_counts, sides)
+        matrix = self.matrix
+        user_features, item_features = features
+        user_side = stratified.UserSide(user_features.weights, len(user_features.encoding), active_rows(matrix, USERS))
+        item_weights = item_features.weights.span(0, matrix.shape[ITEMS])
+        item_side = stratified.ItemSide(item_weights, len(item_features.encoding), matrix.item_counts > 0)
+        sides = user_side, item_side
+        layout = self.layout(objective, [features[side].sharing(matrix, side) for side in (USERS, ITEMS)])
+        bounds = stratified.plan(matrix.user_rows, item_side.active, layout.rule.width, self.model.blocks)
+        stratified.require_memory(layout.rule, bounds, matrix.user_rows, sides)
         examples, spans = (
             self.examples(objective),
             (engine.span(self.matrix.by_user, *span) for span in pairwise(bounds)),
@@ -127,3 +128,7 @@ class Training:
             for side in (USERS, ITEMS)
         )
         return HybridParameters.of(users, items, self.model.factors, objective, history)
+
+
+def _pair_count(block: MatrixBlock) -> int:
+    return block.pairs.nnz

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
-import dask
-
 from daskrec.engine.progress import accounted_as
 from daskrec.engine.training import Progress
 from daskrec.errors import SettingError
@@ -81,8 +79,8 @@ class Auto(Model[AutoParameters]):
             self._check_hybrid_settings()
         matrix = with_described(self._matrix_of(data, checkpoint), tables, exact_ids)
         # Tables that do not suit the log are refused here, before any training.
-        Features.of(tables[USERS], matrix.user_ids, matrix.user_counts, USERS)
-        Features.of(tables[ITEMS], matrix.item_ids, matrix.item_counts, ITEMS)
+        Features.of(tables[USERS], matrix, USERS)
+        Features.of(tables[ITEMS], matrix, ITEMS)
         with accounted_as(f"train {self.name}"):
             digest = checkpoint and described and _digest(user_features, item_features)
             return self._set_state(matrix, self._learn(matrix, checkpoint, tables if described else None, digest))
@@ -175,5 +173,7 @@ class Auto(Model[AutoParameters]):
 
 
 def _digest(*frames: "pd.DataFrame | None") -> str:
+    import dask
+
     text = (b"" if frame is None else frame.to_csv().encode() for frame in dask.compute(*frames))
     return hashlib.sha256(b"\0".join(text)).hexdigest()[:32]

@@ -10,6 +10,7 @@ from daskrec import engine
 from daskrec.errors import ClusterError, SettingError, TrainingError
 from daskrec.evaluation import Evaluation
 from daskrec.evaluation.result import ERRORS, METRICS
+from daskrec.ids.vocabulary import Vocabulary
 from daskrec.ingest import Log
 from daskrec.kernels.jit import Array
 from daskrec.kernels.metrics import Moments
@@ -95,7 +96,8 @@ class _Contest:
         self.entries: dict[str, Entry] = {}
         self.scored: dict[str, list[_Scored]] = {task: [] for task in metrics}
         tested = np.flatnonzero(experiment.truth.user_counts)
-        self.users, self.pairs = experiment.truth.users[tested].astype(str), experiment.truth.user_counts[tested]
+        self.users = Vocabulary(experiment.truth.user_ids.take(tested)).index.astype(str)
+        self.pairs = experiment.truth.user_counts[tested]
 
     def enter(self, label: str, settings: Model) -> None:
         experiment, model = self.experiment, model_of(settings)

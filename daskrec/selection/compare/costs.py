@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 
 import psutil
 from numba.core import event
@@ -53,6 +54,7 @@ def measured() -> Iterator[Cost]:
 
 def model_bytes(model: Model) -> int:
     """What a model has learnt, without the users' histories, which all models hold alike."""
-    learnt = model.fitted.named
-    blocks = (block for table in (*learnt.users.values(), *learnt.items.values()) for block in table)
-    return sum(array.nbytes for arrays in (blocks, learnt.arrays.values()) for array in arrays)
+    named = model.fitted.named
+    tables = *named.users.values(), *named.items.values()
+    block_sizes = [table.map(attrgetter("nbytes")) for table in tables]
+    return sum(map(sum, block_sizes)) + sum(array.nbytes for array in named.arrays.values())

@@ -46,7 +46,7 @@ class Examples:
         codes = np.random.default_rng(experiment.judging["seed"]).permutation(np.flatnonzero(truth.user_counts))
         if not count or not len(codes := codes[:DRAWN]):
             return
-        codes = codes[np.argsort(train.user_counts[codes] < ENOUGH_HISTORY, kind="stable")]
+        codes = codes[np.argsort(train.by_user.rows(codes).pairs.counts() < ENOUGH_HISTORY, kind="stable")]
         pasts, futures = train.by_user.rows(codes), truth.by_user.rows(codes)
         liked = train.purchases("binary", experiment.judging.get("liked_from"))
         for row, code in enumerate(codes.tolist()):
