@@ -63,10 +63,8 @@ class _CheckedEngine(ArrowDatasetEngine):
     """Dask's reader, but a file that cannot be read or has changed is an error that names it."""
 
     @classmethod
-    def read_partition(
-        cls, fs: Any, pieces: Any, *args: Any, files: Opaque[dict[str, File]], **options: Any
-    ) -> pd.DataFrame:
-        file = files.value[pieces[0]]
+    def read_partition(cls, fs: Any, pieces: Any, *args: Any, **options: Any) -> pd.DataFrame:  # type: ignore[override]
+        file: File = options.pop("files").value[pieces[0]]
         with file.naming_errors():
             partition = super().read_partition(fs, pieces, *args, **options)
         file.require_unchanged()

@@ -70,11 +70,11 @@ def _delayed_partitions(frame: "dd.DataFrame") -> "dict[Hashable, Delayed]":
     return partitions
 
 
-def _ancestors(graph: Graph, key: Hashable, leaves: Container[Hashable] = (), most: float = math.inf) -> Graph:
+def _ancestors(graph: Graph, key: Any, leaves: Container[Hashable] = (), most: float = math.inf) -> Graph:
     """The task of `key` and those that it needs, as far as `leaves`. The search ends once it has more than `most`."""
     from dask.core import get_dependencies
 
-    found = {}
+    found: dict[Any, Any] = {}
     waiting = [key]
     while waiting and len(found) <= most:
         key = waiting.pop()
