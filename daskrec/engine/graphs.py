@@ -173,7 +173,6 @@ class _Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         if not _by_reference.get():
             return _Plan, (self.call, self.budget, self.allowance, self.version)
-        _plans_by_token[self.token] = self
         return partial, (_run_by_token, self.token)
 
 
@@ -209,7 +208,8 @@ def by_reference() -> Iterator[None]:
 
 def needs_of(graph: Any) -> set[object]:
     """What must stay alive for this graph to run: the blocks that it reads by their paths, or its plans themselves."""
-    plans = [plan for node in graph.values() if isinstance(plan := getattr(node, "func", None), _Plan)]
+    tokens = (key[-1] for key in graph if isinstance(key, tuple))
+    plans = [plan for token in tokens if (plan := _plans_by_token.get(token)) is not None]
     needs = {need for plan in plans for need in plan.needs}
     return needs.union(plans) if resources().local else needs
 
@@ -233,6 +233,7 @@ class _Builder:
             self._argument(call), memory.Budget(available.memory, available.worker_threads), allowance, __version__
         )
         plan.needs = self.needs
+        _plans_by_token[plan.token] = plan
         key = task_key(name, (source.key for source in self.dependencies), plan.token)
         placement: Any = nullcontext()
         if place is not None and available.workers > 1:

@@ -10,7 +10,7 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from daskrec.engine.calls import Call
-from daskrec.engine.graphs import by_reference, needs_of, task
+from daskrec.engine.graphs import by_reference, needs_of, piece, task
 from daskrec.engine.progress import Stage
 from daskrec.engine.remote import OnCluster, fetch, wait
 from daskrec.engine.resources import active_client, current_worker, resources
@@ -168,7 +168,7 @@ def routed(name: str, cut: Callable[[Any, int], Any], sources: Sequence[Any], co
         if available.local:
             yield from ([Call(cut, source, number) for source in sources] for number in numbers)
         else:
-            bundles = [task(name, _cut_each, cut, source, numbers, spill="resident") for source in sources]
+            bundles = [piece(name, _cut_each, cut, source, numbers) for source in sources]
             yield from ([Call(getitem, bundle, i) for bundle in bundles] for i in range(len(numbers)))
 
 

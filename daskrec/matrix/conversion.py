@@ -58,7 +58,7 @@ def _chunk(matrix_block: MatrixBlock, n_items: int) -> Any:
 
 def from_sparse(matrix: Any, users: Any, items: Any, ratings: bool, blocks: int | None) -> BlockedMatrix:
     lazy = hasattr(matrix, "to_delayed") and hasattr(matrix, "chunks")
-    _require_sparse(matrix._meta if lazy else matrix)
+    _require_sparse(_empty_chunk(matrix) if lazy else matrix)
     if np.isnan(matrix.shape).any():
         raise SettingError("The sizes of the array's chunks are unknown. Call its compute_chunk_sizes() first.")
     user_ids = _ids(users, matrix.shape[0], "users")
@@ -69,6 +69,12 @@ def from_sparse(matrix: Any, users: Any, items: Any, ratings: bool, blocks: int 
         tasks.append(engine.task("encode", Coded.of_ids, some, item_ids, spill="shuffle"))
         tasks += [engine.task("encode", _encode, *chunk, some, item_ids, ratings, spill="shuffle") for chunk in chunks]
     return assemble(tasks, Facts("rating" if ratings else "amount"), blocks)
+
+
+def _empty_chunk(array: "da.Array") -> Any:
+    from dask.array.utils import meta_from_array
+
+    return meta_from_array(array)
 
 
 def _require_sparse(matrix: Any) -> None:
