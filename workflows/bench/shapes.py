@@ -13,6 +13,7 @@ GENERATED = {
     "10m": "--rows=1e7",
     "dense": "--rows=3e6 --users=2e4 --items=5e3",
     "wide": "--rows=3e6 --users=3e4 --items=4e5",
+    "tall": "--rows=1e5 --users=2e4 --items=300",
     "text": "--rows=3e6 --string-ids",
     "100m": "--rows=1e8",
     "100m-text": "--rows=1e8 --string-ids",

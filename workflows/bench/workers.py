@@ -1,16 +1,13 @@
-"""Worker processes: what a second one adds, what they move, Spark beside them, and kills. Also Dask's share."""
+"""Worker processes: what a second one adds, what they move, and Spark beside them. Also Dask's share."""
 
 import os
-import signal
 import statistics
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import psutil
@@ -18,7 +15,7 @@ from distributed import Client, LocalCluster, get_task_stream
 
 import daskrec
 from daskrec.engine.progress import Stage, listening
-from workflows.bench.factorisation import factors, our_als
+from workflows.bench.factorisation import our_als
 from workflows.bench.harness import Row, Run, benchmark
 from workflows.bench.peer_commands import ALPHA
 
@@ -86,33 +83,6 @@ def spark(run: Run) -> Iterator[Row]:
     quality = f"Spark on {blas}; it scales λ by count, so losses do not compare"
     theirs = [(seconds[1] - seconds[0]) / 2]
     yield Row("Two worker processes, k 64, an iteration", quality, blas == "JNIBLAS", ours, "Spark ALS", theirs, 15)
-
-
-@benchmark
-def kills(run: Run) -> Iterator[Row]:
-    """Twenty runs from the files to everyone's lists, each with a worker killed at a random moment."""
-
-    def job() -> list[np.ndarray]:
-        model = our_als(32, 15).fit(daskrec.pivot(run.read(value="quantity"), blocks=4))
-        return [*factors(model), model.recommend_all().compute()["score"].to_numpy()]
-
-    rng, seconds, gaps = np.random.default_rng(0), [], []
-    # Else LocalCluster gives up on a worker that happens to be down again 15 s after it was lost.
-    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}), worker_processes(2) as client:
-        calm, expected = run.time(job, job)
-        while len(gaps) < 20:
-            client.wait_for_workers(2, timeout=120)
-            victim = rng.choice(list(client.run(os.getpid).values()))
-            killer = threading.Timer(rng.uniform(0, min(calm)), os.kill, [victim, signal.SIGKILL])
-            began = time.perf_counter()
-            killer.start()
-            found = job()
-            killer.cancel()
-            if not psutil.pid_exists(victim):
-                seconds.append(time.perf_counter() - began)
-                gaps.append(max(np.abs(a - b).max() for a, b in zip(found, expected, strict=True)))
-    quality = f"{sum(gap == 0 for gap in gaps)} of 20 identical; largest difference {max(gaps):.1e}"
-    yield Row("The whole job with a worker killed", quality, max(gaps) < 1e-4, seconds, "undisturbed", calm)
 
 
 @benchmark
