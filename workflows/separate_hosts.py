@@ -1,7 +1,8 @@
 """Rehearse a real cluster on one Linux machine, as root, with iproute2 and the `test` extra.
 
 A scheduler, two workers, a mock S3 server and the client each get a network namespace and a scratch folder that no
-other can see. The log, the model and the lists are in a bucket. The result must equal that of a run without a cluster.
+other can see. The log, the checkpoint, the model and the lists are in a bucket. The workers must write them, and they
+must equal those of a run without a cluster.
 """
 
 import argparse
@@ -77,26 +78,41 @@ def rehearse(rows: int) -> int:
 def job(rows: int) -> int:
     import fsspec
     import numpy as np
+    import pandas as pd
+    import psutil
 
     import daskrec
     from daskrec.io.synthetic import purchases
 
-    def train() -> Any:
+    def train(checkpoint: str | None = None) -> Any:
         log = daskrec.read_log("s3://shop/sales", user="customer_id", item="product_id", value="quantity")
-        return daskrec.ImplicitALS(factors=16, iterations=5, solver="exact").fit(log)
+        return daskrec.ImplicitALS(iterations=5).fit(daskrec.pivot(log, blocks=4), checkpoint=checkpoint)
 
+    store = fsspec.filesystem("s3")
     with daskrec.cluster(SCHEDULER) as client:
         client.wait_for_workers(2, timeout=120)
-        fsspec.filesystem("s3").mkdir("shop")
-        purchases(rows).write("s3://shop/sales")
-        began, model = time.perf_counter(), train()
+        store.mkdir("shop")
+        purchases(rows, users=rows // 5).write("s3://shop/sales")
+        began = time.perf_counter()
+        received = psutil.net_io_counters(pernic=True)["eth0"].bytes_recv
+        model = train("s3://shop/checkpoint")
         model.save("s3://shop/model")
         model.recommend_all().to_parquet("s3://shop/lists")
+        received = psutil.net_io_counters(pernic=True)["eth0"].bytes_recv - received
         tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
         print(f"Trained and listed in {time.perf_counter() - began:.1f} s. Tasks by worker: {tasks}")
-    gap = np.abs(daskrec.load("s3://shop/model").user_factors - train().user_factors).to_numpy().max()
+
+    store.invalidate_cache()
+    written = sum(store.du(f"shop/{name}") for name in ("checkpoint", "model", "lists"))
+    print(f"The results take {written / 1e6:.1f} MB, and the client received {received / 1e6:.1f} MB.")
+    saved = daskrec.load("s3://shop/model")
+    alone = train()
+    with store.open(min(store.glob("shop/lists/*.parquet"))) as file:
+        lists = pd.read_parquet(file)
+    gaps = saved.user_factors - alone.user_factors, lists["score"] - alone.recommend(lists["user"].unique())["score"]
+    gap = max(np.abs(differences.to_numpy()).max() for differences in gaps)
     print(f"The largest difference from a run without a cluster is {gap:.1e}.")
-    return 0 if gap < 1e-3 and all(tasks.values()) else 1
+    return 0 if gap < 1e-3 and all(tasks.values()) and received < written / 2 else 1
 
 
 if __name__ == "__main__":
