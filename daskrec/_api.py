@@ -13,8 +13,10 @@ MODULES = {
     "daskrec.models.explicit_als": ["ExplicitALS"],
     "daskrec.models.hybrid": ["FactorizationMachine", "Hybrid"],
     "daskrec.models.implicit_als": ["ImplicitALS"],
-    "daskrec.models.knn": ["ItemKNN", "UserKNN"],
+    "daskrec.models.item_to_item.knn": ["ItemKNN"],
+    "daskrec.models.item_to_item.models": ["EASE", "NextItem", "RP3beta", "SLIM"],
     "daskrec.models.nmf": ["NMF"],
+    "daskrec.models.user_knn": ["UserKNN"],
     "daskrec.registry": ["load", "register"],
     "daskrec.reporting.watching": ["watch"],
     "daskrec.selection.auto": ["Auto"],
@@ -35,8 +37,10 @@ if TYPE_CHECKING:
     from daskrec.models.explicit_als import ExplicitALS
     from daskrec.models.hybrid import FactorizationMachine, Hybrid
     from daskrec.models.implicit_als import ImplicitALS
-    from daskrec.models.knn import ItemKNN, UserKNN
+    from daskrec.models.item_to_item.knn import ItemKNN
+    from daskrec.models.item_to_item.models import EASE, SLIM, NextItem, RP3beta
     from daskrec.models.nmf import NMF
+    from daskrec.models.user_knn import UserKNN
     from daskrec.registry import load, register
     from daskrec.reporting.watching import watch
     from daskrec.selection.auto import Auto

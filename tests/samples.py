@@ -36,5 +36,6 @@ def table(rows, columns=("user", "item", "value", "time")):
 def quick(name, **more):
     """A model of the registry, with settings for a small log."""
     model = MODELS[name]
-    settings = {"factors": 6, "iterations": 4, "epochs": 3} | ({"regularization": 2} if name == "implicit-als" else {})
+    settings = {"factors": 6, "iterations": 4, "epochs": 3, "exact": False}  # exact EASE depends on the memory limit
+    settings |= {"regularization": 2} if name == "implicit-als" else {}
     return model(**{key: value for key, value in settings.items() if key in model.setting_names()} | more)

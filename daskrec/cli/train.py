@@ -26,7 +26,8 @@ from daskrec.errors import SettingError
 if TYPE_CHECKING:
     from daskrec.models.base import Model
 
-NAMES = "auto, implicit-als, explicit-als, nmf, hybrid, fm, item-knn, user-knn, popular or buy-again"
+NAMES = "auto, implicit-als, explicit-als, nmf, hybrid, fm, slim, ease, rp3beta, next-item, item-knn, user-knn, "
+NAMES += "popular or buy-again"
 
 
 @dataclass

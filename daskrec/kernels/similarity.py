@@ -13,6 +13,7 @@ from daskrec.kernels.products import SMALLEST
 K1, B = 1.2, 0.75  # the usual constants of BM25
 TERMS, TERMS_PER_PAIR = 2_000_000_000, 150  # the work that a fit may take: the larger of the two
 FEWEST_SHARERS, MOST_SHARERS = 100, 5000
+BIAS_DAMPING = 5.0  # a bias is a mean over the ratings and so many zeros
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,21 @@ class Residuals:
 
 
 @dataclass(frozen=True)
+class Centring:
+    """`Residuals` for a block of users, whose biases follow from their own ratings."""
+
+    mean: float
+    item_biases: Array
+
+    def user_biases(self, pairs: Csr) -> Array:
+        misses = pairs.row_sums(pairs.values - np.float32(self.mean) - self.item_biases[pairs.indices])
+        return (misses / (pairs.counts() + BIAS_DAMPING)).astype(np.float32)
+
+    def __call__(self, pairs: Csr) -> Csr:
+        return Residuals(self.mean, self.user_biases(pairs), self.item_biases)(pairs)
+
+
+@dataclass(frozen=True)
 class Amounts:
     """Purchases as positive weights. With `rarity`, for each column, they are weighted as in BM25."""
 
@@ -40,9 +56,33 @@ class Amounts:
         pairs = self.purchases(pairs)
         if self.rarity is None:
             return pairs.with_values(np.clip(pairs.values, SMALLEST, 1 / SMALLEST))
-        lengths = K1 * (1 - B + B * pairs.row_sums(pairs.values) / self.average_length)
-        saturated = pairs.values / (np.repeat(lengths.astype(np.float32), pairs.counts()) + pairs.values)
-        return pairs.with_values(np.maximum(saturated * np.float32(K1 + 1) * self.rarity[pairs.indices], SMALLEST))
+        lengths = (pairs.row_sums(pairs.values) / self.average_length).astype(np.float32)
+        return _bm25(pairs, np.repeat(lengths, pairs.counts()), self.rarity[pairs.indices])
+
+
+@dataclass(frozen=True)
+class ItemBm25:
+    """BM25 with the items as its documents, for a block of users. lengths: of each item, relative to the average."""
+
+    amounts: Amounts
+    lengths: Array
+    active_items: int
+
+    @classmethod
+    def of(cls, amounts: Amounts, item_totals: Array, active_items: int) -> "ItemBm25":
+        average = max(item_totals.sum() / max(active_items, 1), 1e-30)
+        return cls(amounts, (item_totals / average).astype(np.float32), active_items)
+
+    def __call__(self, pairs: Csr) -> Csr:
+        bought = self.amounts(pairs)
+        rarities = np.repeat(rarity(pairs.counts(), self.active_items), bought.counts())
+        return _bm25(bought, self.lengths[bought.indices], rarities)
+
+
+def _bm25(pairs: Csr, lengths: Array, rarities: Array) -> Csr:
+    """For each entry, the relative length of its document and the rarity of its term."""
+    saturated = pairs.values * (K1 + 1) / (K1 * (1 - B + B * lengths) + pairs.values)
+    return pairs.with_values(np.maximum(saturated * rarities, SMALLEST))
 
 
 def rarity(counts: Array, rows: int) -> Array:

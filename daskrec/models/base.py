@@ -65,6 +65,7 @@ class Model(Settings, ABC, Generic[P]):
     takes: ClassVar[frozenset[str]] = frozenset()  # the keywords of `fit`, beside `checkpoint`
     search_space: ClassVar[Mapping[str, Any]] = {}  # for `tune`, where the ranges do not depend on the data
     lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
+    needs_times: ClassVar[bool] = False  # it cannot learn from a log without times
     scores_by_other_users: ClassVar[bool] = False  # its scorer reads the histories of users other than those it scores
 
     # Hooks. Those that take `fitted` are called on `fitted.model`, so `self` has the settings of that fit.

@@ -13,6 +13,7 @@ import numpy as np
 from daskrec.engine.training import History
 from daskrec.errors import SettingError, StoreError
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.storage.row_blocks import RowBlocks
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Kind(Enum):
 
 UserTable = Annotated[RowBlocks[Array], Kind.USER_TABLE]
 ItemTable = Annotated[RowBlocks[Array], Kind.ITEM_TABLE]
+SparseItemTable = Annotated[RowBlocks[MatrixBlock], Kind.ITEM_TABLE]
 
 
 @dataclass

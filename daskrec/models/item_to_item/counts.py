@@ -63,6 +63,7 @@ class Counts:
         """`shard_type.of(block, first_user, n_items, *args)` makes the shard of a block of users."""
         n_items = matrix.shape[1]
         blocks = matrix.by_user
+        shared = [BlockRef.of(argument) for argument in args]
         parts = [
             engine.task(
                 "count-index",
@@ -70,7 +71,7 @@ class Counts:
                 block,
                 first_user,
                 n_items,
-                *args,
+                *shared,
                 spill="resident",
                 place=engine.place_of(number, len(blocks.blocks)),
             )
@@ -126,15 +127,13 @@ class Counts:
 
     def _rows(self, start: int, stop: int, with_support: bool) -> Any:
         """A task's argument: the `Product` for a range of items. Each worker adds up its own users' share."""
-        available = engine.resources()
         rows = start, stop, self.n_items, with_support
-        if available.local or len(self.shards) == 1:
+        runs = worker_runs(len(self.shards))
+        if len(runs) == 1:
             return engine.Call(_product, self.shards, *rows)
-        runs = min(available.workers, len(self.shards))
-        ends = [len(self.shards) * run // runs for run in range(runs + 1)]
         partial_sums = [
-            engine.task("count-share", _partial_sum, self.shards[first:last], *rows, place=engine.place_of(run, runs))
-            for run, (first, last) in enumerate(pairwise(ends))
+            engine.task("count-share", _partial_sum, self.shards[run], *rows, spill="resident", place=place)
+            for run, place in runs
         ]
         return engine.Call(Product.total, partial_sums)
 
@@ -142,6 +141,12 @@ class Counts:
 def cooccurrence(matrix: Baskets, read: Callable[[Csr], Csr], damping: float = 0.0, power: float = 1.0) -> Counts:
     """How much each two items are bought by the same users, as `Weighting` defines it."""
     return Counts.of(matrix, SHARD_BYTES, CooccurrenceShard, Weighting(read, damping, power), _longest_history(matrix))
+
+
+def worker_runs(count: int) -> list[tuple[slice, float]]:
+    """Which of so many blocks of users each worker holds, and the `place` of a task that runs there."""
+    runs = min(engine.resources().workers, count)
+    return [(slice(count * run // runs, count * (run + 1) // runs), engine.place_of(run, runs)) for run in range(runs)]
 
 
 def _longest_history(matrix: Baskets) -> int:

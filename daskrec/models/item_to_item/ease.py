@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from daskrec.kernels.item_to_item.pruning import pruned_dense
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.matrix import Interactions
-from daskrec.models.item_to_item.counts import CELL_BYTES, SHARD_BYTES, Table, cooccurrence
+from daskrec.models.item_to_item.counts import CELL_BYTES, SHARD_BYTES, Table, cooccurrence, worker_runs
 from daskrec.models.item_to_item.tables import Regression, build_tables, inverse_power
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -36,12 +36,15 @@ def ease_table(
         return build_tables(cooccurrence(matrix, purchases, damping), [recipe], "ease")[0], method
     available = engine.resources()
     n_items = matrix.shape[1]
-    solve = _invert_by_items if method == BY_ITEMS else _invert_by_users
-    arguments = matrix.by_user.blocks, n_items, Weighting(purchases, damping), recipe
+    weighting = Weighting(purchases, damping)
+    if method == BY_ITEMS:
+        inverting = engine.task("ease-invert", _invert_by_items, _gram_shares(matrix, weighting), recipe)
+    else:
+        inverting = engine.task("ease-invert", _invert_by_users, matrix.by_user.blocks, n_items, weighting, recipe)
     parts = max(available.threads, n_items * min(recipe.neighbours, n_items) * CELL_BYTES // available.task_bytes + 1)
     divisions = balanced(np.ones(n_items), min(parts, n_items // STRIP + 1))
     with engine.stage("train ease", len(divisions)) as progress:
-        (inverse,) = engine.persist([engine.task("ease-invert", solve, *arguments)], progress)
+        (inverse,) = engine.persist([inverting], progress)
         tasks = (
             engine.task("ease-weights", _weights, inverse, start, stop, recipe.neighbours, spill="resident")
             for start, stop in pairwise(divisions.tolist())
@@ -55,12 +58,12 @@ def _method(matrix: Interactions, exact: bool | None) -> str:
     n_users, n_items = matrix.shape
     if n_items <= n_users:
         method, size = BY_ITEMS, n_items
-        memory = 4 * size**2
+        memory = 4 * size**2 * min(engine.resources().workers, 3)  # the sum, a worker's own share, and one in transit
         operations = 0.0 if exact or size > LARGEST_INVERSE else _gram_terms(matrix)
     else:
         method, size = BY_USERS, n_users
         memory = 4 * size**2 + SHARD_BYTES * matrix.nnz
-        operations = (matrix.nnz / 8 + n_items) * float(n_items)
+        operations = (matrix.nnz / 8 + n_items) * float(n_items) + np.square(matrix.item_counts, dtype=np.float64).sum()
     available = engine.resources()
     if exact:
         available.require(f"invert a Gram matrix of {size:,} {method} for exact EASE", table=memory)
@@ -99,16 +102,41 @@ def _damped(values: Csr, weighting: Weighting) -> Csr:
     return values.with_values(values.values * np.repeat(np.sqrt(weighting.user_weights(values)), values.counts()))
 
 
-def _invert_by_items(blocks: Sequence[MatrixBlock], n_items: int, weighting: Weighting, recipe: Regression) -> _Inverse:
+def _gram_shares(matrix: Interactions, weighting: Weighting) -> list[Any]:
+    """A task's argument: each worker's share of the items' Gram matrix, which it adds up over its own users."""
+    blocks = matrix.by_user.blocks
+    runs = worker_runs(len(blocks))
+    if len(runs) == 1:
+        return [engine.Call(_gram_share, blocks, matrix.shape[1], weighting)]
+    return [
+        engine.task("ease-gram", _gram_share, blocks[run], matrix.shape[1], weighting, spill="resident", place=place)
+        for run, place in runs
+    ]
+
+
+def _gram_share(blocks: Sequence[MatrixBlock], n_items: int, weighting: Weighting) -> tuple[Array, Array]:
+    """The upper triangle of these users' Gram matrix, and each item's sales to them."""
     gram = np.zeros((n_items, n_items), np.float32)
     amounts = np.zeros(n_items)
-    diagonal = np.zeros(n_items)
     for block in blocks:
         values = weighting.read(block.pairs)
-        rows = _damped(values, weighting)
         amounts += np.bincount(values.indices, values.values, n_items)
-        diagonal += np.bincount(rows.indices, np.square(rows.values, dtype=np.float64), n_items)
-        add_gram(gram, rows)
+        add_gram(gram, _damped(values, weighting))
+    return gram, amounts
+
+
+def _invert_by_items(shares: Sequence[tuple[Array, Array]], recipe: Regression) -> _Inverse:
+    """A lone share was made by this task, and is inverted in place. Other tasks' results must not change."""
+    if len(shares) == 1:
+        gram, amounts = shares[0]
+    else:
+        gram, amounts = (array.copy() for array in shares[0])
+        for number in range(1, len(shares)):
+            more_gram, more_amounts = shares[number]
+            gram += more_gram
+            amounts += more_amounts
+    n_items = len(gram)
+    diagonal = gram.diagonal().copy()
     np.fill_diagonal(gram, diagonal + recipe.ridge(diagonal))
     inverse = _inverted(gram)
     column_scales = -inverse_power(amounts, recipe.popularity_discount) / inverse.diagonal()

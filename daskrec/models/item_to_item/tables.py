@@ -14,7 +14,7 @@ from daskrec.kernels.item_to_item.pruning import pruned
 from daskrec.kernels.item_to_item.regression import Gram, head_triangle, regress
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
-from daskrec.kernels.products import rows_of
+from daskrec.kernels.products import SMALLEST, rows_of
 from daskrec.matrix.transposing import transposed
 from daskrec.models.item_to_item.counts import Counts, Table
 from daskrec.storage.blocks import BlockRef, Blocks
@@ -85,7 +85,7 @@ class Regression(Recipe):
 
     l1: float = 0.0
     l2: float = 10.0
-    relative_l2: float = 1.0
+    relative_l2: float = 0.2
     positive: bool = True
     popularity_discount: float = 0.0
     candidates: int = 100
@@ -153,10 +153,10 @@ class Regression(Recipe):
 
 def from_padded(neighbours: RowBlocks[Array], similarities: RowBlocks[Array]) -> Table:
     """From two tables with the same number of places in each row, in which an empty place has the neighbour −1."""
-    blocks = [
-        BlockRef.spill(MatrixBlock(rows_of(block, similarities.rows(np.arange(start, stop)))))
-        for block, (start, stop) in zip(neighbours, neighbours.ranges(), strict=True)
-    ]
+    blocks = []
+    for block, (start, stop) in zip(neighbours, neighbours.ranges(), strict=True):
+        weights = np.maximum(similarities.rows(np.arange(start, stop)), SMALLEST)
+        blocks.append(BlockRef.spill(MatrixBlock(rows_of(block, weights))))
     return RowBlocks(neighbours.divisions, blocks)
 
 

@@ -21,7 +21,7 @@ from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
 from daskrec.models.implicit_als import ImplicitALS
-from daskrec.models.knn import neighbour_blocks
+from daskrec.models.item_to_item.knn import ItemKnnParameters
 from daskrec.models.parameters import NamedParameters, under_prefix
 from daskrec.ranking.scorer import FactorScorer, Scorer, Users
 from daskrec.ranking.sparse import Rows
@@ -214,7 +214,8 @@ def _table(learnt: NamedParameters, name: str, n_items: int) -> Iterator[Csr]:
     if name == FEATURES:  # a vote goes to the item itself
         ones = np.ones(n_items, np.float32)
         return iter([Csr(offsets(ones.astype(np.int64)), np.arange(n_items, dtype=np.int32), ones)])
-    return neighbour_blocks(under_prefix(name, learnt.items))
+    part = ItemKnnParameters.migrate(NamedParameters(items=under_prefix(name, learnt.items)), {})
+    return (block.pairs for block in part.items["weights"])
 
 
 def _gates(traits: Array, weights: Array) -> Array:

@@ -20,7 +20,7 @@ from daskrec.models.base import FitOptions, Model
 from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid.features import Features, feature_tables, with_described
 from daskrec.models.hybrid.training import LOSSES
-from daskrec.models.knn import MOST_NEIGHBOURS
+from daskrec.models.neighbourhood import MOST_NEIGHBOURS
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.selection.auto import purchases, ratings
 from daskrec.selection.auto.nesting import AutoParameters

@@ -22,7 +22,8 @@ from daskrec.models.base import FitOptions
 from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
-from daskrec.models.knn import ItemKNN, NeighbourParameters
+from daskrec.models.item_to_item.knn import ItemKNN, ItemKnnParameters
+from daskrec.models.item_to_item.tables import from_padded
 from daskrec.models.neighbour_search import Measure, Search
 from daskrec.models.parameters import NamedParameters
 from daskrec.selection.auto.calendar import Calendar
@@ -141,7 +142,7 @@ def add_neighbours(learnt: NamedParameters, past: Interactions, recipe: Recipe, 
     measure = Measure(Amounts(Purchases("linear")), True, Form(SHRUNK, BASKET_SHRINKAGE))
     search = Search(transposed(blocks, counts), RowCounts.of(counts), np.concatenate(sizes), measure)
     found = search.tables(min(recipe.neighbours, past.shape[1]), "basket-knn")
-    nest(learnt, BASKETS, model, NeighbourParameters.from_named(NamedParameters(items=found)))
+    nest(learnt, BASKETS, model, ItemKnnParameters(item_weights=from_padded(**found)))
 
 
 def fit_parts(

@@ -16,7 +16,7 @@ from daskrec.models.base import FitOptions, Model
 from daskrec.models.explicit_als import ExplicitALS
 from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import Hybrid
-from daskrec.models.knn import ItemKNN
+from daskrec.models.item_to_item.knn import ItemKNN
 from daskrec.models.parameters import NamedParameters, Parameters
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.selection.auto.evidence import figure

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskrec.kernels.events import DAY
 from daskrec.models.fitted import Fitted
-from daskrec.models.knn import ItemKNN
+from daskrec.models.item_to_item.knn import ItemKNN
 from daskrec.selection.auto.parts import FACTORS, NEIGHBOURS
 
 WIDTH = 79

@@ -9,7 +9,7 @@ from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.baselines import BuyAgain, Popular
 from daskrec.models.hybrid import FactorizationMachine, Hybrid
-from daskrec.models.knn import ItemKNN
+from daskrec.models.item_to_item.knn import ItemKNN
 from daskrec.registry import MODELS
 from daskrec.selection.models import changed_settings, model_of
 
@@ -49,6 +49,7 @@ def applicable(train: Interactions, repeats: bool, features: bool) -> dict[str, 
         models.append(ItemKNN(similarity="cosine"))  # its predicted ratings make poor lists
         models += [type(model)(loss="squared") for model in models if isinstance(model, Hybrid)]
     models = [model for model in models if _suits(model, facts.kind) and (repeats or not model.lists_seen)]
+    models = [model for model in models if facts.has_time or not model.needs_times]
     return {label_of(model): model for model in sorted(models, key=lambda model: not isinstance(model, Popular))}
 
 

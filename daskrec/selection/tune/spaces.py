@@ -31,6 +31,10 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
     days = {"days": (2.0, 365.0)} if timed else {}
     similarity = {} if errors else {"similarity": ["cosine", "bm25"], **scale, **weighting}
     neighbours = {"neighbours": (10, 500), "shrinkage": (10.0, 1000.0) if errors else (0.1, 300.0), **similarity}
+    regression: dict[str, Any] = {"l2": (1.0, 1000.0), "relative_l2": (0.03, 3.0), "user_damping": (0.0, 1.0), **scale}
+    regression["popularity_discount"] = (0.0, 0.4)
+    walk = {"alpha": (0.0, 1.2), "beta": (0.0, 0.7), "neighbours": (30, 1000)}
+    order = {"window": (2, 40), "fade": (0.4, 1.0), "backwards": (0.0, 1.0), "history_fade": (0.3, 1.0)}
     penalties = {"regularization": (0.005 * spread, 0.2 * spread), "damping": (0.5 * spread, 30 * spread)}
     descent = {"factors": [16, 32, 64, 128], "epochs": (5, 60), "learning_rate": (0.01, 0.3)}
     descent |= {"regularization": (1e-4, 0.3)}
@@ -43,6 +47,10 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
         "hybrid": descent,
         "fm": descent,
         "item-knn": neighbours,
+        "rp3beta": {**walk, **scale},
+        "next-item": {**walk, **order},
+        "slim": {**regression, "l1": (0.001, 3.0)},
+        "ease": regression,
         "user-knn": neighbours,
         "popular": days,
         "buy-again": {"half_life": (3.0, 730.0), **days} if timed else {},
