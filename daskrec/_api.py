@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 MODULES = {
-    "daskrec.evaluation": ["Evaluation", "evaluate", "folds", "hold_out", "split"],
+    "daskrec.evaluation": ["Evaluation", "folds", "hold_out", "split"],
+    "daskrec.evaluation.evaluate": ["evaluate"],
     "daskrec.ingest": ["Log", "read_features", "read_ids", "read_log", "read_table"],
     "daskrec.ingest.movielens": ["MovieLens", "fetch_movielens"],
     "daskrec.matrix": ["Interactions", "pivot"],
@@ -27,7 +28,8 @@ MODULES = {
 
 # The same names, for type checkers and editors.
 if TYPE_CHECKING:
-    from daskrec.evaluation import Evaluation, evaluate, folds, hold_out, split
+    from daskrec.evaluation import Evaluation, folds, hold_out, split
+    from daskrec.evaluation.evaluate import evaluate
     from daskrec.ingest import Log, read_features, read_ids, read_log, read_table
     from daskrec.ingest.movielens import MovieLens, fetch_movielens
     from daskrec.matrix import Interactions, pivot

@@ -1,6 +1,6 @@
 """daskrec add"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -40,7 +40,7 @@ def add(
                 f"{model} holds a model {learner.name}, which cannot add users or items by their features. Train with "
                 "--model hybrid and features, or take in their rows with `daskrec update`."
             )
-        report = {}
+        report: dict[str, dict[str, Any]] = {}
         for name, table in features.read(learner.fitted.matrix.facts.settings).items():
             side, before = name.removesuffix("_features"), sum(learner.fitted.matrix.shape)
             add = learner.add_users if side == "user" else learner.add_items

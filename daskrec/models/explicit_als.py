@@ -1,7 +1,7 @@
 """ALS on ratings."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
@@ -164,4 +164,5 @@ class ExplicitALS(AlternatingModel):
 
     @property
     def _anchor(self) -> float:
-        return self.fitted.model.biases * self.fitted.model._solver(self.fitted.matrix).anchor
+        solver = cast(ExplicitALS, self.fitted.model)._solver(self.fitted.matrix)
+        return solver.biases * solver.anchor

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +50,7 @@ P = TypeVar("P", bound=FactorParameters)
 class FactorModel(Model[P]):
     """A model that scores a pair by the product of the user's vector and the item's."""
 
-    parameters_type = FactorParameters
+    parameters_type: ClassVar[type[FactorParameters]] = FactorParameters
 
     @abstractmethod
     def _reading(self, fitted: Fitted[P]) -> Reading:
