@@ -1,20 +1,24 @@
 """The Dask DataFrames that daskrec returns, whose `to_parquet` harms no input and leaves no earlier parts."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from daskrec import engine
-from daskrec.errors import SettingError, StoreError
-from daskrec.storage.outputs import PathLike, Place, failing_clearly, scratch_draft
-from daskrec.storage.parts import part_names, whole_parts
+from daskrec.engine.shared_folder import SharedFolder
+from daskrec.errors import SettingError
+from daskrec.io.part_files import Delivery, Files, deliver, write_parts
+from daskrec.storage.outputs import PathLike, Place, scratch_draft
+from daskrec.storage.parts import part_names
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
     from dask.delayed import Delayed
+
+_configuring = threading.Lock()  # Dask's configuration is shared by all threads
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,6 @@ class _Source:
 
     name: str
     tasks: "list[Delayed]"
-    meta: "pd.DataFrame"
     inputs: tuple[str, ...]
     write_plain: Callable[[Place], None] | None
 
@@ -40,7 +43,7 @@ def result_frame(
     write_plain: a quicker way to write its parts, for a call without options.
     """
     frame = _frame_type()(engine.frame(tasks, meta).expr)
-    frame.__dict__["_source"] = _Source(frame.expr._name, tasks, meta, inputs, write_plain)
+    frame.__dict__["_source"] = _Source(frame.expr._name, tasks, inputs, write_plain)
     return frame
 
 
@@ -72,20 +75,21 @@ def _write(frame: "dd.DataFrame", source: _Source, path: PathLike, options: dict
             "With compute=False the earlier result could not be replaced safely. Leave it out, or write "
             "frame.copy(), which follows Dask's rules."
         )
-    settled = {"storage_options", "filesystem", "overwrite", "append", "compute"}
+    settled = {"storage_options", "filesystem", "overwrite", "append", "compute", "compute_kwargs"}
     options = {name: value for name, value in options.items() if name not in settled}
     if source.write_plain and not options:
         return source.write_plain(place)
-    if options.get("name_function") is None:
-        options["name_function"] = part_names(place, frame.npartitions).__getitem__
-    with failing_clearly(place), whole_parts(place) as draft:
-        if place.local:
-            frame.to_parquet(draft, **options)
-        else:
-            _write_in_this_process(source, draft, options)
-        if not any(draft.iterdir()) and not options.get("partition_on"):
-            raise StoreError(f"The workers do not share the disk that holds {place}. Name a bucket or a shared folder.")
-    return None
+    name_of = options.pop("name_function", None) or part_names(place, frame.npartitions).__getitem__
+    names = [name_of(number) for number in range(frame.npartitions)]
+    if len(set(names)) < len(names):
+        raise SettingError("name_function must give each partition a name of its own.")
+
+    def compute(folder: SharedFolder | None) -> Iterator[Delivery]:
+        parts = zip(source.tasks, names, strict=True)
+        files = (engine.Call(_encoded_by_dask, partition, name, options) for partition, name in parts)
+        return engine.stream(engine.task("write", deliver, call, folder) for call in files)
+
+    return write_parts(place, compute)
 
 
 def _place(path: PathLike, storage_options: dict[str, Any] | None, filesystem: Any) -> Place:
@@ -98,16 +102,13 @@ def _place(path: PathLike, storage_options: dict[str, Any] | None, filesystem: A
     return Place(path, fs=ArrowFSWrapper(filesystem) if isinstance(filesystem, pyarrow.fs.FileSystem) else filesystem)
 
 
-def _write_in_this_process(source: _Source, draft: Path, options: dict[str, Any]) -> None:
-    """Workers on other machines cannot write to the client's scratch folder, so the partitions are brought here."""
+def _encoded_by_dask(partition: "pd.DataFrame", name: str, options: dict[str, Any]) -> Files:
+    """The files that Dask's writer makes of one partition, so that every option means what it means there."""
     import dask
     import dask.dataframe as dd
-    import pandas as pd
 
+    with _configuring, dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_pandas(partition, npartitions=1, sort=False)
     with scratch_draft() as folder:
-        files = [folder / f"{number}.feather" for number in range(len(source.tasks))]
-        for partition, file in zip(engine.stream(source.tasks), files, strict=True):
-            partition.to_feather(file)
-        with dask.config.set({"dataframe.convert-string": False}):
-            local = dd.from_map(pd.read_feather, files, meta=source.meta, enforce_metadata=False)
-        local.to_parquet(draft, **options | {"compute_kwargs": {"scheduler": "threads"}})
+        frame.to_parquet(folder, name_function=lambda _: name, compute=False, **options).compute(scheduler=dask.get)
+        return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

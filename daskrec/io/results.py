@@ -1,7 +1,8 @@
 """Results that come block by block: to a Dask DataFrame, to Parquet or to text."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,12 +13,14 @@ import pyarrow.parquet as pq
 
 from daskrec import engine
 from daskrec.engine.graphs import lazy_tasks
+from daskrec.engine.shared_folder import stream_resuming
 from daskrec.errors import SettingError
 from daskrec.ids.to_pandas import to_pandas
+from daskrec.io.part_files import Files, deliver, write_parts
 from daskrec.io.result_frames import result_frame
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly, whole_file
-from daskrec.storage.parts import check_parts, part_names, whole_parts
+from daskrec.storage.parts import check_parts, part_names
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -42,7 +45,7 @@ class Results:
     def stream(self, then: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """`then(table, *args)` of each table in order, computed in parallel."""
         with engine.stage(self.name.replace("-", " "), len(self.calls)) as progress:
-            yield from engine.stream_calls(self.name, (engine.Call(then, call, *args) for call in self.calls), progress)
+            yield from stream_resuming(self.name, [engine.Call(then, call, *args) for call in self.calls], progress)
 
     def to_dask(self) -> "dd.DataFrame":
         meta = to_pandas(self.schema.empty_table())
@@ -77,9 +80,9 @@ class Results:
 
     def write_parts(self, place: Place) -> None:
         place.refuse_inputs(self.inputs)
-        with failing_clearly(place), whole_parts(place) as draft:
-            for data, name in zip(self.stream(_parquet), part_names(place, len(self.calls)), strict=True):
-                (draft / name).write_bytes(data)
+        names = part_names(place, len(self.calls))
+        encoded = [engine.Call(_part, call, name) for call, name in zip(self.calls, names, strict=True)]
+        write_parts(place, partial(replace(self, calls=encoded).stream, deliver))
 
 
 def check_output(place: Place, form: str | None, inputs: Iterable[PathLike]) -> str | None:
@@ -106,10 +109,10 @@ def _parquet_options(schema: pa.Schema) -> dict[str, Any]:
     return {"use_dictionary": repeating, "compression": compression, "write_statistics": schema.names[:1]}
 
 
-def _parquet(table: pa.Table) -> pa.Buffer:
+def _part(table: pa.Table, name: str) -> Files:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, **_parquet_options(table.schema))
-    return sink.getvalue()
+    return {name: sink.getvalue()}
 
 
 def _csv(table: pa.Table, header: bool = False) -> pa.Buffer:

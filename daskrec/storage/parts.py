@@ -3,14 +3,19 @@
 import errno
 import json
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 
 from daskrec.errors import StoreError
 from daskrec.storage import commits
@@ -18,7 +23,7 @@ from daskrec.storage.outputs import LITTER, PathLike, Place, draft_beside, faili
 
 MARKER = "_daskrec.json"  # lists the parts that we wrote; Parquet readers skip names that start with an underscore
 _DRAFT = re.compile(r"\.(_daskrec\.json|daskrec|.+\.parquet|_(common_)?metadata)\.[0-9a-f]{8}\.partial")
-_SUMMARIES = {"_metadata", "_common_metadata"}  # Parquet fixes these names
+SUMMARIES = {"_metadata", "_common_metadata"}  # Parquet fixes these names
 _LOOKS = 3  # at a folder that another writer may be changing, before it is called foreign
 
 
@@ -87,38 +92,50 @@ def check_parts(place: Place, inputs: Iterable[PathLike] = ()) -> set[str]:
     raise not_ours(place, foreign)
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A new folder for the next parts. `files` maps the final path of each part to its name in this folder."""
+
+    fs: AbstractFileSystem
+    path: str
+    files: dict[str, str] = field(default_factory=dict)
+
+
 @contextmanager
-def whole_parts(place: Place) -> Iterator[Path]:
-    """An empty local folder. Once it has been filled, its files replace all the parts at `place`."""
+def whole_parts(place: Place, on_store: bool = False) -> Iterator[Draft]:
+    """Once the draft has been filled, its files replace all the parts at `place`.
+
+    on_store: for a remote `place`, the draft is there too, where workers can reach it, and not in the scratch folder.
+    """
     path = Path(place.path)
-    if not place.local:
+    with ExitStack() as stack:
+        fs, finish = LocalFileSystem(), _move_in
+        if place.local and _stays_put(path):
+            stack.enter_context(place.locked())
+            folder = stack.enter_context(draft_beside(path / "daskrec")).as_posix()
+        elif place.local:
+            stack.enter_context(commits.locked_beside(path))
+            folder, finish = stack.enter_context(draft_beside(path)).as_posix(), _swap
+        elif on_store:
+            fs, folder = place.fs, f"{place.path}/{commits.partial_name('daskrec')}"
+            stack.callback(place.remove, folder)
+        else:
+            folder = stack.enter_context(scratch_draft()).as_posix()
         check_parts(place)
-        with scratch_draft() as draft:
-            yield draft
-            _move_in(draft, place)
-    elif _stays_put(path):
-        with place.locked(), draft_beside(path / "daskrec") as draft:
-            check_parts(place)
-            draft.mkdir()
-            yield draft
-            _move_in(draft, place)
-    else:
-        with commits.locked_beside(path), draft_beside(path) as draft:
-            check_parts(place)
-            draft.mkdir()
-            yield draft
-            _swap(draft, place)
+        commits.make_folder(fs, folder)
+        draft = Draft(fs, folder)
+        yield draft
+        finish(draft, place)
 
 
-def _drafted(draft: Path) -> frozenset[str]:
-    return frozenset(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
-
-
-def _swap(draft: Path, place: Place) -> None:
+def _swap(parts: Draft, place: Place) -> None:
     """Exchange the folders, so that nobody sees the parts of two runs together."""
-    path = Path(place.path)
+    path, draft = Path(place.path), Path(parts.path)
     aside = draft.with_name(f"{draft.name}.old")
-    (draft / MARKER).write_bytes(_Marker(_drafted(draft)).encode())
+    for name, drafted in parts.files.items():
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / drafted).rename(draft / name)
+    (draft / MARKER).write_bytes(_Marker(frozenset(parts.files)).encode())
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(commits.flush_to_disk, [*draft.rglob("*"), draft]))
     check_parts(place)  # somebody may have put a file there meanwhile
@@ -133,26 +150,23 @@ def _swap(draft: Path, place: Place) -> None:
         if not isinstance(error, OSError) or error.errno not in (errno.EBUSY, errno.EXDEV):
             raise
         # A folder that is mounted from the same disk, or lies in a container's image, shows only now that it is fixed.
-        (draft / MARKER).unlink()
-        run = uuid4().hex[:8]
-        if not (draft / "_metadata").exists():  # that file names the parts
-            for part in list(draft.rglob("part-*.parquet")):
-                part.rename(part.with_stem(f"{part.stem}-{run}"))
+        run = "" if "_metadata" in parts.files else f"-{uuid4().hex[:8]}"  # that file names the parts
+        files = {re.sub(r"(\bpart-[^/]*)(\.parquet)$", rf"\1{run}\2", name): name for name in parts.files}
         with place.locked():
-            _move_in(draft, place)
+            _move_in(Draft(parts.fs, parts.path, files), place)
     commits.flush_to_disk(path.parent)
     place.remove(aside.as_posix())
 
 
-def _move_in(draft: Path, place: Place) -> None:
+def _move_in(draft: Draft, place: Place) -> None:
     """Where folders cannot be exchanged: announce the new parts, add them, commit them, and remove the old ones.
 
     A later writer's announcement makes this one's commit fail, so the parts of only one of them stay.
     """
     marker = commits.Manifest(place.fs, f"{place.path}/{MARKER}")
-    old = check_parts(place) - {draft.name}
-    drafted = _drafted(draft)
-    new = drafted - _SUMMARIES
+    old = check_parts(place) - {posixpath.basename(draft.path)}
+    drafted = frozenset(draft.files)
+    new = drafted - SUMMARIES
     if clashing := new & old:
         raise StoreError(
             f"{place} already has a part named {min(clashing)!r}, which cannot be replaced safely there. "
@@ -164,32 +178,42 @@ def _move_in(draft: Path, place: Place) -> None:
     marker.commit(_Marker(before.parts, before.arriving | drafted, replaced - before.parts).encode())
     committed = _Marker(drafted, replaced=replaced).encode()
     try:
-        for name in sorted(new):
-            _put(draft / name, place, name)
+        if draft.fs is place.fs:  # the store copies them, and the client only waits
+            with ThreadPoolExecutor(8) as threads:
+                list(threads.map(partial(_put, draft, place), sorted(new)))
+        else:
+            for name in sorted(new):
+                _put(draft, place, name)
         marker.commit(committed)
     except BaseException:
         if commits.read_if_present(place.fs, marker.path) != committed:
             _remove_parts(place, new)
         raise
-    for name in drafted & _SUMMARIES:
-        _put(draft / name, place, name)
+    for name in drafted & SUMMARIES:
+        _put(draft, place, name)
     _remove_parts(place, replaced)
 
 
-def _put(file: Path, place: Place, name: str) -> None:
-    if not place.local:
-        commits.upload(place.fs, file, f"{place.path}/{name}")
-        return
-    target = Path(place.path, name)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(file, target)
-    commits.flush_to_disk(target)
-    commits.flush_to_disk(target.parent)
+def _put(draft: Draft, place: Place, name: str) -> None:
+    source, target = f"{draft.path}/{draft.files[name]}", f"{place.path}/{name}"
+    if place.local:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
+        commits.flush_to_disk(target)
+        commits.flush_to_disk(Path(target).parent)
+    elif draft.fs is place.fs:
+        commits.make_folder(place.fs, posixpath.dirname(target))
+        commits.move(place.fs, source, target)
+    else:
+        commits.upload(place.fs, Path(source), target)
 
 
 def _remove_parts(place: Place, names: frozenset[str]) -> None:
     """Remove the files, and the subfolders that this leaves empty. A part that stays would double rows: an error."""
     for name in names:
+        if _DRAFT.fullmatch(name):  # it may be a folder
+            place.remove(f"{place.path}/{name}")
+            continue
         with suppress(FileNotFoundError):
             place.fs.rm_file(f"{place.path}/{name}")
     if not commits.is_object_store(place.fs):
