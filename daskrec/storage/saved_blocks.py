@@ -30,8 +30,9 @@ class _RemoteSection(AtUrl):
 
     def open(self) -> Any:
         assert self.fs is not None
+        start = self.section["start"] or None  # fsspec cannot seek to 0 on Arrow's file systems
         try:
-            data = aligned_copy(self.fs.cat_file(self.path, start=self.section["start"], end=self.section["stop"]))
+            data = aligned_copy(self.fs.cat_file(self.path, start=start, end=self.section["stop"]))
         except FileNotFoundError:
             raise FileGoneError(self.path) from None
         if len(data) != self.nbytes or checksum(data) != self.section["checksum"]:

@@ -19,6 +19,8 @@ from daskrec.engine import shared_folder
 from daskrec.engine.remote import OnCluster
 from daskrec.engine.shared_folder import SharedFolder
 from daskrec.storage import commits
+from daskrec.storage.outputs import Place
+from daskrec.storage.saved_blocks import SavedBlock
 from daskrec.storage.store import Reader
 from tests.clusters import processes
 from tests.samples import log_of, quick, shop
@@ -101,16 +103,16 @@ def test_a_tenth_of_the_model_at_most_passes_through_the_client(running, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["implicit-als", "hybrid"])
-def test_training_goes_on_from_a_checkpoint_which_the_model_does_not_need(running, bucket, tmp_path, name):
+def test_training_goes_on_from_a_checkpoint_which_the_model_does_not_need(running, bucket, tmp_path, monkeypatch, name):
     path = f"s3://shop/{tmp_path.name}"
     expected = scores(fitted(name))
+    given_to_tasks = []
+    monkeypatch.setattr(SavedBlock, "url", property(lambda block: given_to_tasks.append(block._url) or block._url))
     with joined(running), bucket.as_default():
         model = fitted(name, checkpoint=path)
         assert_holds_only_its_files(path)
-        last = Reader(daskrec.storage.outputs.Place(path), "checkpoint").facts["data"]
-        for block in next(iter(model.fitted.named.users.values())).blocks:
-            sources = [source.location.url for source in block.location.files]
-            assert any(url is not None and last in url.path for url in sources)
+        last = Reader(Place(path), "checkpoint").facts["data"]
+        assert any(last in url.path for url in given_to_tasks)
         bucket.fs.rm(path, recursive=True)
     np.testing.assert_allclose(scores(model), expected, atol=2e-3)
 
