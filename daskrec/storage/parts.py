@@ -128,32 +128,32 @@ def whole_parts(place: Place, on_store: bool = False) -> Iterator[Draft]:
         finish(draft, place)
 
 
-def _swap(parts: Draft, place: Place) -> None:
+def _swap(draft: Draft, place: Place) -> None:
     """Exchange the folders, so that nobody sees the parts of two runs together."""
-    path, draft = Path(place.path), Path(parts.path)
-    aside = draft.with_name(f"{draft.name}.old")
-    for name, drafted in parts.files.items():
-        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft / drafted).rename(draft / name)
-    (draft / MARKER).write_bytes(_Marker(frozenset(parts.files)).encode())
+    path, folder = Path(place.path), Path(draft.path)
+    aside = folder.with_name(f"{folder.name}.old")
+    for name, drafted in draft.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / drafted).rename(folder / name)
+    (folder / MARKER).write_bytes(_Marker(frozenset(draft.files)).encode())
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(commits.flush_to_disk, [*draft.rglob("*"), draft]))
+        list(threads.map(commits.flush_to_disk, [*folder.rglob("*"), folder]))
     check_parts(place)  # somebody may have put a file there meanwhile
     try:
         with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
+            shutil.copymode(path, folder)
             path.rename(aside)
-        draft.rename(path)
+        folder.rename(path)
     except BaseException as error:
         if aside.exists() and not path.exists():
             aside.rename(path)
         if not isinstance(error, OSError) or error.errno not in (errno.EBUSY, errno.EXDEV):
             raise
         # A folder that is mounted from the same disk, or lies in a container's image, shows only now that it is fixed.
-        run = "" if "_metadata" in parts.files else f"-{uuid4().hex[:8]}"  # that file names the parts
-        files = {re.sub(r"(\bpart-[^/]*)(\.parquet)$", rf"\1{run}\2", name): name for name in parts.files}
+        run = "" if "_metadata" in draft.files else f"-{uuid4().hex[:8]}"  # that file names the parts
+        files = {re.sub(r"(\bpart-[^/]*)(\.parquet)$", rf"\1{run}\2", name): name for name in draft.files}
         with place.locked():
-            _move_in(Draft(parts.fs, parts.path, files), place)
+            _move_in(Draft(draft.fs, draft.path, files), place)
     commits.flush_to_disk(path.parent)
     place.remove(aside.as_posix())
 

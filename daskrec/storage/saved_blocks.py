@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
+from fsspec.implementations.arrow import ArrowFSWrapper
+
 from daskrec.errors import FileGoneError, StoreError
 from daskrec.storage.block_files import Codec, Section, aligned_copy, checksum, read_section
 from daskrec.storage.locations import AtUrl, Location, spilled
@@ -30,9 +32,12 @@ class _RemoteSection(AtUrl):
 
     def open(self) -> Any:
         assert self.fs is not None
-        start = self.section["start"] or None  # fsspec cannot seek to 0 on Arrow's file systems
+        # On Arrow's file systems, fsspec would open a range that starts at 0 as a stream, and then seek in it.
+        options = {"seekable": True} if isinstance(self.fs, ArrowFSWrapper) else {}
         try:
-            data = aligned_copy(self.fs.cat_file(self.path, start=start, end=self.section["stop"]))
+            data = aligned_copy(
+                self.fs.cat_file(self.path, start=self.section["start"], end=self.section["stop"], **options)
+            )
         except FileNotFoundError:
             raise FileGoneError(self.path) from None
         if len(data) != self.nbytes or checksum(data) != self.section["checksum"]:
@@ -103,5 +108,5 @@ def withdraw(place: Place, data_folder: str, download: bool) -> None:
             if download:
                 try:
                     block.localized(budget().resident_bytes)
-                except StoreError:
+                except (StoreError, OSError):
                     continue  # the block says so when it is next used

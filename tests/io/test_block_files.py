@@ -87,3 +87,11 @@ def test_a_checkpoint_of_format_1_is_refused_and_kept(tmp_path):
     with pytest.raises(daskrec.DaskrecError, match="earlier release"):
         quick("nmf").fit(log_of(ROWS), checkpoint=manifest.parent)
     assert json.loads(manifest.read_text())["format"] == 1
+
+
+def test_every_block_can_be_read_at_its_url(anywhere):
+    matrix = daskrec.pivot(log_of(ROWS), blocks=2)
+    matrix.save(f"{anywhere}/matrix")
+    for ids, rows in zip(matrix.user_ids.blocks.blocks, matrix.by_user.blocks, strict=True):
+        assert ids.location.url.open() == ids.open()
+        np.testing.assert_array_equal(rows.location.url.open().pairs.values, rows.open().pairs.values)
