@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from daskrec import engine
 from daskrec.ids.blocked_vocabulary import BlockedVocabulary
@@ -76,10 +77,14 @@ class BlockedMatrix:
 
     def has_ids_of(self, other: "BlockedMatrix") -> bool:
         """Whether every user and item has the same code in both."""
-        sides = zip(self.vocabularies, other.vocabularies, strict=True)
-        return self.shape == other.shape and all(
-            mine is theirs or mine.ids.equals(theirs.ids) for mine, theirs in sides
+        if self.shape != other.shape or not self.item_ids.ids.equals(other.item_ids.ids):
+            return False
+        mine, theirs = self.user_ids.blocks, other.user_ids.blocks
+        calls = (
+            engine.Call(pa.Array.equals, block, engine.span(theirs, *rows))
+            for block, rows in zip(mine.blocks, mine.ranges(), strict=True)
         )
+        return mine is theirs or all(engine.stream_calls("compare-ids", calls))
 
     @cached_property
     def row_counts(self) -> tuple[RowCounts, RowCounts]:

@@ -29,10 +29,12 @@ def pivot(run: Run) -> Iterator[Row]:
     """Both orientations. The log is also timed as CSV."""
     csv = run.work / "log.csv"
     pd.read_parquet(run.log, columns=["customer_id", "product_id", "quantity"]).to_csv(csv, index=False)
-    for name, path, target in ("Parquet", run.log, 1.5), ("CSV", csv, 1):
+    for name, path, target in ("Parquet", run.log, 2), ("CSV", csv, 2):
 
         def job(path: Path = path) -> daskrec.Interactions:
-            return daskrec.pivot(daskrec.read_log(path, user="customer_id", item="product_id", value="quantity"))
+            matrix = daskrec.pivot(daskrec.read_log(path, user="customer_id", item="product_id", value="quantity"))
+            _ = matrix.by_item
+            return matrix
 
         with run.cluster():
             ours, matrix = run.time(job, job)
@@ -68,7 +70,7 @@ def top_n(run: Run) -> Iterator[Row]:
     rows = np.sort(np.random.default_rng(0).permutation(run.amounts.shape[0])[:20_000])
     for rank in run.ranks or (64,):
         trained = our_als(rank, 15).fit(run.amounts)
-        for case, model, target in ("", trained, 10), (", equal item norms", with_equal_norms(trained), 1.5):
+        for case, model, target in ("", trained, 10), (", equal item norms", with_equal_norms(trained), 5):
             job = partial(model.recommend, run.amounts.users[rows], n=10)
             with run.cluster():
                 ours, lists = run.time(job, job)
@@ -105,5 +107,12 @@ def whole_job(run: Run) -> Iterator[Row]:
     complete = len(pd.read_parquet(run.work / "recs.parquet")) == len(pd.read_parquet(run.work / "peer/lists.parquet"))
     quality = f"loss {gap:+.3%}; peak {peak / 1e9:.2f} GB against {theirs.peak / 1e9:.2f} GB"
     seconds = [sum(step.seconds for step in steps) for steps in ours]
-    equal = complete and gap <= 0.0005 and peak <= 1.5e9
-    yield Row("Whole job", quality, equal, seconds, "pandas + implicit", [theirs.seconds], 8)
+    equal = complete and gap <= 0.0005 and peak <= 1.2e9
+    yield Row("Whole job", quality, equal, seconds, "pandas + implicit", [theirs.seconds], 15)
+
+    commands[0] = [*DASKREC, "train", *log, "--time", "timestamp", "--out", run.work / "model", "--threads", threads]
+    ours = [[measured(command) for command in commands] for _ in range(run.repeats + 1)][1:]
+    peak = max(step.peak for steps in ours for step in steps)
+    seconds = [sum(step.seconds for step in steps) for steps in ours]
+    quality = f"peak {peak / 1e9:.2f} GB; `lists` compares the lists"
+    yield Row("Whole job, default model", quality, peak <= 2e9, seconds, "pandas + implicit", [theirs.seconds], 6)

@@ -17,7 +17,8 @@ GENERATED = {
     "text": "--rows=3e6 --string-ids",
     "100m": "--rows=1e8",
     "100m-text": "--rows=1e8 --string-ids",
-    "many-users": "--rows=2e7 --users=6.8e6 --items=1e5",
+    "many-users": "--rows=2e7 --users=2.5e6 --items=5e4",
+    "most-users": "--rows=2e7 --users=6.8e6 --items=1e5",
     "1b": "--rows=1e9 --users=2e7 --items=1e6",
 }
 REAL = "ml-1m", "online-retail", "complete-journey"
@@ -43,6 +44,11 @@ def _real(name: str, data: Path) -> pd.DataFrame:
     return rows[["customer_id", "product_id", "quantity", "timestamp"]].assign(rating=rows["quantity"].clip(1, 5))
 
 
+def generate(folder: Path, *options: str) -> Path:
+    subprocess.run([sys.executable, "-m", "workflows.generate_log", folder, *options], check=True)
+    return folder
+
+
 def log_of(shape: str, data: Path, work: Path) -> Path:
     """A shape's log, written under `work`. A path stands for itself."""
     if shape not in GENERATED and shape not in REAL:
@@ -51,7 +57,7 @@ def log_of(shape: str, data: Path, work: Path) -> Path:
     if folder.exists():
         return folder
     if shape in GENERATED:
-        subprocess.run([sys.executable, "-m", "workflows.generate_log", folder, *GENERATED[shape].split()], check=True)
+        generate(folder, *GENERATED[shape].split())
     else:
         folder.mkdir()
         _real(shape, data).to_parquet(folder / "rows.parquet", index=False)

@@ -3,21 +3,26 @@
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
 import psutil
 from distributed import Client, LocalCluster, get_task_stream
+from tornado.iostream import IOStream
 
 import daskrec
 from daskrec.engine.progress import Stage, listening
 from workflows.bench.factorisation import our_als
-from workflows.bench.harness import Row, Run, benchmark
+from workflows.bench.harness import COLUMNS, Row, Run, benchmark
 from workflows.bench.peer_commands import ALPHA
+from workflows.bench.processes import folder_bytes
+from workflows.bench.shapes import generate
 
 
 @contextmanager
@@ -35,22 +40,81 @@ def _received(dask_worker: Any) -> int:
     return sum(transfer["total"] for transfer in dask_worker.transfer_incoming_log)
 
 
-def iteration_seconds(run: Run, count: int) -> tuple[list[float], float]:
-    """Seconds an iteration on so many workers, and the bytes that they fetch from each other in one."""
+def iteration_seconds(log: Path, count: int, repeats: int) -> tuple[list[float], float]:
+    """The median seconds of an iteration on so many workers, and the bytes that they fetch from each other in one.
+
+    The bytes are the difference between a long fit and a short one, which leaves out what is moved once.
+    """
     with worker_processes(count) as client:
-        matrix = daskrec.pivot(run.read(value="quantity"))
-        our_als(64, 1).fit(matrix)
-        before = sum(client.run(_received).values())
-        histories = [our_als(64).fit(matrix).history for _ in range(run.repeats)]
-        moved = sum(client.run(_received).values()) - before
-    return [history["seconds"].mean() for history in histories], moved / run.repeats / len(histories[0])
+        matrix = daskrec.pivot(daskrec.read_log(log, **COLUMNS, value="quantity"))
+
+        def fit(iterations: int) -> tuple[float, int]:
+            before = sum(client.run(_received).values())
+            seconds = our_als(64, iterations).fit(matrix).history["seconds"].median()
+            return seconds, sum(client.run(_received).values()) - before
+
+        fit(1)
+        _, fewer = fit(1)
+        seconds, more = zip(*(fit(9) for _ in range(repeats)), strict=True)
+    return list(seconds), (statistics.median(more) - fewer) / 8
 
 
 @benchmark
 def two_workers(run: Run) -> Iterator[Row]:
-    (one, _), (two, moved) = iteration_seconds(run, 1), iteration_seconds(run, 2)
-    quality = f"{moved / 1e6:.0f} MB moved; both tables are {sum(run.amounts.shape) * 256 / 1e6:.0f} MB"
-    yield Row("Two worker processes, k 64, an iteration", quality, True, two, "one", one, 1.6)
+    for name, log, target in ("the log", run.log, 1.5), ("many users", run.large_log("many-users"), 1.7):
+        (one, _), (two, moved) = (iteration_seconds(log, count, run.repeats) for count in (1, 2))
+        job = f"Two worker processes, k 64, an iteration on {name}"
+        yield Row(job, f"{moved / 1e6:.0f} MB moved", True, two, "one", one, target)
+
+
+@benchmark
+def two_workers_default(run: Run) -> Iterator[Row]:
+    seconds = []
+    for count in 2, 1:
+        with worker_processes(count):
+            job = partial(daskrec.Auto().fit, run.read(value="quantity", time="timestamp"))
+            seconds.append(run.time(job, job)[0])
+    yield Row("Two worker processes, all of `Auto().fit`", "", True, seconds[0], "one", seconds[1], 1.5)
+
+
+@benchmark
+def worker_bytes(run: Run) -> Iterator[Row]:
+    """Ten times the users for the same 10,000 items. With few users an item, a broadcast moves less than sums would."""
+    for fewer in 50_000, 200_000:
+        moved = []
+        for users in fewer, 10 * fewer:
+            log = generate(run.work / f"users-{users}", f"--rows={4 * users}", f"--users={users}", "--items=1e4")
+            moved.append(iteration_seconds(log, 2, 1)[1])
+        quality = f"{moved[1] / 1e6:.1f} MB against {moved[0] / 1e6:.1f} MB: {moved[1] / moved[0]:.2f} times, of 1.2"
+        job = f"Bytes between two workers in an iteration, {10 * fewer:,} users against {fewer:,}"
+        yield Row(job, quality, moved[1] <= 1.2 * moved[0])
+
+
+@benchmark
+def client_bytes(run: Run) -> Iterator[Row]:
+    """All that the client's process, which also holds the scheduler, sends, receives and writes to files."""
+    traffic = []
+
+    def counted(transfer: Callable[..., int | None]) -> Callable[..., int | None]:
+        def counting(*args: Any) -> int | None:
+            traffic.append(size := transfer(*args))
+            return size
+
+        return counting
+
+    with (
+        worker_processes(2),
+        mock.patch.object(IOStream, "read_from_fd", counted(IOStream.read_from_fd)),
+        mock.patch.object(IOStream, "write_to_fd", counted(IOStream.write_to_fd)),
+    ):
+        before = psutil.Process().io_counters().write_chars
+        model = our_als(64).fit(run.read(value="quantity"), checkpoint=run.work / "checkpoint")
+        model.save(run.work / "model")
+        model.recommend_all().to_parquet(run.work / "lists")
+        through = sum(filter(None, traffic)) + psutil.Process().io_counters().write_chars - before
+    size = folder_bytes(run.work / "model")
+    quality = f"{through / 1e6:.0f} MB for a model of {size / 1e6:.0f} MB: {through / size:.2f} of it, of 0.1"
+    yield Row("Bytes through the client: fit with a checkpoint, save, and all lists", quality, through <= size / 10)
 
 
 @benchmark
@@ -79,7 +143,7 @@ def spark(run: Run) -> Iterator[Row]:
     finally:
         session.stop()
         del os.environ["OPENBLAS_NUM_THREADS"]
-    ours, _ = iteration_seconds(run, 2)
+    ours, _ = iteration_seconds(run.log, 2, run.repeats)
     quality = f"Spark on {blas}; it scales λ by count, so losses do not compare"
     theirs = [(seconds[1] - seconds[0]) / 2]
     yield Row("Two worker processes, k 64, an iteration", quality, blas == "JNIBLAS", ours, "Spark ALS", theirs, 15)
