@@ -5,16 +5,21 @@ break the same way however the work is cut.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskrec.kernels.csr import Csr, search
 from daskrec.kernels.dense import GROUP, group_products, store_group, widest
 from daskrec.kernels.jit import Array, inline, kernel, plain
-from daskrec.kernels.simd import LANES, ZERO, Lanes, above, aligned, load, lowest_bit, splat
+from daskrec.kernels.quantised import RUN, QuantisedTiles, QuantisedUsers, least_sum, reaching, register_lanes
+from daskrec.kernels.simd import LANES, ZERO, Lanes, above, aligned, load, lowest_bit, splat, store
 
 TILE = 64  # items scored together
 CHUNK = 192  # users that share one pass over the catalogue
+HEAD = 8  # tiles for each place in a list. After these, under a third of a user's tiles still hold a better item.
+QUANTISED_FROM = 1 << 22  # products of a user and a tile's row that are left, below which 8 bits do not pay
 EMPTY = np.int64(-0x7F800001 << 32 | 0xFFFFFFFF)  # the best key with a score of −∞
 LOW = 0xFFFFFFFF
 
@@ -161,9 +166,43 @@ class Catalogue:
         A zero vector says nothing about its user, who is offered nothing.
         """
         masks = self.masks if allowed is None else self.masks & _bits(allowed[self.items])
-        catalogue, skipped = (self.tiles, self.items, self.norms, masks), (excluded.indptr, excluded.indices)
         users = plain(users, np.float32)
-        _scan(heaps, users, np.vecdot(users, users), *catalogue, *skipped, np.float32(floor), widest())
+        squares = np.vecdot(users, users)
+        lengths = np.where(squares > 0, np.sqrt(squares) + np.float32(1e-18), np.float32(np.nan))  # NaN passes no bound
+        lists = _Lists(heaps, np.full(len(users), floor, np.float32), excluded.indptr, excluded.indices)
+        tiles = _Tiles(self.tiles, self.items, self.norms, masks)
+        count = len(self.tiles)
+        rank = self.tiles.shape[1]
+        head = HEAD * heaps.shape[1]
+        if not register_lanes() or len(users) < 2 * GROUP or len(users) * rank * (count - head) < QUANTISED_FROM:
+            _scan(lists, users, lengths, tiles, 0, count, None, widest())
+            return
+        _scan(lists, users, lengths, tiles, 0, head, None, widest())
+        left = np.searchsorted(-self.norms[head:], np.nan_to_num(-lists.bars / lengths, nan=-np.inf)).sum()
+        rough = (QuantisedUsers.of(users[:, :rank]), self._quantised) if left * rank >= QUANTISED_FROM else None
+        _scan(lists, users, lengths, tiles, head, count, rough, widest())
+
+    @cached_property
+    def _quantised(self) -> QuantisedTiles:
+        return QuantisedTiles.of(self.tiles)
+
+
+class _Tiles(NamedTuple):
+    """A Catalogue's arrays, where `masks` has only the allowed items."""
+
+    vectors: Array
+    items: Array
+    norms: Array
+    masks: Array
+
+
+class _Lists(NamedTuple):
+    """Each user's heap, the score that an item needs to enter it, and the items to skip, in CSR form."""
+
+    heaps: Array
+    bars: Array
+    skip_indptr: Array
+    skip: Array
 
 
 def _bits(flags: Array) -> Array:
@@ -179,69 +218,84 @@ def _pack(vectors: Array, items: Array, first_item: int, tiles: Array) -> None:
 
 @kernel
 def _scan(
-    heaps: Array,
-    users: Array,
-    lengths: Array,
-    tiles: Array,
-    items: Array,
-    norms: Array,
-    masks: Array,
-    skip_indptr: Array,
-    skip: Array,
-    floor: np.float32,
-    width: Lanes,
+    lists: _Lists, users: Array, lengths: Array, tiles: _Tiles, start: int, stop: int, rough: Any, width: Lanes
 ) -> None:
-    """`lengths` come in squared."""
-    rank, step = tiles.shape[1], len(width) * LANES
-    for user in range(len(users)):
-        lengths[user] = np.sqrt(lengths[user]) + np.float32(1e-18) if lengths[user] > 0 else np.nan  # passes no bound
-    active, bars = np.empty(CHUNK + GROUP, np.uint32), np.empty(len(users), np.float32)
-    scores, hits = np.empty((GROUP, step), np.float32), np.empty(GROUP, np.int64)
+    """Offer the tiles from `start` up to `stop` to `users` (m, at least rank), whose norms are `lengths`.
+
+    rough: None, or the QuantisedUsers and the QuantisedTiles, which then rule out most tiles for most users.
+    """
+    vectors, _, norms, masks = tiles
+    bars = lists.bars
+    rank = vectors.shape[1]
+    step = len(width) * LANES
+    active = np.empty(CHUNK + GROUP, np.uint32)
+    least = np.zeros(CHUNK + GROUP, np.int32)
+    scores = np.empty((GROUP, step), np.float32)
+    hits = np.empty(GROUP, np.int64)
     for first in range(0, len(users), CHUNK):
         count = min(CHUNK, len(users) - first)
         for g in range(count):
-            active[g], bars[first + g] = first + g, max(key_score(heaps[first + g, 0]), floor)
-        for tile in range(len(tiles)):
+            active[g] = first + g
+            bars[first + g] = max(key_score(lists.heaps[first + g, 0]), bars[first + g])
+        for tile in range(start, stop):
+            if rough is None or tile == start or tile % RUN == 0:
+                kept = 0
+                for g in range(count):
+                    user = active[g]
+                    active[kept] = user
+                    kept += lengths[user] * norms[tile] >= bars[user]
+                count = kept
+                if count == 0:
+                    break
+                for g in range(count, count + GROUP):
+                    active[g] = active[count - 1]
+                if rough is not None:
+                    for g in range(count):
+                        user = active[g]
+                        run = tile // RUN
+                        least[g] = least_sum(rough[0], user, lengths[user], rough[1], run, norms[tile], bars[user])
             if not masks[tile]:
                 continue
-            kept = 0
-            for g in range(count):
-                user = active[g]
-                active[kept] = user
-                kept += lengths[user] * norms[tile] >= bars[user]
-            count = kept
-            if count == 0:
-                break
-            for g in range(count, count + GROUP):
-                active[g] = active[count - 1]
             for part in range(0, TILE, step):
+                mask = masks[tile] >> part
+                at = tile * rank * TILE + part
                 for g in range(0, count, GROUP):
-                    u0, u1, u2 = active[g], active[g + 1], active[g + 2]
-                    u3, u4, u5 = active[g + 3], active[g + 4], active[g + 5]
-                    some, start = (u0, u1, u2, u3, u4, u5), tile * rank * TILE + part
-                    if count == 1:
-                        s0 = splat(ZERO, width)
-                        for j in range(rank):
-                            s0 = s0 + load(tiles, start + j * TILE, width) * users[u0, j]
-                        s1 = s2 = s3 = s4 = s5 = s0
-                    else:
-                        s0, s1, s2, s3, s4, s5 = group_products(users, some, tiles, start, TILE, rank, width)
-                    h0, h1, h2 = above(s0, bars[u0]), above(s1, bars[u1]), above(s2, bars[u2])
-                    h3, h4, h5 = above(s3, bars[u3]), above(s4, bars[u4]), above(s5, bars[u5])
-                    if not (h0 | h1 | h2 | h3 | h4 | h5) & masks[tile] >> part:
-                        continue
-                    hits[0], hits[1], hits[2], hits[3], hits[4], hits[5] = h0, h1, h2, h3, h4, h5
-                    store_group(scores, (0, 1, 2, 3, 4, 5), 0, (s0, s1, s2, s3, s4, s5))
-                    for member in range(min(GROUP, count - g)):
-                        user, bits = active[g + member], hits[member] & masks[tile] >> part
+                    some = _six(active, g)
+                    members = (1 << min(GROUP, count - g)) - 1
+                    if rough is not None:
+                        words = rough[1].words
+                        word = tile * words.shape[1] * TILE + part
+                        members &= reaching(rough[0].words, some, _six(least, g), words, word, width)
+                    if rough is None and count > 1:
+                        s = group_products(users, some, vectors, at, TILE, rank, width)
+                        h0, h1, h2 = above(s[0], bars[some[0]]), above(s[1], bars[some[1]]), above(s[2], bars[some[2]])
+                        h3, h4, h5 = above(s[3], bars[some[3]]), above(s[4], bars[some[4]]), above(s[5], bars[some[5]])
+                        if not (h0 | h1 | h2 | h3 | h4 | h5) & mask:
+                            continue
+                        hits[0], hits[1], hits[2], hits[3], hits[4], hits[5] = h0, h1, h2, h3, h4, h5
+                        store_group(scores, (0, 1, 2, 3, 4, 5), 0, s)
+                    while members:
+                        member = lowest_bit(members)
+                        members &= members - 1
+                        user = active[g + member]
+                        if rough is not None or count == 1:
+                            own = splat(ZERO, width)
+                            for j in range(rank):
+                                own = own + load(vectors, at + j * TILE, width) * users[user, j]
+                            hits[member] = above(own, bars[user])
+                            store(scores, member * step, own)
+                        bits = hits[member] & mask
                         while bits:
                             lane = lowest_bit(bits)
                             bits &= bits - 1
-                            item = items[np.uint64(tile * TILE + part + lane)]
+                            item = tiles.items[np.uint64(tile * TILE + part + lane)]
                             key = make_key(scores[member, np.uint64(lane)], item)
-                            if (
-                                key > heaps[user, 0]
-                                and search(skip, skip_indptr[user], skip_indptr[user + 1], item) < 0
-                            ):
-                                push(heaps, user, key)
-                        bars[user] = max(key_score(heaps[user, 0]), floor)
+                            skipped = lists.skip_indptr[user], lists.skip_indptr[user + 1]
+                            if key > lists.heaps[user, 0] and search(lists.skip, *skipped, item) < 0:
+                                push(lists.heaps, user, key)
+                        bars[user] = max(key_score(lists.heaps[user, 0]), bars[user])
+
+
+@inline
+def _six(values: Array, at: int) -> Any:
+    return values[at], values[at + 1], values[at + 2], values[at + 3], values[at + 4], values[at + 5]

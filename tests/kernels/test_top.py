@@ -1,9 +1,13 @@
 """Top-N against a full sort of dense scores."""
 
+from unittest import mock
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daskrec.kernels import quantised, top
 from daskrec.kernels.dense import unit_rows
 from daskrec.kernels.top import Catalogue, cap_categories, fill, new_heaps, offer, read_heaps
 from tests.kernels.dense import RANKS, SEEDS, csr_of, padded_table
@@ -40,6 +44,25 @@ def test_pruning_holds_for_factors_of_any_size(seed, size):
     heaps = new_heaps(30, 5)
     Catalogue.of(padded_table(items), 8).offer(heaps, padded_table(users), None, csr_of(np.zeros((30, 500))))
     np.testing.assert_allclose(read_heaps(heaps)[1], -np.sort(-users @ items.T)[:, :5], rtol=1e-4)
+
+
+@pytest.mark.skipif(not quantised.register_lanes(), reason="this CPU cannot multiply bytes in one instruction")
+@given(SEEDS, RANKS, st.sampled_from([1e-12, 1.0, 1e12]), st.sampled_from([1e-3, 0.05, 10.0]))
+def test_a_first_pass_in_eight_bits_changes_no_item_and_no_score(seed, rank, size, spread):
+    """With a small spread the items are so alike that rounding to 8 bits reorders them."""
+    rng = np.random.default_rng(seed)
+    users = padded_table(rng.standard_normal((rng.integers(12, 250), rank)) * size)
+    items = rng.standard_normal(rank) + spread * rng.standard_normal((1500, rank))
+    items = padded_table(items / np.linalg.norm(items, axis=1, keepdims=True))
+    allowed, excluded = rng.random(1500) < 0.9, csr_of(rng.random((len(users), 1500)) < 0.1)
+    found = []
+    for threshold in np.inf, 0:
+        with mock.patch.multiple(top, HEAD=1, QUANTISED_FROM=threshold):
+            catalogue = Catalogue.of(items, rank)
+            found.append(new_heaps(len(users), 3))
+            catalogue.offer(found[-1], users, allowed, excluded)
+        assert ("_quantised" in vars(catalogue)) == (threshold == 0)
+    assert (np.sort(found[0]) == np.sort(found[1])).all()
 
 
 @given(SEEDS)

@@ -30,10 +30,7 @@ def train(run: Run, log: Path, *options: Any, rank: int = 64, iterations: int = 
     model = "--model", "implicit-als", "--factors", rank, "--iterations", iterations
     done = measured([*DASKREC, "train", log, *columns, *model, "--out", run.work / "model", "--json", *options])
     facts = json.loads(done.stdout)
-    stages = {
-        name: _seconds(took)
-        for name, took in re.findall(r"^(read|encode ids|pivot) +([\d.]+ \w+(?: [\d.]+ \w+)?)$", done.stderr, re.M)
-    }
+    stages = {name: _seconds(took) for name, took in re.findall(r"^(read|encode ids|pivot) +(.+)$", done.stderr, re.M)}
     iteration = statistics.median(row["seconds"] for row in facts["history"])
     seconds = {"Read and pivot": sum(stages.values()), "An iteration": iteration}
     return Trained(done, facts, seconds)

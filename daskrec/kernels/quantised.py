@@ -1,0 +1,153 @@
+"""Scores in 8 bits, with a bound on their error, to rule out most items before any exact score is taken.
+
+A vector v is stored as s · q, with a scale s and whole numbers q from −127 to 127, and e = ‖v − s · q‖ is kept. Then
+
+    x · y  ≤  sx · sy · (qx · qy)  +  ‖x‖ · ey  +  ex · (‖y‖ + ey).
+
+This pays only on CPUs that multiply and add four bytes in one instruction (VNNI). Others take exact scores throughout.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from daskrec.kernels.dense import GROUP
+from daskrec.kernels.jit import Array, cpu_features, inline
+from daskrec.kernels.simd import LANES, Typing, intrinsic
+
+RUN = 16  # tiles that share a scale, so that one bound serves them all
+LARGEST = 127
+SHIFT = 128  # the instruction takes one side unsigned, so items are stored as q + 128
+FAR = float(1 << 30)  # beyond any sum of products, which is at most 255 · 127 · rank
+_INT32 = ir.IntType(32)
+
+
+def register_lanes() -> int:
+    """The int32 lanes of the instruction, or 0 where the CPU lacks it."""
+    features = cpu_features().split(",")
+    return 16 if "+avx512vnni" in features else 8 if "+avxvnni" in features else 0
+
+
+class QuantisedUsers(NamedTuple):
+    """words (m, rank / 4): int32, each of four signed bytes. The others are (m,); `offsets` is what SHIFT adds."""
+
+    words: Array
+    scales: Array
+    errors: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, users: Array) -> "QuantisedUsers":
+        scales = _scale(np.abs(users).max(axis=1))
+        numbers, errors = _rounded(users, scales[:, None])
+        return cls(numbers.view(np.int32), scales, errors * scales, SHIFT * numbers.sum(axis=1, dtype=np.float64))
+
+
+class QuantisedTiles(NamedTuple):
+    """words (tiles, rank / 4, items): int32, each of four unsigned bytes. Each RUN has a scale and its largest e."""
+
+    words: Array
+    scales: Array
+    errors: Array
+
+    @classmethod
+    def of(cls, tiles: Array) -> "QuantisedTiles":
+        """From (tiles, rank, items)."""
+        count, rank, items = tiles.shape
+        words = np.empty((count, -(-rank // 4), items), np.int32)
+        scales, errors = np.empty((2, -(-count // RUN)))
+        for run, first in enumerate(range(0, count, RUN)):
+            vectors = tiles[first : first + RUN].swapaxes(1, 2)
+            scales[run] = _scale(np.abs(vectors).max())
+            numbers, each = _rounded(vectors, scales[run])
+            errors[run] = each.max() * scales[run]
+            words[first : first + RUN] = (numbers.view(np.uint8) ^ SHIFT).view(np.int32).swapaxes(1, 2)
+        return cls(words, scales, errors)
+
+
+def _scale(largest: Any) -> Any:
+    """A float64 that float32 holds exactly."""
+    return np.float64(np.maximum(largest, np.float32(1e-30)) / np.float32(LARGEST))
+
+
+def _rounded(vectors: Array, scales: Any) -> tuple[Array, Array]:
+    """For vectors (..., rank): q as int8, padded to a multiple of 4, and e / s."""
+    *shape, rank = vectors.shape
+    exact = vectors / np.float32(scales)
+    whole = np.rint(exact)
+    numbers = np.zeros((*shape, -(-rank // 4) * 4), np.int8)
+    numbers[..., :rank] = whole
+    exact -= whole
+    # The division is off by less than 10⁻⁵ in each place, and the sum of squares by less than a thousandth.
+    return numbers, 1.001 * np.sqrt(np.vecdot(exact, exact), dtype=np.float64) + 1e-5 * rank**0.5
+
+
+@inline
+def least_sum(
+    users: QuantisedUsers, user: int, length: float, tiles: QuantisedTiles, run: int, norm: float, bar: float
+) -> np.int32:
+    """A sum of products that any item of the run reaches if its score in float32 reaches `bar`.
+
+    `length` is at least the user's norm, and `norm` at least the item's.
+    """
+    rounding = 1e-6 * tiles.words.shape[1] * length * norm + 1e-37
+    error = length * tiles.errors[run] + users.errors[user] * (norm + tiles.errors[run]) + rounding
+    least = (bar - error) / (users.scales[user] * tiles.scales[run]) + users.offsets[user] - 1
+    return np.int32(min(least, FAR) if least > -FAR else -FAR)
+
+
+@intrinsic
+def reaching(_: Any, users: Any, some: Any, least: Any, tiles: Any, start: Any, width: Any) -> Typing:
+    """A bit for each of `some` six users, set if one of `width` items reaches that user's `least` sum of products.
+
+    `users` and `tiles` are the words, and `start` is the offset of the first item's first word.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        user_words = context.make_array(users)(context, builder, args[0])
+        tile_words = context.make_array(tiles)(context, builder, args[3])
+        _, depth, stride = cgutils.unpack_tuple(builder, tile_words.shape)
+        rows = [context.cast(builder, row, some.dtype, types.intp) for row in cgutils.unpack_tuple(builder, args[1])]
+        vector = ir.VectorType(_INT32, register_lanes())
+        columns = range(0, len(width) * LANES, vector.count)
+
+        # Each sum starts at −least, so it has been reached where the sign bit is clear.
+        starts = [_splat(builder, builder.neg(limit), vector) for limit in cgutils.unpack_tuple(builder, args[2])]
+        sums = [[cgutils.alloca_once_value(builder, first) for _ in columns] for first in starts]
+        with cgutils.for_range(builder, depth) as loop:
+            first = builder.gep(tile_words.data, [builder.add(args[4], builder.mul(loop.index, stride))])
+            addresses = [builder.bitcast(builder.gep(first, [_INT32(at)]), vector.as_pointer()) for at in columns]
+            items = [builder.load(address, align=4) for address in addresses]
+            for row, totals in zip(rows, sums, strict=True):
+                word = builder.load(builder.gep(user_words.data, [builder.add(builder.mul(row, depth), loop.index)]))
+                user = _splat(builder, word, vector)
+                for total, item in zip(totals, items, strict=True):
+                    builder.store(_add_products(builder, builder.load(total), item, user), total)
+
+        bits = ir.IntType(64)(0)
+        for member, totals in enumerate(sums):
+            signs = builder.load(totals[0])
+            for total in totals[1:]:
+                signs = builder.and_(signs, builder.load(total))
+            lanes = builder.bitcast(builder.icmp_signed(">=", signs, vector(None)), ir.IntType(vector.count))
+            reached = builder.zext(builder.icmp_unsigned("!=", lanes, lanes.type(0)), bits.type)
+            bits = builder.or_(bits, builder.shl(reached, bits.type(member)))
+        return bits
+
+    assert len(some) == len(least) == GROUP
+    return types.int64(users, some, least, tiles, types.intp, width), emit
+
+
+def _splat(builder: Any, word: Any, vector: Any) -> Any:
+    first = builder.insert_element(ir.Constant(vector, ir.Undefined), word, _INT32(0))
+    return builder.shuffle_vector(first, first, vector(None))
+
+
+def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each lane the four products of its bytes. LLVM upgrades this spelling where it has a newer one."""
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(total.type, [total.type] * 3), name)
+    return builder.call(function, [total, unsigned, signed])
