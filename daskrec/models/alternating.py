@@ -29,6 +29,10 @@ class AlternatingModel(FactorModel[FactorParameters]):
     @abstractmethod
     def _solver(self, matrix: Interactions) -> Any: ...
 
+    @property
+    def _most_iterations(self) -> int:
+        return self.get_params()["iterations"]
+
     def _stopping(self, history: History) -> EarlyStopping:
         return EarlyStopping()
 
@@ -37,19 +41,13 @@ class AlternatingModel(FactorModel[FactorParameters]):
 
     def _warm_fit(self, fitted: Fitted[FactorParameters], matrix: Interactions) -> FactorParameters:
         """A few iterations from the known vectors: more, the more the matrix has grown."""
-        old, solver, iterations = fitted.matrix, self._solver(matrix), self.get_params()["iterations"]
+        old = fitted.matrix
+        solver = self._solver(matrix)
+        iterations = self._most_iterations
+        users, items = fitted.parameters.user_vectors, fitted.parameters.item_vectors
         warm = [
-            carried_over(table, before, after, solver.blank(side), divisions)
-            for side, table, before, after, divisions in [
-                (USERS, fitted.parameters.user_vectors, old.user_ids, matrix.user_ids, matrix.by_user.divisions),
-                (
-                    ITEMS,
-                    fitted.parameters.item_vectors,
-                    old.item_ids,
-                    matrix.item_ids,
-                    even_divisions(matrix.item_counts),
-                ),
-            ]
+            carried_over(users, old.user_ids, matrix.user_ids, solver.blank(USERS), matrix.by_user.divisions),
+            carried_over(items, old.item_ids, matrix.item_ids, solver.blank(ITEMS), even_divisions(matrix.item_counts)),
         ]
         needed = math.ceil(4 * iterations * abs(matrix.nnz - old.nnz) / max(matrix.nnz, 1))
         # A new item that only new users bought is reached in the second iteration. On a small matrix, more are cheap.
@@ -59,7 +57,7 @@ class AlternatingModel(FactorModel[FactorParameters]):
 
     def _alternate(self, matrix: Interactions, **options: Any) -> FactorParameters:
         solver = self._solver(matrix)
-        options = {"iterations": self.get_params()["iterations"], "stopping": self._stopping} | options
+        options = {"iterations": self._most_iterations, "stopping": self._stopping} | options
         progress = alternate(solver, matrix, name=self.name, **options)
         users, items = progress.tables
         return FactorParameters(user_vectors=users, item_vectors=items, rank=solver.rank, history=progress.history)

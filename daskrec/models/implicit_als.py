@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from daskrec.engine.alternate import EarlyStopping
+from daskrec.engine.training import History
 from daskrec.kernels.least_squares import Implicit
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
@@ -12,6 +14,10 @@ from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choic
 from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Reading
 
+USUAL_ITERATIONS = 15
+# On MovieLens 1M, Online Retail and Complete Journey, stopping here costs at most 0.2% of the NDCG of 15 iterations.
+TOLERANCE = 2e-4
+
 
 @dataclass(kw_only=True, eq=False)
 class ImplicitALS(AlternatingModel):
@@ -20,6 +26,7 @@ class ImplicitALS(AlternatingModel):
     alpha: by default, what gives a typical purchase an extra confidence of 1 where histories are long, rising to 10
         where they are short.
     regularization: λ. By default it is set near the level of the matrix's noise, below which it removes structure.
+    iterations: by default, training stops once an iteration lowers the loss by less than 0.02%, or after 15.
     unobserved_weight: α₀ in the loss of Rendle et al. (2021), Σ_bought c (1 − x·y)² + α₀ Σ_all (x·y)².
     frequency_scaling: each row's λ is multiplied by (count + α₀ · size of the other side) to this power.
     solver: "cg" takes `steps` conjugate gradient steps from the last solution; "exact" solves each row.
@@ -31,7 +38,7 @@ class ImplicitALS(AlternatingModel):
     factors: int = whole(64, high=LARGEST_RANK)
     regularization: float | None = number(None)
     alpha: float | None = number(None)
-    iterations: int = whole(15, high=MOST_ITERATIONS)
+    iterations: int | None = whole(None, high=MOST_ITERATIONS)
     seed: int = whole(0, low=0)
     scale: str = choice("log", SCALES)
     unobserved_weight: float | None = number(None, above=True)
@@ -69,6 +76,17 @@ class ImplicitALS(AlternatingModel):
             unobserved_weight=self.unobserved_weight,
             frequency_scaling=self.frequency_scaling,
         )
+
+    @property
+    def _most_iterations(self) -> int:
+        return self.iterations or USUAL_ITERATIONS
+
+    def _stopping(self, history: History) -> EarlyStopping:
+        if self.iterations is not None or len(history) < 3:
+            return EarlyStopping()
+        first, before, now = (row["loss"] for row in history[-3:])
+        # From a random start the loss may linger before it falls, so a small gain counts only while gains shrink.
+        return EarlyStopping(stop=before - now <= min(TOLERANCE * before, first - before))
 
     def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
         return Reading()

@@ -124,6 +124,13 @@ def test_tiny_and_degenerate_problems_stay_finite_long_after_they_converge(name,
     assert np.isfinite(model.recommend(matrix.users, exclude_seen=False)["score"]).all()
 
 
+def test_implicit_als_stops_on_a_flat_loss_unless_the_iterations_are_given():
+    log = log_of(table([(user, item, 1) for user in range(40) for item in range(8) if user % 2 == item % 2]))
+    stopped, full = (ImplicitALS(factors=4, iterations=count).fit(log).history["loss"] for count in (None, 15))
+    assert 3 <= len(stopped) < len(full) == 15
+    assert stopped.iloc[-1] == pytest.approx(full.iloc[-1], rel=1e-3)
+
+
 def test_values_that_overflow_are_an_error_that_says_what_to_change():
     log = log_of(table([(1, "a", 1e37), (1, "b", 1), (2, "a", 1e37)]))
     with np.errstate(all="ignore"), pytest.raises(daskrec.DaskrecError, match='scale="log"'):

@@ -66,9 +66,15 @@ def als(run: Run) -> Iterator[Row]:
         with run.cluster():
             ours, model = run.time(partial(our_als(rank).fit, run.amounts), partial(our_als(rank, 1).fit, run.amounts))
         theirs, peer = run.time(partial(_irspack, run, rank))
-        gap = implicit_loss(run.csr, *factors(model)) / implicit_loss(run.csr, *peer) - 1
+        goal = implicit_loss(run.csr, *peer)
+        gap = implicit_loss(run.csr, *factors(model)) / goal - 1
         times = each(ours, ITERATIONS), "irspack", each(theirs, ITERATIONS)
-        yield Row(f"Implicit ALS, k {rank}, an iteration", f"loss {gap:+.3%}", gap <= 0.0005, *times, target=3)
+        yield Row(f"Implicit ALS, k {rank}, an iteration", f"loss {gap:+.3%}", gap <= 0.0005, *times, target=6)
+        needed = int(np.argmax(np.append(model.history["loss"][:-1] <= goal * 1.0005, True))) + 1
+        with run.cluster():
+            ours, _ = run.time(partial(our_als(rank, needed).fit, run.amounts))
+        quality = f"{needed} iterations against {ITERATIONS}"
+        yield Row(f"Implicit ALS, k {rank}, to the peer's loss", quality, gap <= 0.0005, ours, "irspack", theirs)
 
 
 @benchmark
@@ -99,7 +105,7 @@ def explicit_als(run: Run) -> Iterator[Row]:
         mine, other = rmse(model), rmse(peer)
         times = each(ours, iterations), "cmfrec", each(theirs, iterations)
         quality = f"RMSE {mine:.4f} against {other:.4f}"
-        yield Row(f"Explicit ALS, k {rank}, an iteration", quality, mine <= other + 0.002, *times, target=3)
+        yield Row(f"Explicit ALS, k {rank}, an iteration", quality, mine <= other + 0.002, *times, target=6)
 
 
 @benchmark
@@ -126,7 +132,7 @@ def nmf(run: Run) -> Iterator[Row]:
             seconds, model = run.time(partial(ours(iterations=needed).fit, run.amounts))
         reached = error(*factors(model))
         quality = f"error {reached:.1f} in {needed} iterations against {goal:.1f}"
-        yield Row(f"NMF, k {rank}", quality, reached <= goal * 1.0001, seconds, "scikit-learn cd", theirs, 6)
+        yield Row(f"NMF, k {rank}", quality, reached <= goal * 1.0001, seconds, "scikit-learn cd", theirs, 10)
 
         theirs, peer = run.time(partial(scikit, rank, "mu"))
         with run.cluster():

@@ -20,7 +20,7 @@ from workflows.bench.harness import Row, Run, benchmark
 from workflows.bench.peer_commands import ALPHA, LAMBDA, Peer, read_and_pivot
 from workflows.bench.processes import DASKREC, Measured, measured
 
-ALS_OPTIONS = ["--model", "implicit-als", "--factors", 64, "--iterations", 15, "--scale", "linear"]
+ALS_OPTIONS = ["--model", "implicit-als", "--factors", 64, "--scale", "linear"]
 ALS_OPTIONS += ["--alpha", ALPHA, "--regularization", LAMBDA]
 
 
@@ -92,7 +92,10 @@ def peer_command(run: Run, name: str, *arguments: Any) -> Measured:
 
 @benchmark
 def whole_job(run: Run) -> Iterator[Row]:
-    """In new processes: Parquet, ALS k 64 × 15, top 10 for everyone, Parquet. The peer runs once: it takes minutes."""
+    """In new processes: Parquet, ALS k 64, top 10 for everyone, Parquet.
+
+    The peer takes 15 iterations, and runs once since that takes minutes. Ours stops by its default rule.
+    """
     log, threads = (run.log, "--user", "customer_id", "--item", "product_id", "--value", "quantity"), run.threads
     commands = [
         [*DASKREC, "train", *log, *ALS_OPTIONS, "--out", run.work / "model", "--threads", threads],
