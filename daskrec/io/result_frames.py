@@ -23,9 +23,9 @@ _configuring = threading.Lock()  # Dask's configuration is shared by all threads
 
 @dataclass(frozen=True)
 class _Source:
-    """What a frame was made of. It holds only while the frame's expression still has this `name`."""
+    """What a frame was made of. It holds only while the frame's expression is still this object."""
 
-    name: str
+    expression: object
     tasks: "list[Delayed]"
     inputs: tuple[str, ...]
     write_plain: Callable[[Place], None] | None
@@ -43,7 +43,7 @@ def result_frame(
     write_plain: a quicker way to write its parts, for a call without options.
     """
     frame = _frame_type()(engine.frame(tasks, meta).expr)
-    frame.__dict__["_source"] = _Source(frame.expr._name, tasks, inputs, write_plain)
+    frame.__dict__["_source"] = _Source(frame.expr, tasks, inputs, write_plain)
     return frame
 
 
@@ -55,7 +55,7 @@ def _frame_type() -> type:
         def to_parquet(self, path: Any, **options: Any) -> Any:
             """Write a folder of parts, with Dask's options. It replaces an earlier result whole, and nothing else."""
             source = self.__dict__.get("_source")
-            if source is None or source.name != self.expr._name:
+            if source is None or source.expression is not self.expr:
                 return super().to_parquet(path, **options)
             return _write(dd.DataFrame(self.expr), source, path, options)
 
