@@ -24,6 +24,7 @@ from daskrec.models import queries
 from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters, check_parameters
 from daskrec.models.queries import ListOptions
+from daskrec.models.recommender import Recommender
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
 from daskrec.models.terms import Term
@@ -90,6 +91,10 @@ class Model(Settings, ABC, Generic[P]):
         if fitted.named.users:
             raise SettingError(f"{type(self).__name__} cannot make a list for someone who is not in the model.")
         return {}
+
+    def _fold_in_known(self, fitted: Fitted[P], block: MatrixBlock, user: int) -> dict[str, Array]:
+        """`_fold_in` for a user who is in the model, and whose history has grown by a basket to `block`."""
+        return self._fold_in(fitted, block)
 
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         """The n most similar users (side 0) or items (1) of each, and the similarities; −1 where there are fewer."""
@@ -255,12 +260,29 @@ class Model(Settings, ABC, Generic[P]):
         exclude_seen: bool = True,
         allow: Any = None,
         deny: Any = None,
+        *,
+        user: Any = None,
         **options: Unpack[ListOptions],
     ) -> "pd.DataFrame":
-        """The best n items for someone who is not in the model. `history` maps item to value, or lists items."""
+        """The best n items for someone who is not in the model. `history` maps item to value, or lists items.
+
+        With `user`, it is that user's current basket. It counts as their latest purchases, and is never in the list.
+        """
         fitted = self.fitted
         query = queries.parse_query(fitted, n, exclude_seen, allow, deny, **options)
-        return queries.recommend_for(fitted, history, query)
+        return queries.recommend_for(fitted, history, query, user)
+
+    def prepare(
+        self,
+        n: int = 10,
+        exclude_seen: bool = True,
+        allow: Any = None,
+        deny: Any = None,
+        **options: Unpack[ListOptions],
+    ) -> Recommender:
+        """Check and encode the rules of `recommend` once, for many queries to the model as it is now."""
+        fitted = self.fitted
+        return Recommender(fitted, queries.parse_query(fitted, n, exclude_seen, allow, deny, **options))
 
     def predict(self, users: Any, items: Any, *, exact_ids: bool = False) -> Array:
         """One score for each pair. One user or one item may stand for all."""

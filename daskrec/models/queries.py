@@ -16,13 +16,13 @@ from daskrec.ids.types import TEXT, labels, narrow
 from daskrec.ingest.arguments import is_list_of_items, listed_ids
 from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
-from daskrec.kernels.csr import Csr, group, locate
+from daskrec.kernels.csr import Csr, group, locate, union
 from daskrec.kernels.events import NO_TIMES, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.fitted import Fitted
 from daskrec.ranking.layout import Layout
-from daskrec.ranking.ranker import Ranker
+from daskrec.ranking.ranker import Lists, Ranker
 from daskrec.ranking.rules import Exclusions, Rules, by_item, check_length
 from daskrec.ranking.scorer import Scorer, Users
 from daskrec.storage.blocks import BlockRef
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FEW_USERS, FEW_PAIRS = 2000, 20_000  # up to here, tasks would cost more than they save
+_NO_BASKET = Events(Csr.empty(1), NO_TIMES)
 
 
 class ListOptions(TypedDict, total=False):
@@ -84,7 +85,7 @@ def ranker_for_tasks(fitted: Fitted, rules: Rules) -> engine.Call[Ranker]:
     )
 
 
-def _ranker_here(fitted: Fitted, rules: Rules) -> Ranker:
+def ranker_here(fitted: Fitted, rules: Rules) -> Ranker:
     return Ranker(fitted.scorer(rules.repeats), fitted.popularity, rules)
 
 
@@ -92,7 +93,7 @@ def _ranker_here(fitted: Fitted, rules: Rules) -> Ranker:
 def recommend(fitted: Fitted, users: Any, query: Query) -> "pd.DataFrame":
     ids, codes = _look_up(fitted, users, query)
     if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= 100 * FEW_USERS:
-        return to_pandas(_list(_ranker_here(fitted, query.rules), query, ids, users_by_code(fitted, codes), codes >= 0))
+        return to_pandas(_list(ranker_here(fitted, query.rules), query, ids, users_by_code(fitted, codes), codes >= 0))
     return to_pandas(pa.concat_tables(_chosen(fitted, ids, codes, query).stream(pa.table)))
 
 
@@ -140,7 +141,7 @@ def users_by_code(fitted: Fitted, codes: Array) -> Users:
     if known.all():
         return fitted.users(codes)
     users = fitted.users(np.append(codes[known], 0))
-    block = MatrixBlock.stack([users.block[:-1], _block(fitted, Events(Csr.empty(1), NO_TIMES))])
+    block = MatrixBlock.stack([users.block[:-1], _block(fitted, _NO_BASKET)])
     return Users(block, users.tables)[np.where(known, np.cumsum(known) - 1, known.sum())]
 
 
@@ -148,28 +149,77 @@ def _block(fitted: Fitted, events: Events) -> MatrixBlock:
     return fitted.matrix.aggregation(events, fitted.matrix.facts.has_time)
 
 
+FoldIn = Callable[[MatrixBlock], dict[str, Array]]
+
+
 @serial_blas()
 def recommend_for(
-    fitted: Fitted, history: Any, query: Query, fold_in: Callable[[MatrixBlock], dict[str, Array]] | None = None
+    fitted: Fitted, history: Any, query: Query, user: Any = None, fold_in: FoldIn | None = None
 ) -> "pd.DataFrame":
     """`fold_in` stands in for the model's, and knows something of the user even if the history is empty."""
+    if query.exclusions and user is None:
+        raise SettingError("exclude is by user, and this user has no id. Use deny.")
+    ranker = ranker_here(fitted, query.rules)
+    lists = one_list(fitted, query, ranker, user, history, deny_basket=user is not None, fold_in=fold_in)
+    return to_pandas(query.layout.table(pa.nulls(1), lists).drop_columns("user"))
+
+
+def one_list(
+    fitted: Fitted,
+    query: Query,
+    ranker: Ranker,
+    user: Any,
+    history: Any,
+    deny_basket: bool = True,
+    fold_in: FoldIn | None = None,
+) -> Lists:
+    """The list for a user, a basket or both. Either may be None. The basket counts as the user's latest purchases."""
+    code = -1
+    extra = []
+    if user is not None:
+        ids, codes = _look_up(fitted, [user], query)
+        code = int(codes[0])
+        if query.exclusions:
+            extra.append(query.exclusions.of(ids))
+    basket = _NO_BASKET if history is None else _basket(fitted, history, query.exact_ids)
+    if deny_basket:
+        extra.append(basket.entries)
+    if code < 0:
+        block = _block(fitted, basket)
+        known = block.pairs.nnz > 0 or fold_in is not None
+        users = Users(block, (fold_in or fitted.fold_in)(block) if known else {})
+    else:
+        known = True
+        users = fitted.users(codes)
+        if basket.entries.nnz:
+            block = _block(fitted, _joined(users.block.rows_as_read(query.rules.n_items), basket))
+            users = Users(block, fitted.model._fold_in_known(fitted, block, code))
+    return ranker.lists(users, union(extra, query.rules.n_items) if extra else None, np.array([known]))
+
+
+def _basket(fitted: Fitted, history: Any, exact_ids: bool) -> Events:
+    """The known items of a history, as one user's rows from the log's last moment."""
     matrix = fitted.matrix
     mapping = not is_list_of_items(history, matrix.item_ids, matrix.facts.settings.get("item"))
-    if query.exclusions:
-        raise SettingError("exclude is by user, and this user has no id. Use deny.")
-    if not mapping and matrix.facts.kind == "rating":
-        raise SettingError("This model was trained on ratings, so the history must map each item to its rating.")
     items = labels(history.keys()) if mapping else listed_ids(history, matrix.item_ids, "history")
-    codes = match_ids(items, matrix.item_ids, "the basket", "item", exact_ids=query.exact_ids)
+    if not mapping and len(items) and matrix.facts.kind == "rating":
+        raise SettingError("This model was trained on ratings, so the history must map each item to its rating.")
+    codes = match_ids(items, matrix.item_ids, "the basket", "item", exact_ids=exact_ids)
     values = _values(history) if mapping else np.ones(len(codes), np.float32)
     matrix.require_on_scale(values)
     order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
     times = np.full(len(order) * matrix.facts.has_time, matrix.facts.last_time)
-    block = _block(fitted, Events(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times))
-    known = block.pairs.nnz > 0 or fold_in is not None
-    users = Users(block, (fold_in or fitted.fold_in)(block) if known else {})
-    table = _list(_ranker_here(fitted, query.rules), query, pa.nulls(1), users, np.array([known]))
-    return to_pandas(table.drop_columns("user"))
+    return Events(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times)
+
+
+def _joined(past: Events, basket: Events) -> Events:
+    """One user's rows, followed by those of their basket, in the order that Events keeps."""
+    items = np.concatenate([past.entries.indices, basket.entries.indices])
+    values = np.concatenate([past.entries.values, basket.entries.values])
+    times = np.concatenate([past.times, basket.times])
+    order = np.lexsort((times, items) if len(times) else (items,))
+    entries = Csr(np.array([0, len(order)], np.int64), items[order], values[order])
+    return Events(entries, times[order] if len(times) else NO_TIMES)
 
 
 @serial_blas()

@@ -1,6 +1,7 @@
 """Lists as tables with ids in them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +35,21 @@ class Layout:
             "source": SOURCES.take((places >= lists.given[rows]).view(np.int8)),
         }
         return pa.table(columns | ({} if self.names is None else {"name": self.names.take(items)}))
+
+    def records(self, lists: Lists) -> list[dict[str, Any]]:
+        """The first list as plain Python values, with a dict for each place."""
+        length = int(np.count_nonzero(lists.items[0] >= 0))
+        codes = pa.array(lists.items[0, :length])
+        given = int(lists.given[0])
+        pairs = zip(self.items.take(codes).to_pylist(), lists.scores[0, :length].tolist(), strict=True)
+        records = [
+            {"item": item, "score": score, "rank": place + 1, "source": "model" if place < given else "popular"}
+            for place, (item, score) in enumerate(pairs)
+        ]
+        if self.names is not None:
+            for record, name in zip(records, self.names.take(codes).to_pylist(), strict=True):
+                record["name"] = name
+        return records
 
     def _wide(self, users: pa.Array, items: Array, n: int) -> pa.Table:
         columns = {"user": users}

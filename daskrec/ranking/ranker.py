@@ -1,6 +1,7 @@
 """From a model's scores to finished lists."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,20 +49,27 @@ class Ranker:
         if rules.categories is None:
             return self._first(users, excluded, known, rules.n)
         lists = _no_lists(len(users), rules.n)
-        open_to = rules.categories if rules.allowed is None else rules.categories[rules.allowed]
-        sizes = np.bincount(open_to + 1, minlength=1)
-        longest = min(rules.n, sizes[0] + np.minimum(sizes[1:], rules.cap).sum())
-        pending, depth = np.arange(len(users) if longest else 0), min(4 * rules.n, rules.n_items)
+        pending = np.arange(len(users))
+        depth = min(4 * rules.n, rules.n_items)
+        cap = min(rules.cap, rules.n)
         while len(pending):  # look further down for the users whom the cap leaves short
             for rows in np.array_split(pending, min(len(pending) * depth // CANDIDATES + 1, len(pending))):
                 deep = self._first(users[rows], excluded.rows(rows), known[rows], depth)
-                places = cap_categories(deep.items, plain(rules.categories, np.int32), rules.cap, rules.n)
+                places = cap_categories(deep.items, plain(rules.categories, np.int32), cap, rules.n)
                 lists.items[rows] = np.where(places < 0, -1, np.take_along_axis(deep.items, places, 1))
                 lists.scores[rows] = np.take_along_axis(deep.scores, places, 1)
                 lists.given[rows] = ((places >= 0) & (places < deep.given[:, None])).sum(axis=1)
-            pending = pending[(lists.items[pending, longest - 1] < 0) & (depth < rules.n_items)]
+            if depth == rules.n_items or lists.items[:, -1].min() >= 0 or not rules.longest:
+                break
+            pending = pending[lists.items[pending, rules.longest - 1] < 0]
             depth = min(4 * depth, rules.n_items)
         return lists
+
+    @cached_property
+    def _fallback(self) -> Array:
+        """The allowed items, from the most popular down."""
+        order, allowed = self.popularity.order, self.rules.allowed
+        return order if allowed is None else order[allowed[order]]
 
     def _first(self, users: Users, excluded: Csr, known: Array, n: int) -> Lists:
         allowed = self.rules.allowed
@@ -73,9 +81,7 @@ class Ranker:
                 items[rows], scores[rows] = self.scorer.top(users[rows], n, allowed, excluded.rows(rows))
         scores, empty = self.scorer.shown(scores), items < 0
         if empty.any():
-            order = self.popularity.order
-            order = order if allowed is None else order[allowed[order]]
-            fill(items, order, excluded.indptr, excluded.indices, np.zeros(self.rules.n_items, bool))
+            fill(items, self._fallback, excluded.indptr, excluded.indices, np.zeros(self.rules.n_items, bool))
             # A popular item's score is its share of users, but never above the score before it.
             scores = np.minimum.accumulate(np.where(empty, self.popularity.shares[items], scores), axis=1)
         return Lists(items, scores, n - empty.sum(axis=1))

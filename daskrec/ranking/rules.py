@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,42 @@ class Rules:
             matrix.facts.strays,
         )
 
+    def narrowed(
+        self,
+        items: Vocabulary,
+        n: int | None = None,
+        allow: Any = None,
+        deny: Any = None,
+        max_per_category: int | None = None,
+        exact_ids: bool = False,
+    ) -> "Rules":
+        """These rules and some more. Nothing that they rule out comes back.
+
+        An allow list of which no item is known gives empty lists, as for a category that has only new products.
+        """
+        allowed = self.allowed
+        if allow is not None:
+            flags = item_flags(allow, items, "allow", exact_ids, require_some=False)
+            allowed = flags if allowed is None else allowed & flags
+        if deny is not None:
+            flags = ~item_flags(deny, items, "deny", exact_ids)
+            allowed = flags if allowed is None else allowed & flags
+        cap = self.cap
+        if max_per_category is not None:
+            if self.categories is None:
+                raise SettingError("max_per_category needs categories, and the prepared rules have none.")
+            cap = min(cap, Limits(int, 1).checked("max_per_category", max_per_category))
+        length = self.n if n is None else min(check_length(n), self.n_items)
+        return replace(self, n=length, allowed=allowed, cap=cap)
+
+    @cached_property
+    def longest(self) -> int:
+        """The most places that the allowed items can fill under the cap on categories."""
+        assert self.categories is not None
+        open_to = self.categories if self.allowed is None else self.categories[self.allowed]
+        sizes = np.bincount(open_to + 1, minlength=1)
+        return int(min(self.n, sizes[0] + np.minimum(sizes[1:], min(self.cap, self.n)).sum()))
+
     @property
     def repeats(self) -> bool:
         """Whether a list may hold what its user has bought before."""
@@ -100,10 +137,10 @@ class Rules:
         return union(blocks or [Csr.empty(len(matrix_block))], self.n_items)
 
 
-def item_flags(values: Any, items: Vocabulary, name: str, exact_ids: bool = False) -> Array:
+def item_flags(values: Any, items: Vocabulary, name: str, exact_ids: bool = False, require_some: bool = True) -> Array:
     """For each item, whether the list `name`, "allow" or "deny", has it."""
     ids = listed_ids(values, items, name)
-    required = name == "allow" and len(ids) > 0
+    required = require_some and name == "allow" and len(ids) > 0
     flags = np.zeros(len(items) + 1, bool)  # unknown ids, −1, land in the spare place
     flags[match_ids(ids, items, f"the {name} list", "item", exact_ids=exact_ids, require_some=required)] = True
     return flags[:-1]

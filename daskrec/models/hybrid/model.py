@@ -179,10 +179,14 @@ class Hybrid(FactorModel[HybridParameters]):
         allow: Any = None,
         deny: Any = None,
         *,
+        user: Any = None,
         features: Mapping[str, Any] | None = None,
         **options: Unpack[ListOptions],
     ) -> "pd.DataFrame":
-        """The best n items for someone who is not in the model, from their `history`, their `features`, or both."""
+        """The best n items for someone who is not in the model, from their `history`, their `features`, or both.
+
+        With `user`, the history is that user's current basket, and `features` count only if the user is unknown.
+        """
         fitted = self.fitted
         query = queries.parse_query(fitted, n, exclude_seen, allow, deny, **options)
         fold_in = None
@@ -191,9 +195,11 @@ class Hybrid(FactorModel[HybridParameters]):
             table = self._newcomers(USERS, known.one_row(features))
             if (weights := known.encoding.encode(table, np.zeros(1, np.int32), 1)[0]).nnz:
                 fold_in = partial(cast(Hybrid, fitted.model)._fold_in, fitted, features=weights)
-        return queries.recommend_for(
-            fitted, {} if isinstance(history, tuple) and not history else history, query, fold_in
-        )
+        return queries.recommend_for(fitted, history, query, user, fold_in)
+
+    def _fold_in_known(self, fitted: Fitted[HybridParameters], block: MatrixBlock, user: int) -> dict[str, Array]:
+        weights = fitted.parameters.user_features.weights.span(user, user + 1)
+        return self._fold_in(fitted, block, weights if weights.nnz else None)
 
     def _fold_in(
         self, fitted: Fitted[HybridParameters], block: MatrixBlock, features: Csr | None = None

@@ -1,0 +1,63 @@
+"""A fitted model together with rules that have been prepared once, for many queries."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from daskrec.io.results import Results
+from daskrec.kernels.blas import serial_blas
+from daskrec.models import queries
+from daskrec.models.fitted import Fitted
+from daskrec.ranking.ranker import Ranker
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Recommender:
+    """What `Model.prepare` returns: one fit of a model, and rules that are already matched with its items.
+
+    It never changes, whatever happens to the model or to the lists that it was made from. Threads may share it.
+    """
+
+    def __init__(self, fitted: Fitted, query: queries.Query) -> None:
+        self._fitted = fitted
+        self._query = query
+
+    def narrow(
+        self, n: int | None = None, *, allow: Any = None, deny: Any = None, max_per_category: int | None = None
+    ) -> "Recommender":
+        """A Recommender with another length, or with more rules. Nothing that this one rules out comes back."""
+        query = self._query
+        if n in (None, query.rules.n) and allow is None and deny is None and max_per_category is None:
+            return self
+        items = self._fitted.matrix.item_ids
+        rules = query.rules.narrowed(items, n, allow, deny, max_per_category, query.exact_ids)
+        layout = query.layout if query.layout.wide is None else replace(query.layout, wide=rules.n)
+        return Recommender(self._fitted, replace(query, rules=rules, layout=layout))
+
+    @serial_blas()
+    def top(self, user: Any = None, basket: Mapping[Any, float] | Any = None) -> list[dict[str, Any]]:
+        """One list for a user, a basket or both, as dicts of item, score, rank, source and, if prepared, name.
+
+        The basket's items are never in the list. With neither a known user nor a known item, it holds popular items.
+        """
+        lists = queries.one_list(self._fitted, self._query, self._ranker, user, basket)
+        return self._query.layout.records(lists)
+
+    def recommend(self, users: Any) -> "pd.DataFrame":
+        """`Model.recommend` under these rules."""
+        return queries.recommend(self._fitted, users, self._query)
+
+    def recommend_for(self, history: Mapping[Any, float] | Any, *, user: Any = None) -> "pd.DataFrame":
+        """`Model.recommend_for` under these rules."""
+        return queries.recommend_for(self._fitted, history, self._query, user)
+
+    def lists(self, users: Any = None) -> Results:
+        """`Model.lists` under these rules."""
+        return queries.results(self._fitted, users, self._query)
+
+    @cached_property
+    def _ranker(self) -> Ranker:
+        return queries.ranker_here(self._fitted, self._query.rules)

@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskrec
+from daskrec.errors import SettingError
+
+ITEMS = [f"P{i:02}" for i in range(40)]
+CATEGORIES = {item: f"c{i % 4}" for i, item in enumerate(ITEMS)}
+NAMES = {item: item.lower() for item in ITEMS[1:]}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "user": rng.integers(1, 60, 600),
+            "item": rng.choice(ITEMS, 600),
+            "value": rng.integers(1, 6, 600),
+            "time": pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(0, 90, 600), "D"),
+        }
+    )
+
+
+def fit(rows, model, **columns):
+    return model.fit(daskrec.read_log(rows, user="user", item="item", **columns))
+
+
+@pytest.fixture(scope="module")
+def model(rows):
+    return fit(rows, daskrec.ImplicitALS(factors=4, iterations=3), value="value", time="time")
+
+
+def records(frame):
+    frame = frame.drop(columns="user", errors="ignore").astype(object)
+    return frame.where(frame.notna(), None).to_dict("records")
+
+
+@pytest.mark.parametrize("user", [7, "7", 999])
+def test_prepared_rules_give_the_lists_of_plain_queries(model, user):
+    rules = {"n": 7, "allow": ITEMS[:30], "categories": CATEGORIES, "max_per_category": 2, "names": NAMES}
+    rules["exclude"] = {user: ITEMS[:9]}
+    prepared = model.prepare(**rules)
+    expected = model.recommend([user], **rules)
+
+    pd.testing.assert_frame_equal(prepared.recommend([user]), expected)
+    assert prepared.top(user) == records(expected)
+    assert prepared.top(user, ["unknown"]) == records(expected)
+    assert prepared.top(user, ["P11"]) == records(model.recommend_for(["P11"], user=user, **rules))
+    del rules["exclude"]
+    assert prepared.top(basket={"P11": 3}) == records(model.recommend_for({"P11": 3}, **rules))
+
+
+def test_prepared_rules_do_not_follow_their_lists(model):
+    stock = ITEMS[:20]
+    prepared = model.prepare(allow=stock)
+    before = prepared.top(7)
+    stock.clear()
+    prepared.narrow(deny=ITEMS[:19])
+    assert prepared.top(7) == before != []
+
+
+def test_narrowing_adds_rules_and_lifts_none(model):
+    prepared = model.prepare(allow=ITEMS[:30], categories=CATEGORIES, max_per_category=2)
+    narrowed = prepared.narrow(12, allow=ITEMS[10:], deny=["P12"], max_per_category=5)
+    expected = model.recommend([7], 12, allow=ITEMS[10:30], deny=["P12"], categories=CATEGORIES, max_per_category=2)
+
+    assert narrowed.top(7) == records(expected)
+    assert len(prepared.narrow(max_per_category=1).top(7)) == 4
+    assert prepared.narrow(allow=["launched today"]).top(7) == []
+    with pytest.raises(SettingError, match="needs categories"):
+        model.prepare().narrow(max_per_category=1)
+
+
+@pytest.mark.parametrize("columns", [{"value": "value"}, {"value": "value", "time": "time"}, {"rating": "value"}])
+def test_a_basket_counts_as_the_users_latest_purchases(rows, columns):
+    model = fit(rows, daskrec.ImplicitALS(factors=4, iterations=3), **columns)
+    own = rows[rows["user"] == 7].groupby("item")["value"].agg("last" if "rating" in columns else "sum").to_dict()
+    again, new = next(iter(own)), next(item for item in ITEMS if item not in own)
+    whole = own | {again: 5 if "rating" in columns else own[again] + 5, new: 4}
+
+    found = model.recommend_for({again: 5, new: 4}, user=7)
+    pd.testing.assert_frame_equal(found, model.recommend_for(whole))
+    with_repeats = model.recommend_for({again: 5, new: 4}, 40, exclude_seen=False, user=7)
+    assert set(with_repeats["item"]) == set(ITEMS) - {again, new}
