@@ -28,6 +28,9 @@ AHEAD = 32
 BATCH = 64  # rows that are transposed, so that lanes run across rows
 ACROSS = lanes(BATCH)
 SWEEPS = 3  # of HALS over a row's coordinates. They cost far less than the sparse product that they share.
+# HALS goes this much beyond each row's update. On MovieLens 1M, Online Retail and a generated log, anything from 0.3
+# to 0.6 reached a given error in a half to two thirds of the iterations.
+OVERSHOOT = np.float32(0.5)
 FLOOR = np.float32(1e-16)  # multiplicative updates never leave zero, and crawl among subnormal numbers
 
 
@@ -88,7 +91,7 @@ class NonNegative(Solver):
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
         """The best vector, (1, width), for a user with one row of prepared values."""
         row = (history.values @ vectors)[None]
-        _hals(np.zeros_like(row), np.ones(1, np.int32), gram.astype(np.float32), self.rank, 200, row)
+        _hals(np.zeros_like(row), np.ones(1, np.int32), gram.astype(np.float32), self.rank, 200, ZERO, row)
         return row
 
 
@@ -136,7 +139,7 @@ def _solve(
         if multiplicative:
             sums = _lee_and_seung(old[first:], counts[first:], fixed_gram, rank, tile, width, wide)
         else:
-            sums = _hals(old[first:], counts[first:], fixed_gram, rank, np.intp(SWEEPS), tile)
+            sums = _hals(old[first:], counts[first:], fixed_gram, rank, np.intp(SWEEPS), OVERSHOOT, tile)
         cross, change = cross + sums[0], change + sums[1]
         add_gram(tile, gram, wide)
     return cross, change
@@ -176,8 +179,15 @@ def _lee_and_seung(
 
 
 @kernel
-def _hals(old: Array, counts: Array, gram: Array, rank: int, sweeps: int, rows: Array) -> tuple[float, float]:
-    """As `_lee_and_seung`, with xⱼ ← max(0, xⱼ + (bⱼ − (G x)ⱼ) / Gⱼⱼ) for each coordinate in turn."""
+def _hals(
+    old: Array, counts: Array, gram: Array, rank: int, sweeps: int, overshoot: np.float32, rows: Array
+) -> tuple[float, float]:
+    """As `_lee_and_seung`, with xⱼ ← max(0, xⱼ + (bⱼ − (G x)ⱼ) / Gⱼⱼ) for each coordinate in turn.
+
+    After the sweeps a row goes on to max(0, x + overshoot · (x − old)), unless its loss there would exceed the old one.
+    """
+    beyond = np.zeros((rank, BATCH), np.float32)
+    accepted = np.zeros(BATCH, np.float32)
     before, x = np.zeros((rank, BATCH), np.float32), np.zeros((rank, BATCH), np.float32)
     b, filled = np.zeros((rank, BATCH), np.float32), np.zeros(BATCH, np.float32)
     cross = change = 0.0
@@ -202,6 +212,20 @@ def _hals(old: Array, counts: Array, gram: Array, rank: int, sweeps: int, rows: 
                     store(x, j * BATCH, maximum(current + (target - product) * np.float32(1 / gram[j, j]), ZERO))
         for j in range(rank):
             current = load(x, j * BATCH, ACROSS)
+            store(beyond, j * BATCH, maximum(current + (current - load(before, j * BATCH, ACROSS)) * overshoot, ZERO))
+        rise = splat(ZERO, ACROSS)  # of the loss from old to z, which is (z − old) · (G (z + old) − 2 b)
+        for j in range(rank):
+            slope = load(b, j * BATCH, ACROSS) * np.float32(-2)
+            for i in range(rank):
+                slope = slope + (load(beyond, i * BATCH, ACROSS) + load(before, i * BATCH, ACROSS)) * gram[j, i]
+            rise = rise + (load(beyond, j * BATCH, ACROSS) - load(before, j * BATCH, ACROSS)) * slope
+        store(accepted, 0, rise)
+        for lane in range(BATCH):
+            accepted[lane] = accepted[lane] < 0
+        for j in range(rank):
+            current = load(x, j * BATCH, ACROSS)
+            current = current + (load(beyond, j * BATCH, ACROSS) - current) * load(accepted, 0, ACROSS)
+            store(x, j * BATCH, current)
             step = current - load(before, j * BATCH, ACROSS)
             cross += dot(current, load(b, j * BATCH, ACROSS))
             change += dot(step, step)

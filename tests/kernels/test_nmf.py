@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskrec.kernels.matrix_block import Purchases
-from daskrec.kernels.nmf import SWEEPS, NonNegative
+from daskrec.kernels.nmf import OVERSHOOT, SWEEPS, NonNegative
 from daskrec.kernels.solver import USERS, Factors
 from tests.kernels.dense import HALF_STEPS, RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 
@@ -22,14 +22,19 @@ def problem(seed, rank):
 
 
 @given(SEEDS, RANKS, HALF_STEPS)
-def test_hals_minimises_one_column_at_a_time(seed, rank, half_step):
+def test_hals_minimises_one_column_at_a_time_and_overshoots_where_the_loss_allows(seed, rank, half_step):
     x, u, v = problem(seed, rank)
     expected = u * x.any(axis=1, keepdims=True)
     for j in list(range(rank)) * SWEEPS:
         rest = x - expected @ v.T + np.outer(expected[:, j], v[:, j])
         expected[:, j] = np.maximum(rest @ v[:, j] / (v[:, j] @ v[:, j]), 0)
     solved, _ = half_step(solver_of(rank, False), USERS, x, v, u)
-    np.testing.assert_allclose(solved[:, :rank], expected, rtol=2e-3, atol=2e-3)
+    beyond = np.maximum(expected + OVERSHOOT * (expected - u), 0)
+    old_loss, new_loss = (np.square(x - rows @ v.T).sum(axis=1) for rows in (u, beyond))
+    expected = np.where((new_loss < old_loss)[:, None], beyond, expected)
+    clear = np.abs(new_loss - old_loss) > 1e-3 * old_loss
+    np.testing.assert_allclose(solved[clear, :rank], expected[clear], rtol=2e-3, atol=3e-3)
+    assert (np.square(x - solved[:, :rank] @ v.T).sum(axis=1) <= old_loss * (1 + 1e-4)).all()
 
 
 @given(SEEDS, RANKS, HALF_STEPS)
