@@ -30,6 +30,7 @@ from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
 SNAPSHOT_EVERY = 10  # iterations: the most that a lost worker can cost
+SMALLEST_BLOCK = 1_000_000  # pairs that are worth cutting from a saved block, for an idle thread
 BRIEF = 200_000_000  # numbers that an iteration reads. Below this, five iterations share a graph.
 
 
@@ -144,6 +145,8 @@ class _Loop:
         else:
             pair_bytes = 16 if kind is Broadcast else 32
             divisions = matrix.blocks_by(side).divisions
+            if len(divisions) <= available.threads < counts.pairs // SMALLEST_BLOCK:  # saved on a smaller machine
+                divisions = counts.balanced(2 * available.threads, ROW_COST)
         available.require(f"train at rank {self.solver.rank}", task=pair_bytes * counts.largest + row_bytes)
         return Layout(counts, counts.rechunk(divisions, available.task_bytes, pair_bytes, row_bytes))
 
