@@ -21,7 +21,7 @@ MODULES = {
     "daskrec.models.user_knn": ["UserKNN"],
     "daskrec.registry": ["load", "register"],
     "daskrec.reporting.watching": ["watch"],
-    "daskrec.selection.auto": ["Auto"],
+    "daskrec.auto": ["Auto"],
     "daskrec.selection.compare": ["Comparison", "compare"],
     "daskrec.selection.tune": ["Tuning", "tune"],
     "daskrec.session": ["cluster"],
@@ -29,6 +29,7 @@ MODULES = {
 
 # The same names, for type checkers and editors.
 if TYPE_CHECKING:
+    from daskrec.auto import Auto
     from daskrec.evaluation import Evaluation, folds, hold_out, split
     from daskrec.evaluation.evaluate import evaluate
     from daskrec.ingest import Log, read_features, read_ids, read_log, read_table
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from daskrec.models.user_knn import UserKNN
     from daskrec.registry import load, register
     from daskrec.reporting.watching import watch
-    from daskrec.selection.auto import Auto
     from daskrec.selection.compare import Comparison, compare
     from daskrec.selection.tune import Tuning, tune
     from daskrec.session import cluster

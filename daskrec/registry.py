@@ -31,7 +31,7 @@ _BUILT_IN = {
     "explicit-als": "daskrec.models.explicit_als:ExplicitALS",
     "hybrid": "daskrec.models.hybrid:Hybrid",
     "fm": "daskrec.models.hybrid:FactorizationMachine",
-    "auto": "daskrec.selection.auto:Auto",
+    "auto": "daskrec.auto:Auto",
 }
 _registered: dict[str, type[Model]] = {}
 

@@ -20,7 +20,7 @@ def add(
     exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add users or items to a hybrid or fm model by their features, with no training.
+    """Add users or items to an auto, hybrid or fm model by their features, with no training.
 
     Those that the model has already get the table's values. Values that training never met are ignored and counted.
 
@@ -35,7 +35,7 @@ def add(
     features.table_options = with_encoding(features.table_options, encoding)
     with reserved(Place(out or model), "model", features.paths()), cluster.running():
         learner = daskrec.load(model)
-        if not isinstance(learner, daskrec.Hybrid):
+        if not isinstance(learner, daskrec.Hybrid | daskrec.Auto):
             raise SettingError(
                 f"{model} holds a model {learner.name}, which cannot add users or items by their features. Train with "
                 "--model hybrid and features, or take in their rows with `daskrec update`."

@@ -90,7 +90,7 @@ def export(
 
     with cluster.running():
         fitted = daskrec.load(model)
-        if not isinstance(fitted, FactorModel):
+        if not isinstance(fitted, FactorModel | daskrec.Auto):
             raise SettingError(f"The model {fitted.name} has no vectors. Train one with --model implicit-als or nmf.")
         fitted.vectors(side, normalize).write(out)
     written(out, as_json)

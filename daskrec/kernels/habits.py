@@ -1,4 +1,4 @@
-"""How often and how lately things were bought: the traits of pairs, users and items that a blend weighs."""
+"""How often and how lately things were bought: the counts from which Auto makes its features."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +11,18 @@ from daskrec.kernels.events import DAY
 from daskrec.kernels.jit import Array, inline, kernel
 from daskrec.kernels.matrix_block import MatrixBlock
 
-HALF_LIVES = 0.125, 0.5, 2, 8  # in periods
-# The rows of `Habits.pairs`. The first six are sums over a pair's occasions.
-STEADY, RECENT, YEAR_AGO, COUNT, LAST, FIRST, AMOUNT, LAST_VISITS, MANY_VISITS, CHANCES = 2, *range(4, 13)
-ITEM_TRAITS = "days", "weeks", "months", "year", "recent", "buyers", "repeats", "age", "idle", "season"
-USER_TRAITS, VISIT_TRAITS, OWN_TRAITS = 2, 3, 20  # the own traits end with those of the visits
+HALF_LIVES = 0.125, 0.5, 2, 8  # in periods: with monthly ones about four days, two weeks, two months and most of a year
+
+# The rows of `Habits.pairs`. An occasion is a tick with a purchase of the item, and a visit is a tick with any.
+DAYS, WEEKS, MONTHS, YEAR = range(4)  # the occasions, faded by each of the half-lives
+RECENT = 4  # the occasions in the last half of a period
+YEAR_AGO = 5  # the occasions in the coming period, a year ago
+COUNT = 6  # all occasions
+LAST, FIRST = 7, 8  # the age of the last occasion and of the first, in ticks
+AMOUNT = 9
+LAST_VISITS, MANY_VISITS = 10, 11  # the occasions, halved for each later visit, and for every eight
+CHANCES = 12  # the visits from the first occasion on
+BUYERS = FIRST + 1  # the last column of `Habits.item_sums`
 NEVER_SOLD = 1e9
 
 
@@ -41,8 +48,9 @@ class Clock:
 
 
 class Habits(NamedTuple):
-    """pairs (13, nnz): for each pair of the block, the rows named above. visits (3, users): their number, their
-    steady sum and the last one's age. An occasion is a tick with a purchase of the item, a visit one with any."""
+    """pairs: the rows named above, with a column for each pair of the block.
+    visits (3, users): their number, their sum when faded like MONTHS, and the age of the last one.
+    """
 
     block: MatrixBlock
     pairs: Array
@@ -62,38 +70,14 @@ class Habits(NamedTuple):
         return found
 
     def item_sums(self, n_items: int) -> Array:
-        """(n_items, 10), for `add_item_sums` and `item_traits`."""
-        sums = np.zeros((n_items, FIRST + 2))
+        """(n_items, BUYERS + 1), for `add_item_sums`.
+
+        In the columns before COUNT each buyer adds at most 1. LAST is minus the age of the item's latest purchase.
+        """
+        sums = np.zeros((n_items, BUYERS + 1))
         sums[:, LAST] = -NEVER_SOLD
         _item_sums(self.block.pairs.indices, self.pairs, sums)
         return sums
-
-    def votes(self) -> Csr:
-        """How much each of a user's items says about what they want now."""
-        return self.block.pairs.with_values(np.sqrt(np.maximum(self.pairs[STEADY], np.float32(1e-4))))
-
-    def user_traits(self, typical: float) -> Array:
-        """(users, 2): the length of the history, against the `typical` one, and how much of it is recent."""
-        pairs = self.block.pairs
-        length, steady = pairs.counts() + 0.5, pairs.row_sums(self.pairs[STEADY]) + 0.25
-        return np.clip(np.log(np.column_stack([length / typical, 2 * steady / length])), -4, 4)
-
-    def visit_traits(self, clock: Clock) -> Array:
-        """(VISIT_TRAITS, users): how often, how steadily and how lately each has come."""
-        return np.log([np.maximum(self.visits[0], 1), self.visits[1] + 0.05, 1 + self.visits[2] / clock.period])
-
-    def own_traits(self, entries: Array, clock: Clock) -> Array:
-        """(entries, OWN_TRAITS) float32: what tells whether each of these pairs is bought again. Needs the visits."""
-        own, visits = self.pairs[:, entries], self.visit_traits(clock)[:, self.block.pairs.entry_rows()[entries]]
-        count, again = own[COUNT], own[COUNT] > 1
-        gap = (own[FIRST] - own[LAST]) / np.maximum(count - 1, 1)
-        due = again * np.clip(np.log((own[LAST] + clock.period / 2) / (gap + 1)), -3, 3)
-        steady, usual = np.log(own[STEADY] + 0.02), np.log(own[MANY_VISITS] + 0.05)
-        traits = [np.ones_like(count), steady, np.log1p(own[AMOUNT] / count), np.log(count), again]
-        traits += [np.log(own[0] + 0.1), np.log(own[1] + 0.1), np.log(own[3] + 0.02), np.maximum(steady, 0) ** 2 / 2]
-        traits += [np.log1p(own[LAST] / clock.period), np.log1p(own[FIRST] / clock.period), due, due**2 / 2]
-        traits += [own[LAST_VISITS], usual, np.log((count + 0.5) / (own[CHANCES] + 2)), np.minimum(own[YEAR_AGO], 1)]
-        return np.array([*traits, *visits], np.float32).T
 
 
 def add_item_sums(sums: Array, more: Array) -> Array:
@@ -102,22 +86,11 @@ def add_item_sums(sums: Array, more: Array) -> Array:
     return total
 
 
-def item_traits(sums: Array, clock: Clock) -> Array:
-    """(items, ITEM_TRAITS) float32, each a logarithm, and 0 for the item of the average purchase."""
-    buyers = sums[:, -1]
-    total = max(buyers.sum(), 1)
-    repeats = (sums[:, COUNT] + 3 * max(sums[:, COUNT].sum(), 1) / total) / (buyers + 3)
-    ages = np.column_stack([sums[:, FIRST], np.where(buyers > 0, -sums[:, LAST], 0)]) / clock.period
-    season = (sums[:, YEAR_AGO] + 1) / (buyers * sums[:, YEAR_AGO].sum() / total + 1)
-    traits = np.log(np.column_stack([sums[:, : RECENT + 1] + 0.5, buyers + 0.5, repeats, 1 + ages.clip(0, 60), season]))
-    return (traits - buyers @ traits / total).astype(np.float32)
-
-
 def baskets(block: MatrixBlock, clock: Clock) -> Csr:
     """A row for each visit with several items. Its values fade with its age."""
     assert block.events
     entries, times = block.events.where(block.events.entries.values > 0)
-    rows, weights = entries.entry_rows(), clock.weights[:, len(HALF_LIVES) - 1]
+    rows, weights = entries.entry_rows(), clock.weights[:, YEAR]
     ages = np.clip(clock.now // clock.tick - times // clock.tick, 0, 2**31 - 1)
     keep = block.pairs.find(rows, entries.indices) >= 0
     keep[1:] &= (rows[1:] != rows[:-1]) | (entries.indices[1:] != entries.indices[:-1]) | (ages[1:] != ages[:-1])
@@ -146,7 +119,7 @@ def _count(
             for s in range(size):
                 if s == 0 or seen[s] != seen[n_visits - 1]:
                     seen[n_visits] = seen[s]
-                    visits[1, user] += weights[min(seen[s], oldest), STEADY]
+                    visits[1, user] += weights[min(seen[s], oldest), MONTHS]
                     n_visits += 1
             visits[0, user], visits[2, user] = n_visits, seen[0] if size else 0
         for pair in range(pair_indptr[user], pair_indptr[user + 1]):
@@ -195,4 +168,4 @@ def _item_sums(items: Array, pairs: Array, sums: Array) -> None:
         sums[item, COUNT] += pairs[COUNT, pair]
         sums[item, LAST] = max(sums[item, LAST], -pairs[LAST, pair])
         sums[item, FIRST] = max(sums[item, FIRST], pairs[FIRST, pair])
-        sums[item, FIRST + 1] += 1
+        sums[item, BUYERS] += 1

@@ -63,6 +63,7 @@ class Model(Settings, ABC, Generic[P]):
 
     name: ClassVar[str]
     parameters_type: ClassVar[type[Any]] = Parameters
+    parameters_variants: ClassVar[tuple[type[Any], ...]] = ()  # subclasses that its `from_named` may give instead
     takes: ClassVar[frozenset[str]] = frozenset()  # the keywords of `fit`, beside `checkpoint`
     search_space: ClassVar[Mapping[str, Any]] = {}  # for `tune`, where the ranges do not depend on the data
     lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
@@ -164,7 +165,7 @@ class Model(Settings, ABC, Generic[P]):
         return self._restore(earlier.model._state_of(matrix, parameters).following(earlier))
 
     def _state_of(self, matrix: Interactions, parameters: P) -> Fitted[P]:
-        if type(parameters) is not self.parameters_type:
+        if type(parameters) not in (self.parameters_type, *self.parameters_variants):
             raise SettingError(
                 f"{type(self).__name__} learnt a {type(parameters).__name__}, but its parameters_type is "
                 f"{self.parameters_type.__name__}."

@@ -1,7 +1,5 @@
 """Habits against pandas, and the fits of a blend against a general optimiser."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +9,7 @@ from scipy.special import log_expit, log_softmax
 
 import daskrec
 from daskrec.kernels import habits
-from daskrec.kernels.choice import Choices, Outcomes, Prior, linear, mixture, most_probable
+from daskrec.kernels.choice import Choices, Mixture, Outcomes, Prior, linear, most_probable
 from daskrec.kernels.habits import Clock, Habits
 from tests.samples import log_of, shop
 
@@ -33,7 +31,7 @@ def test_habits_and_baskets_are_what_the_rows_say(seed):
     bought = bought.assign(steady=0.5 ** (bought["age"] / 20), recent=bought["age"] < 5, fresh=0.5 ** bought["since"])
     pairs = bought.groupby(["user", "item"])
     expected = {
-        habits.STEADY: pairs["steady"].sum(),
+        habits.MONTHS: pairs["steady"].sum(),
         habits.RECENT: pairs["recent"].sum(),
         habits.COUNT: pairs.size(),
         habits.LAST: pairs["age"].min(),
@@ -55,20 +53,23 @@ def test_habits_and_baskets_are_what_the_rows_say(seed):
 @pytest.mark.parametrize("kind", ["mixture", "logistic"])
 def test_a_fit_reaches_the_minimum_of_the_written_loss(kind):
     rng = np.random.default_rng(0)
-    columns = np.hstack([rng.uniform(0.1, 1, (600, 2)), rng.normal(size=(600, 3))]).astype(np.float32)
-    bought = rng.random(600) < columns[:, 0] / (1 + np.exp(-columns[:, 2]))
-    size = 7 if kind == "mixture" else 5
+    table = np.vstack([rng.uniform(0.1, 1, (2, 600)), rng.uniform(-0.1, 0.3, 600), rng.normal(size=(2, 600))])
+    table = table.astype(np.float32)
+    bought = rng.random(600) < table[0] / (1 + np.exp(-table[3]))
+    owners = np.array([0, 1, 1])
+    size = 8 if kind == "mixture" else 5
     prior = Prior(np.full(size, 0.1), 2 * np.eye(size))
 
     def loss(w):
         if kind == "mixture":
-            scores = (columns[:, :2] * np.exp(columns[:, 2:] @ w[1:].reshape(2, 3).T)).sum(axis=1)
-            fit = bought @ log_softmax((np.exp(w[0]) * np.log(scores)).reshape(-1, 10), axis=1).ravel()
+            scores = (table[:3] * np.exp(w[1:4, None] + (w[4:].reshape(2, 2) @ table[3:])[owners])).sum(axis=0)
+            logits = np.exp(w[0]) * np.arcsinh(scores / 0.002)
+            fit = bought @ log_softmax(logits.reshape(-1, 10), axis=1).ravel()
         else:
-            fit = log_expit(np.where(bought, 1, -1) * (columns @ w)).sum()
+            fit = log_expit(np.where(bought, 1, -1) * (w @ table)).sum()
         return -0.7 * fit + np.square(w - 0.1).sum()
 
-    batch = Choices.of(np.arange(600) // 10, columns, 1.0 * bought) if kind == "mixture" else Outcomes(columns, bought)
-    found = most_probable(partial(mixture, 2) if kind == "mixture" else linear, [(0.7, batch)], prior, prior.mean)
+    batch = Choices.of(np.arange(600) // 10, table, 1.0 * bought) if kind == "mixture" else Outcomes(table, bought)
+    found = most_probable(Mixture(owners) if kind == "mixture" else linear, [(0.7, batch)], prior, prior.mean)
     assert loss(prior.mean) > loss(found) + 5
     assert loss(found) == pytest.approx(minimize(loss, prior.mean).fun, abs=0.1)

@@ -6,8 +6,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import daskrec
-from daskrec.kernels.habits import Clock, Habits
-from daskrec.selection.auto import ratings
+from daskrec.auto import ratings
 from tests.samples import log_of, shop
 
 ROWS = shop(1500, 60, 40)
@@ -141,7 +140,7 @@ def test_neighbours_show_each_vote(kind, column):
 
 def test_auto_on_ratings_shows_each_members_raw_prediction(monkeypatch):
     members = {"factors": {"factors": 3, "regularization": 0.05}, "neighbours": {"neighbours": 100, "shrinkage": 5}}
-    plan = {"members": members, "weights": {"factors": 0.7, "neighbours": 0.3}, "penalty": 1.0, "report": {}}
+    plan = ratings.Outcome(members=members, weights={"factors": 0.7, "neighbours": 0.3})
     monkeypatch.setattr(ratings, "validate", lambda *_: plan)
     matrix = daskrec.pivot(log_of(POLARISED, "rating"))
     model = daskrec.Auto().fit(matrix)
@@ -160,42 +159,3 @@ def test_auto_on_ratings_shows_each_members_raw_prediction(monkeypatch):
         expected = [("factors", None, 0.7 * factors[pair]), ("neighbours", None, 0.3 * neighbours[pair])]
         parts |= assert_terms(model, *pair, [*expected, cut(predictions[pair])])
     assert parts == {"factors", "neighbours", "cut to scale"}
-
-
-def neighbour_table(learnt, part):
-    """The similarities that a part has kept, items × items."""
-    neighbours, similarities = (learnt.items[f"{part}-{name}"].whole() for name in ("neighbours", "similarities"))
-    table = np.zeros((len(neighbours),) * 2)
-    rows, places = np.nonzero(neighbours >= 0)
-    table[rows, neighbours[rows, places]] = similarities[rows, places]
-    return table
-
-
-def test_auto_on_purchases_shows_each_gated_part_and_what_own_purchases_change():
-    rows = ROWS.assign(time=ROWS["time"].dt.floor("20D"))  # which makes baskets
-    model = daskrec.Auto(factors=6, regularization=2.0, alpha=2.0, neighbours=7, scale="log").fit(log_of(rows))
-    learnt, matrix = model.fitted.named, model.fitted.matrix
-    names = ["factors", "popularity", "neighbours", "baskets"]
-    weights = learnt.arrays["mixture"][1:].reshape(len(names), -1)
-    x, y = (tables["factors-vectors"].whole()[:, :6].astype(float) for tables in (learnt.users, learnt.items))
-    item_traits = learnt.arrays["traits"].astype(float)
-    clock = Clock(**learnt.facts["clock"])
-    parts = set()
-    for user in 0, 7:
-        habits = Habits.of(matrix.by_user.rows(np.array([user])), clock, visits=True)
-        own = habits.block.pairs.indices.tolist()
-        votes = np.zeros(len(y))
-        votes[own] = habits.votes().values
-        user_traits = habits.user_traits(learnt.facts["typical"])[0]
-        gates = np.exp(weights[:, 0] + weights[:, 1:3] @ user_traits + item_traits @ weights[:, 3:].T)
-        voted = [votes @ neighbour_table(learnt, name) ** 2 for name in names[2:]]
-        terms = gates * np.column_stack([y @ x[user], np.ones(len(y)), *voted])
-        for item in range(0, len(y), 3):
-            expected = [(name, None, term) for name, term in zip(names, terms[item], strict=True)]
-            if item in own:
-                as_new = max(terms[item].sum(), terms[item, 1])
-                own_traits = habits.own_traits(np.array([own.index(item)]), clock)[0]
-                traits = [*own_traits, np.log(as_new), *item_traits[item], *user_traits]
-                expected.append(("own purchases", None, np.exp(learnt.arrays["own"] @ traits) - terms[item].sum()))
-            parts |= assert_terms(model, user, item, expected)
-    assert parts == {*names, "own purchases"}

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from daskrec import engine
+from daskrec.auto import Auto
 from daskrec.errors import SettingError
 from daskrec.evaluation.result import ERRORS, METRICS
 from daskrec.ingest import Log
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.matrix.pivoting import reweighted
-from daskrec.selection.auto import Auto
 from daskrec.selection.experiment import RATINGS, Experiment, kind_of
 from daskrec.selection.models import model_of
 from daskrec.selection.tune.result import Tuning

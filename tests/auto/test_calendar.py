@@ -27,7 +27,7 @@ def test_the_days_of_a_closure_do_not_count():
     closed = trained(ROWS.assign(time=ROWS["time"].mask(ROWS["time"] < reopened, ROWS["time"] - earlier)))
     expected = trained(ROWS)
     assert_same_lists(closed, expected)
-    starts = [np.datetime64(model.fitted.named.facts["report"]["periods"][0][0], "us") for model in (closed, expected)]
+    starts = [np.datetime64(model.fitted.parameters.report.periods[0][0], "us") for model in (closed, expected)]
     assert starts[0] == starts[1] - earlier
 
 

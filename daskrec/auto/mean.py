@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from daskrec.auto.parameters import users_of
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.ranking.scorer import Scorer, Users
-from daskrec.selection.auto.nesting import users_of
 
 CELLS = 500_000  # scored at once
 
@@ -19,7 +18,7 @@ CELLS = 500_000  # scored at once
 class MeanScorer(Scorer):
     """The weighted mean of the members' raw scores, plus `offset`, within the `scale`. `usable` flags items."""
 
-    members: Any
+    members: list[Scorer]
     weights: dict[str, float]
     offset: float
     scale: tuple[float, float]

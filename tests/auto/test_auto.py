@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.engine import Resources
+from daskrec.auto import ratings, rivals, training, validation
+from daskrec.auto.history import Fold, Reader
 from daskrec.engine.progress import listening
+from daskrec.evaluation.cuts import From
 from daskrec.kernels.matrix_block import Aggregation
-from daskrec.selection.auto import evidence, lessons, purchases, ratings, validation
-from daskrec.selection.auto.parts import Reader
-from daskrec.selection.auto.periods import Period
+from daskrec.matrix.blocked_matrix import BlockedMatrix
+from daskrec.storage.memory import Budget
 from tests.conftest import ROOT
 from tests.samples import log_of, shop, table
 
@@ -55,6 +56,7 @@ def test_it_beats_the_baselines_on_both_kinds_of_list_and_says_so():
     for words in (
         "4 periods",
         "Buy it again",
+        f"{model.validation['coverage'][0]:.1%}",
         f"{scores['auto', 'new']:.3f}",
         f"{model.chosen['factors']['factors']} factors",
     ):
@@ -94,17 +96,6 @@ def test_without_times_own_items_lead_only_if_the_log_shows_repeats():
         model = daskrec.Auto(**FIXED).fit(daskrec.read_log(rows, "user", "item"))
         top = model.recommend(rows["user"], 1, exclude_seen=False)
         assert least <= len(top.merge(rows[["user", "item"]].drop_duplicates())) / len(top) <= most
-
-
-def test_the_parts_of_a_score_add_up_to_it():
-    model = trained()
-    user = model.fitted.matrix.users[model.fitted.matrix.user_counts.argmax()]
-    parts = set()
-    for item, score in model.recommend([user], 60, exclude_seen=False)[["item", "score"]].to_numpy()[::4]:
-        terms = model.explain(user, item)
-        assert terms["contribution"].sum() == pytest.approx(score, rel=1e-3, abs=1e-6)
-        parts |= set(terms["part"])
-    assert parts == {"factors", "popularity", "neighbours", "baskets", "own purchases"}
 
 
 def test_given_settings_are_kept():
@@ -161,7 +152,7 @@ def test_features_reach_products_and_customers_that_the_log_lacks(tmp_path):
     lists = model.recommend(newcomers, 3)
     assert set(lists["source"]) == {"model"}
     assert lists.groupby("user")["item"].agg(tuple).nunique() > 1
-    assert "features" in set(model.explain(newcomers[0], unsold[0])["part"])
+    assert "launches" in set(model.explain(newcomers[0], unsold[0])["part"])
     assert len(model.update(test).recommend_for([matrix.items[0]])) == 10
 
 
@@ -203,7 +194,7 @@ def test_a_later_rating_changes_neither_a_periods_past_nor_its_truth():
     rows = [(1, "a", 5, days[0]), (1, "a", 1, days[2]), (1, "b", 5, days[1]), (1, "b", 1, days[2])]
     rows += [(1, "c", 1, days[0]), (1, "c", 5, days[2])]
     matrix = daskrec.pivot(log_of(table(rows, ("user", "item", "rating", "time")), "rating"))
-    period = Period(*(day.value // 1000 for day in days[1:]))
+    period = Fold(*(From(day.value // 1000) for day in days[1:]))
     reader, block = Reader(3, Aggregation(False), liked_from=4), matrix.by_user.whole()
     assert reader(block, 0, period).pairs.indices.tolist() == [0]
     assert reader.truth(block, np.arange(1), period).indices.tolist() == [1]
@@ -242,30 +233,12 @@ def test_odd_logs_train_and_answer(name, kind, time):
         assert "from 2025-0" in model.summary()
 
 
-def test_a_baseline_that_clearly_wins_gives_the_lists():
-    (train, _), fitted = sample_shop(), trained().fitted
-    for winner, kind, baseline in [
-        ("popular", "new", daskrec.Popular()),
-        ("buy-again", "any", daskrec.BuyAgain(half_life=2 * fitted.named.facts["clock"]["period"])),
-    ]:
-        scores = evidence.Scores({("auto", kind): np.zeros(50), (winner, kind): np.linspace(0.1, 0.2, 50)})
-        weights, kept = scores.guarded(purchases.Weights.of(fitted.named))
-        assert kept == {kind: winner}
-        users, theirs = fitted.users(np.flatnonzero(train.user_counts > 3)), baseline.fit(train).fitted.scorer()
-        excluded = users.block.pairs if kind == "new" else users.block.pairs.empty(len(users))
-        ours, theirs = purchases.blend_scorer(fitted, weights), theirs
-        given = theirs.pairs(users, np.arange(len(users)), ours.top(users, 1, None, excluded)[0][:, 0])
-        np.testing.assert_allclose(given, theirs.top(users, 1, None, excluded)[1][:, 0], rtol=0.1)
-    scores = evidence.Scores({("auto", "new"): np.arange(50) % 2 * 1.0, ("popular", "new"): np.full(50, 0.51)})
-    assert not scores.guarded(lessons.plain_weights(4))[1]
-
-
 @pytest.mark.parametrize("kind", ["value", "rating"])
 def test_a_checkpoint_spares_the_validation_and_gives_the_same_model(kind, tmp_path, monkeypatch):
     log, settings = log_of(ROWS, kind), {"factors": 4, "regularization": 1.0}
     first = daskrec.Auto(**settings).fit(log, checkpoint=tmp_path / "progress")
-    for module in purchases, ratings:
-        monkeypatch.delattr(module, "validate")
+    monkeypatch.delattr(ratings, "validate")
+    monkeypatch.delattr(validation.Validator, "run")
     again = daskrec.Auto(**settings).fit(log, checkpoint=tmp_path / "progress")
     np.testing.assert_allclose(grid(again), grid(first), rtol=1e-4, atol=1e-6)
     assert again.summary() == first.summary()
@@ -287,13 +260,83 @@ def test_an_update_keeps_the_blend_until_the_log_outgrows_it():
 def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeypatch):
     monkeypatch.setattr(validation, "LARGE", 1000)
     monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
-    monkeypatch.setattr(validation, "add_factors", trial := Mock(wraps=validation.add_factors))
+    monkeypatch.setattr(training, "train_factors", factors := Mock(wraps=training.train_factors))
+    monkeypatch.setattr(training, "train_tables", tables := Mock(wraps=training.train_tables))
+    monkeypatch.setattr("daskrec.auto.learning.LEAST_SHARE", 0)
     model = daskrec.Auto(factors=8).fit(daskrec.pivot(log_of(shop(8000, 400, 200)), blocks=3))
     assert "2 periods" in model.summary()
-    assert [call.args[1].shape[0] < 400 for call in trial.call_args_list] == [True, True]
+    assert [call.args[0].shape[0] < 400 for call in factors.call_args_list] == [True] * 3 + [False] * 3
+    assert sum("slim" in call.args[3] for call in tables.call_args_list) == 2  # for both periods, and at the end
     expected = model.recommend(model.fitted.matrix.users, exclude_seen=False)
     model.fitted.cache.clear()
-    monkeypatch.setattr(Resources, "task_bytes", 20_000)
+    monkeypatch.setattr(Budget, "task_bytes", 20_000)
     monkeypatch.setattr("daskrec.ranking.sparse.NAMED_ENTRIES", 20_000)
-    monkeypatch.setattr("daskrec.selection.auto.blend.CHUNK", 2000)
+    monkeypatch.setattr("daskrec.auto.scorer.CHUNK_PAIRS", 2000)
     pd.testing.assert_frame_equal(model.recommend(model.fitted.matrix.users, exclude_seen=False), expected)
+    assert len(model.fitted.scorer(True).index.table.blocks) > 1
+
+
+def test_no_table_with_a_row_for_each_user_is_gathered(monkeypatch):
+    matrix = daskrec.pivot(log_of(ROWS), blocks=3)
+    monkeypatch.setattr(BlockedMatrix, "user_counts", property(lambda _: pytest.fail("gathered")))
+    assert "4 periods" in daskrec.Auto(**FIXED).fit(matrix).summary()
+
+
+def test_a_component_that_earns_no_weight_is_not_trained_again():
+    model = trained()
+    skipped = model.fitted.parameters.report.skipped
+    assert skipped
+    assert not set(skipped) & {*model.fitted.parameters.tables, *model.fitted.parameters.weights.gates}
+    assert f"no weight: {skipped[0]}" in " ".join(model.summary().split())
+
+
+@pytest.mark.parametrize(("winner", "kind"), [("popular", "new"), ("buy-again", "any"), ("implicit-als", "new")])
+def test_a_rival_that_clearly_wins_gives_the_lists(winner, kind, monkeypatch, tmp_path):
+    add = rivals.Scoreboard.add
+
+    def flattering(board, model, measure, *rest):
+        add(board, model, measure, *rest)
+        if (model, measure) == (winner, kind):
+            board.ndcg[model, measure][-1][:] = 1
+
+    monkeypatch.setattr(rivals.Scoreboard, "add", flattering)
+    matrix = daskrec.pivot(log_of(ROWS))
+    daskrec.Auto(**FIXED).fit(matrix).save(tmp_path / "model")
+    model = daskrec.load(tmp_path / "model")
+    assert "clearly beat the blend" in model.summary()
+    half_life = 2 * model.fitted.parameters.clock.period
+    theirs = {
+        "popular": lambda: daskrec.Popular().fit(matrix),
+        "buy-again": lambda: daskrec.BuyAgain(half_life=half_life).fit(matrix),
+        "implicit-als": lambda: daskrec.ImplicitALS(factors=8)._set_state(
+            matrix, model.fitted.parameters.factors.parameters
+        ),
+    }[winner]()
+    users = matrix.users[matrix.user_counts > 3]
+    found, expected = (one.recommend(users, 3, exclude_seen=kind == "new") for one in (model, theirs))
+    np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-5)
+    user, item, score = model.recommend(users[:1], 1)[["user", "item", "score"]].iloc[0]
+    assert model.explain(user, item)["contribution"].sum() == pytest.approx(score, rel=1e-4)
+
+
+def test_a_rival_that_is_ahead_by_chance_does_not_win():
+    scores = {("auto", "new"): [np.arange(50) % 2 * 1.0], ("popular", "new"): [np.full(50, 0.51)]}
+    assert not rivals.Scoreboard(scores).winners(trained().fitted.parameters.weights)
+
+
+def test_a_long_quiet_tail_does_not_leave_a_log_without_periods():
+    """Nearly all rows come in the first weeks, as in MovieLens."""
+    start = ROWS["time"].min()
+    stretch = np.where(ROWS.index < 3650, 0.2, 0.2 + (ROWS.index - 3650) / 100)
+    rows = ROWS.assign(time=start + (ROWS["time"] - start) * stretch)
+    assert "periods of" in daskrec.Auto(**FIXED).fit(log_of(rows)).summary()
+
+
+@pytest.mark.parametrize("kind", ["value", "rating"])
+def test_the_embeddings_are_the_factors(kind):
+    model = daskrec.Auto(factors=4, regularization=1.0).fit(log_of(ROWS, kind))
+    vectors = model.embeddings("items", normalize=False).compute()
+    assert vectors["item"].tolist() == model.fitted.matrix.items.tolist()
+    expected = model.fitted.parameters.factors.parameters.item_vectors.whole()[:, :4]
+    np.testing.assert_array_equal(vectors.drop(columns="item"), expected)
+    assert len(model.embeddings("users").compute()) == model.fitted.matrix.shape[0]

@@ -1,0 +1,69 @@
+"""The passes over the purchases that components are trained from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.kernels.csr import offsets
+from daskrec.kernels.habits import Clock, Habits, add_item_sums, baskets
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock, Purchases
+from daskrec.kernels.row_counts import RowCounts
+from daskrec.matrix import Interactions
+from daskrec.models.item_to_item.counts import Counts, cooccurrence
+from daskrec.models.item_to_item.sequences import transitions
+from daskrec.storage.row_blocks import RowBlocks
+
+DAMPING = 0.5  # a user counts for the length of their history to the power of minus this
+
+
+def item_sums(purchases: Interactions, clock: Clock) -> Array:
+    """`Habits.item_sums` over all users."""
+    calls = [engine.Call(_item_sums, block, clock, purchases.shape[1]) for block in purchases.by_user.blocks]
+    return engine.tree_reduce("auto-count", add_item_sums, calls)
+
+
+def _item_sums(block: MatrixBlock, clock: Clock, n_items: int) -> Array:
+    return Habits.of(block, clock).item_sums(n_items)
+
+
+def pair_counts(purchases: Interactions, clock: Clock) -> Counts:
+    """How much each two items are bought by the same users."""
+    return cooccurrence(purchases, Purchases("binary"), DAMPING)
+
+
+def transition_counts(purchases: Interactions, clock: Clock) -> Counts:
+    """How much each item is bought soon after each other one."""
+    return transitions(purchases, Purchases("binary"))
+
+
+@dataclass(frozen=True)
+class _Visits:
+    """A matrix with a row for each visit, as `cooccurrence` takes it."""
+
+    by_user: RowBlocks[MatrixBlock]
+    user_rows: RowCounts
+    shape: tuple[int, int]
+
+
+def basket_counts(purchases: Interactions, clock: Clock) -> Counts:
+    """How much each two items are bought in the same visit."""
+    blocks = engine.persist(
+        engine.task("auto-baskets", _baskets, block, clock, spill="resident") for block in purchases.by_user.blocks
+    )
+    divisions = offsets(np.array([block.map(len).open() for block in blocks]))
+    n_visits = int(divisions[-1])
+    starts = divisions[:-1].tolist()
+    calls = [engine.Call(_row_counts, block, start, n_visits) for block, start in zip(blocks, starts, strict=True)]
+    rows = engine.tree_reduce("auto-count", RowCounts.__add__, calls)
+    visits = _Visits(RowBlocks(divisions, blocks), rows, (n_visits, purchases.shape[1]))
+    return cooccurrence(visits, Purchases("linear"))
+
+
+def _baskets(block: MatrixBlock, clock: Clock) -> MatrixBlock:
+    return MatrixBlock(baskets(block, clock))
+
+
+def _row_counts(block: MatrixBlock, first_row: int, n_rows: int) -> RowCounts:
+    return RowCounts.of(block.pairs.counts(), first_row, n_rows)

@@ -1,0 +1,263 @@
+"""Fit the weights of a blend to the examples of the folds so far. This runs in one task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from daskrec.auto.components import COMPONENTS, POPULARITY
+from daskrec.auto.examples import Examples, Lesson, signal_name
+from daskrec.auto.features import CONSTANT, LOG_SCORE, USER_FEATURES
+from daskrec.auto.scorer import log_scores
+from daskrec.auto.weights import OWN_ITEMS_FIRST, Gate, Weights
+from daskrec.kernels.choice import (
+    Batches,
+    Choices,
+    Mixture,
+    Outcomes,
+    Prior,
+    information,
+    likelihood_loss,
+    linear,
+    most_probable,
+)
+from daskrec.kernels.jit import Array
+
+Signal = tuple[str, str]  # the name of a component, and that of one of its signals
+
+# The prior's deviations, which were set on Online Retail and Complete Journey and hold on the other validation parts.
+SIGNAL_DEVIATION = 1.5  # a signal's weight may well be twenty times more or less than an even share
+USER_DEVIATION = 0.2
+ITEM_DEVIATION, COMMON_ITEM_DEVIATION = 0.1, 0.3  # an item feature's weight is mostly the same in all components
+REPEAT_DEVIATION = 0.3
+SHARPNESS, SHARPNESS_DEVIATION = 2.0, 0.3  # it has come out between 1.5 and 4
+TYPICAL_SCORE = 0.1  # of the best items; this only sets the scale on which scores are shown
+STEEPEST_DECAY = 0.6  # what `period_decay` comes to where the weights are a random walk
+LEAST_SHARE = 0.025  # of the scores, for a component to stay. The prior alone keeps a useless one at 1 to 2%.
+LEAST_SIGNAL_SHARE = 0.15  # of its component's share, for a signal to stay
+LISTED = 10  # the places of a list over which shares are measured
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order in which `Mixture` takes the named weights and the named columns."""
+
+    signals: list[Signal]
+    features: list[str]
+
+    @classmethod
+    def of(cls, weights: Weights) -> "Layout":
+        features = dict.fromkeys(name for gate in weights.gates.values() for name in gate.features)
+        return cls(weights.signals(), list(features))
+
+    @property
+    def components(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self.signals))
+
+    @property
+    def link(self) -> Mixture:
+        return Mixture(np.array([self.components.index(name) for name, _ in self.signals]))
+
+    def table(self, examples: Examples) -> Array:
+        return examples.columns.select([*(signal_name(*signal) for signal in self.signals), *self.features])
+
+    def vector(self, weights: Weights) -> Array:
+        constants = [weights.gates[name].signals[signal] for name, signal in self.signals]
+        gates = [weights.gates[name].features.get(key, 0.0) for name in self.components for key in self.features]
+        return np.array([weights.log_sharpness, *constants, *gates])
+
+    def named(self, vector: Array, like: Weights) -> Weights:
+        """The inverse of `vector`, with only the weights that `like` has."""
+        constants = dict(zip(self.signals, vector[1:].tolist(), strict=False))
+        rows = vector[1 + len(self.signals) :].reshape(len(self.components), -1).tolist()
+        gates = {
+            name: Gate(
+                {signal: constants[name, signal] for signal in like.gates[name].signals},
+                {key: row[self.features.index(key)] for key in like.gates[name].features},
+            )
+            for name, row in zip(self.components, rows, strict=True)
+        }
+        return replace(like, gates=gates, log_sharpness=float(vector[0]))
+
+    def prior(self, expected: Weights) -> Prior:
+        """Around the `expected` weights. A feature that a gate does not have is held at 0."""
+        has = np.array([[key in expected.gates[name].features for key in self.features] for name in self.components])
+        of_item = np.array([key not in USER_FEATURES for key in self.features])
+        apart = np.where(has, np.where(of_item, ITEM_DEVIATION, USER_DEVIATION), 1e-4)
+        deviations = np.concatenate(
+            [[SHARPNESS_DEVIATION], np.full(len(self.signals), SIGNAL_DEVIATION), apart.ravel()]
+        )
+        covariance = np.diag(deviations**2)
+        follows = np.array([COMPONENTS[name].follows_trends for name in self.components], float)
+        common = np.kron(np.outer(follows, follows), np.diag(of_item * COMMON_ITEM_DEVIATION**2))
+        covariance[1 + len(self.signals) :, 1 + len(self.signals) :] += common
+        return Prior(self.vector(expected), np.linalg.inv(covariance))
+
+    def choices(self, examples: Examples) -> Choices:
+        """A user who bought n of their examples counts √n, so that no one large order decides."""
+        purchases = np.bincount(examples.users, examples.bought)
+        chosen = examples.bought / np.sqrt(np.maximum(purchases, 1))[examples.users]
+        return Choices.of(examples.users, self.table(examples), chosen)
+
+    def terms(self, weights: Weights, examples: Examples) -> Array:
+        """(signals, examples): what each signal adds to each score."""
+        return self.link.terms(self.vector(weights), self.table(examples))
+
+
+def unscaled_weights(signals: Sequence[Signal], item_features: Sequence[str]) -> Weights:
+    """Each component's own leaning, and a weight of 1 for each signal."""
+    gates: dict[str, Gate] = {}
+    for name, signal in signals:
+        component = COMPONENTS[name]
+        neutral = dict.fromkeys([*USER_FEATURES, *(item_features if component.follows_trends else ())], 0.0)
+        gates.setdefault(name, Gate({}, neutral | component.leaning)).signals[signal] = 0.0
+    return Weights(gates, log_sharpness=float(np.log(SHARPNESS)))
+
+
+def even_weights(unscaled: Weights, lesson: Lesson) -> Weights:
+    """Before any evidence: the weights at which each component's best scores are equally large."""
+    layout = Layout.of(unscaled)
+    vector = layout.vector(unscaled)
+    terms = layout.terms(unscaled, lesson.new)
+    for number, (name, _) in enumerate(layout.signals):
+        best = terms[number, _leading(lesson.new.users, terms[number], LISTED // 2)]
+        scale = best[best > 0].mean() if (best > 0).any() else 1.0
+        share = 1 / len(unscaled.gates) / len(unscaled.gates[name].signals)
+        vector[1 + number] = np.log(TYPICAL_SCORE * share / scale)
+    return layout.named(vector, unscaled)
+
+
+def _leading(users: Array, scores: Array, n: int) -> Array:
+    """The examples that are among the best n of their user."""
+    order = np.lexsort((-scores, users))
+    return order[np.arange(len(users)) - np.searchsorted(users, users) < n]
+
+
+def signal_shares(weights: Weights, lessons: Sequence[Lesson]) -> dict[Signal, float]:
+    """Each signal's mean share of the scores in the users' lists of new items."""
+    layout = Layout.of(weights)
+    totals = np.zeros(len(layout.signals))
+    for lesson in lessons:
+        terms = layout.terms(weights, lesson.new)
+        sizes = np.abs(terms[:, _leading(lesson.new.users, terms.sum(axis=0), LISTED)])
+        totals += (sizes / np.maximum(sizes.sum(axis=0), 1e-30)).sum(axis=1)
+    return dict(zip(layout.signals, (totals / max(totals.sum(), 1e-30)).tolist(), strict=True))
+
+
+class Learnt(NamedTuple):
+    weights: Weights
+    shares: dict[str, float]
+
+
+def learn(expected: Weights, start: Weights, timed: bool, prune: bool, *folds: Sequence[Lesson]) -> Learnt:
+    """The most probable weights, from the lessons of each fold, the earliest first.
+
+    expected: the mean of the prior. start: the last weights, which have the signals that are still in the blend.
+    prune: drop the signals that earn too little.
+    """
+    folds = tuple(list(lessons) for lessons in folds)
+    weights, importances = _fit_gates(expected, start, folds, timed)
+    shares = signal_shares(weights, folds[-1])
+    earning = _earning(shares)
+    if prune and len(earning) < len(shares):
+        weights, importances = _fit_gates(expected, weights.keeping(earning), folds, timed)
+        shares = signal_shares(weights, folds[-1])
+    if timed:
+        weights = replace(weights, repeats=_fit_repeats(weights, folds, importances))
+    return Learnt(weights, component_shares(shares))
+
+
+def _earning(shares: dict[Signal, float]) -> list[Signal]:
+    totals = component_shares(shares)
+    return [
+        (name, signal)
+        for (name, signal), share in shares.items()
+        if (totals[name] >= LEAST_SHARE or COMPONENTS[name].essential) and share >= LEAST_SIGNAL_SHARE * totals[name]
+    ]
+
+
+def component_shares(shares: dict[Signal, float]) -> dict[str, float]:
+    return {name: sum(share for key, share in shares.items() if key[0] == name) for name, _ in shares}
+
+
+def _fit_gates(
+    expected: Weights, start: Weights, folds: Sequence[Sequence[Lesson]], timed: bool
+) -> tuple[Weights, list[float]]:
+    """The weights, and how much each fold counted."""
+    layout = Layout.of(start)
+    prior, vector = layout.prior(expected), layout.vector(start)
+    choices = [[layout.choices(lesson.new) for lesson in lessons] for lessons in folds]
+    by_fold = [[(1.0, batch) for batch in batches if len(batch.starts)] for batches in choices]
+    decay = period_decay(layout.link, by_fold, prior, vector) if timed else 1.0
+    importances = [decay**back for back in reversed(range(len(folds)))]
+    batches = [(importance, batch) for importance, fold in zip(importances, by_fold, strict=True) for _, batch in fold]
+    return layout.named(most_probable(layout.link, batches, prior, vector), start), importances
+
+
+def period_decay(link: Mixture, periods: Sequence[Batches], prior: Prior, weights: Array) -> float:
+    """How much a period counts of the next: the blend follows a drift, and hedges where the periods just disagree.
+
+    Each period pulls the weights its own way. Where the shop drifts, neighbouring periods pull more alike than distant
+    ones, and the latest says most about the next. Where promotions come and go, they do not, and all count the same.
+    The decay is the mean squared distance between the pulls of neighbours, over that between the others.
+    """
+    masses = [sum(batch.chosen.sum() for _, batch in batches if isinstance(batch, Choices)) for batches in periods]
+    if len(periods) < 3 or not all(masses):
+        return 1.0
+    pulls = [likelihood_loss(link, batches, weights)[1] / mass for batches, mass in zip(periods, masses, strict=True)]
+    metric = np.linalg.inv(information(link, [batch for one in periods for batch in one], weights) + prior.precision)
+    near, far = [], []
+    for early, late in combinations(range(len(periods)), 2):
+        difference = pulls[early] - pulls[late]
+        (near if late == early + 1 else far).append(difference @ metric @ difference)
+    return float(np.clip(np.mean(near) / max(np.mean(far), 1e-30), STEEPEST_DECAY, 1))
+
+
+def user_losses(expected: Weights, lessons: Sequence[Lesson]) -> Array:
+    """How badly the best weights for these lessons foresee the choices of each user who made any."""
+    lessons = list(lessons)
+    weights, _ = _fit_gates(expected, expected, [lessons], timed=False)
+    layout = Layout.of(weights)
+    batches = [batch for lesson in lessons if len((batch := layout.choices(lesson.new)).starts)]
+    losses = [batch.losses(layout.link(layout.vector(weights), batch.table).values)[0] for batch in batches]
+    return np.concatenate([np.zeros(0), *losses])
+
+
+def _fit_repeats(weights: Weights, folds: Sequence[Sequence[Lesson]], importances: list[float]) -> dict[str, float]:
+    """Own and new items each get a logistic model of being bought.
+
+    An own item then scores what a new one would need in order to be as likely.
+    """
+    counted = [(weight, lesson) for weight, lessons in zip(importances, folds, strict=True) for lesson in lessons]
+    own = [(importance, lesson.own) for importance, lesson in counted if lesson.own is not None]
+    new = [(importance, lesson.new) for importance, lesson in counted]
+    own_features = [name for name in own[0][1].columns.names if "/" not in name]
+    user_features = [name for name in own_features if name.startswith(("user_", "visit_"))]
+    own_weights = _logistic(weights, own, own_features, OWN_ITEMS_FIRST | {"pair_amount": 0.1})
+    new_weights = _logistic(weights, new, user_features, {LOG_SCORE: 1.0})
+    slope = max(new_weights.pop(LOG_SCORE), 0.5)  # a flat slope would blow up whatever it divides
+    return {name: (weight - new_weights.get(name, 0.0)) / slope for name, weight in own_weights.items()}
+
+
+def _logistic(
+    weights: Weights, counted: Sequence[tuple[float, Examples]], features: list[str], expected: dict[str, float]
+) -> dict[str, float]:
+    """The weights of a constant, of the log of the blend's score, and of these features."""
+    layout = Layout.of(weights)
+    popularity = layout.signals.index((POPULARITY, "sales"))
+    batches = []
+    for importance, examples in counted:
+        terms = layout.terms(weights, examples)
+        logs = log_scores(terms.sum(axis=0), terms[popularity])
+        table = np.vstack([np.ones_like(logs), logs, examples.columns.select(features)])
+        batches.append((importance, Outcomes(table, examples.bought)))
+    names = [CONSTANT, LOG_SCORE, *features]
+    mean = np.array([0.0, *(expected.get(name, 0.0) for name in names[1:])])
+    bought = sum(batch.bought.sum() for _, batch in batches)
+    total = sum(len(batch.bought) for _, batch in batches)
+    average = sum(batch.table.sum(axis=1, dtype=np.float64) for _, batch in batches) / max(total, 1)
+    mean[0] = np.log((bought + 0.5) / (total - bought + 0.5)) - np.sum(average * mean)
+    precision = np.diag([0.01] + [REPEAT_DEVIATION**-2] * (len(names) - 1))  # the constant is all but free
+    return dict(zip(names, most_probable(linear, batches, Prior(mean, precision), mean).tolist(), strict=True))

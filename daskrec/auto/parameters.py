@@ -1,0 +1,138 @@
+"""What a fitted Auto holds."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+from daskrec.auto.features import Columns
+from daskrec.auto.history import Reading
+from daskrec.auto.migration import from_format_1
+from daskrec.auto.report import Report
+from daskrec.auto.weights import Weights
+from daskrec.kernels.habits import Clock
+from daskrec.kernels.jit import Array
+from daskrec.models.base import Model
+from daskrec.models.factors import FactorParameters
+from daskrec.models.fitted import Fitted
+from daskrec.models.hybrid.parameters import HybridParameters
+from daskrec.models.item_to_item.counts import Table
+from daskrec.models.item_to_item.knn import ItemKnnParameters
+from daskrec.models.parameters import NamedParameters, Parameters, Part, under_prefix, with_prefix
+from daskrec.ranking.scorer import Users
+
+FACTORS, FEATURES, NEIGHBOURS = "factors", "features", "neighbours"  # the fields that hold other models
+P = TypeVar("P", bound=Parameters)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AutoParameters(Parameters):
+    """shares: each component's share of the scores.
+    report: what validation found.
+    validated_pairs: the size of the matrix then.
+    described: whether the model was given features.
+    """
+
+    factors: Part[FactorParameters] | None = None
+    features: Part[HybridParameters] | None = None
+    shares: dict[str, float] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+    validated_pairs: int = 0
+    described: bool = False
+
+    @classmethod
+    def migrate(cls, named: NamedParameters, settings: dict[str, Any]) -> NamedParameters:
+        return from_format_1(named)
+
+    @classmethod
+    def from_named(cls, named: NamedParameters) -> Any:
+        """One of the two kinds below."""
+        if cls is AutoParameters:
+            return (BlendParameters if "recipe" in named.facts else RatingParameters).from_named(named)
+        return super().from_named(named)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RatingParameters(AutoParameters):
+    """Auto on ratings. The shares are the weights of the parts that are present."""
+
+    neighbours: Part[ItemKnnParameters] | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of the components. `als` and `hybrid` are keywords of those models; without features, no `hybrid`.
+
+    neighbours: the most weights that an item-to-item table keeps for an item.
+    alpha_factor, regularization_factor: multiples of what ALS would choose, where `als` does not give them.
+    """
+
+    reading: Reading
+    als: dict[str, Any]
+    hybrid: dict[str, Any] | None
+    neighbours: int
+    alpha_factor: float = 1.0
+    regularization_factor: float = 1.0
+
+    def with_als(self, **settings: Any) -> "Recipe":
+        return replace(self, als=self.als | settings)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BlendParameters(AutoParameters):
+    """Auto on purchases.
+
+    tables: those of the item-to-item components, by their names.
+    buyers, recent: each item's share of the users, of all time and in the last half of a period.
+    fallbacks: for "new" and "any", the kinds of list, the rival that gives them instead of the blend.
+    """
+
+    factors: Part[FactorParameters]
+    tables: dict[str, Table] = field(default_factory=dict)
+    recipe: Recipe
+    clock: Clock
+    typical_length: float
+    item_feature_names: tuple[str, ...]
+    item_feature_values: Array
+    buyers: Array
+    recent: Array
+    weights: Weights
+    fallbacks: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def item_features(self) -> Columns:
+        return Columns(self.item_feature_names, self.item_feature_values)
+
+    def to_named(self) -> NamedParameters:
+        named = Parameters.to_named(replace(self, tables={}))
+        del named.facts["tables"]
+        named.items |= with_prefix("table", self.tables)  # type: ignore[arg-type]
+        return named
+
+    @classmethod
+    def from_named(cls, named: NamedParameters) -> Self:
+        return replace(super().from_named(named), tables=under_prefix("table", named.items))  # type: ignore[arg-type]
+
+
+def part_of(model: Model[P], parameters: P) -> Part[P]:
+    return Part(model.get_params(), parameters)
+
+
+def fitted_part(fitted: Fitted[Any], name: str, kind: type[Model[P]]) -> Fitted[P]:
+    """The part in the field `name`, as a fit of its own."""
+
+    def restored() -> Fitted[P]:
+        part, matrix = getattr(fitted.parameters, name), fitted.matrix
+        if isinstance(fitted.parameters, BlendParameters):  # trained on purchases, even where the log has ratings
+            matrix = replace(matrix, facts=replace(matrix.facts, kind="amount"))
+        return Fitted(kind(**part.settings), matrix, part.parameters)
+
+    return fitted.once(("part", name), restored)
+
+
+def users_of(name: str, users: Users) -> Users:
+    """The users with the tables of one part, under the names that the part knows them by."""
+    return Users(users.block, under_prefix(name, users.tables))
+
+
+def settings_for(kind: type[Model[Any]], given: dict[str, Any], *but: str) -> dict[str, Any]:
+    """Those of the settings given to Auto that a part has."""
+    return {name: given[name] for name in kind.setting_names() if name in given and name not in ("liked_from", *but)}

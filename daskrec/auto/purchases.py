@@ -1,0 +1,171 @@
+"""Auto on purchases: validate, and then train the components that earned a weight on all rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.auto import learning, training
+from daskrec.auto.components import Blend, Profile, signals_for
+from daskrec.auto.history import Reading
+from daskrec.auto.parameters import FACTORS, FEATURES, BlendParameters, Recipe, fitted_part, part_of, settings_for
+from daskrec.auto.report import ANY, NEW
+from daskrec.auto.rivals import rival_scorer
+from daskrec.auto.sampling import Quota, clock_of, sample_users, time_sample
+from daskrec.auto.scorer import BlendScorer
+from daskrec.auto.trial import SCALING_USERS, Trial
+from daskrec.auto.validation import LARGE, Outcome, Validator
+from daskrec.auto.weights import OWN_ITEMS_FIRST, OWN_ITEMS_LAST, Weights
+from daskrec.engine.checkpoint import CheckpointFolder
+from daskrec.engine.training import Progress
+from daskrec.kernels.csr import Csr
+from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits, baskets
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.matrix import Interactions
+from daskrec.models.base import FitOptions, Model
+from daskrec.models.fitted import Fitted
+from daskrec.models.hybrid import Hybrid
+from daskrec.models.implicit_als import ImplicitALS
+from daskrec.models.item_to_item import ease
+from daskrec.models.parameters import NamedParameters, with_prefix
+from daskrec.ranking.scorer import Scorer
+
+# Lists for everyone take a step for each pair and neighbour of each table. This many take a core about half a second.
+TABLE_STEPS = 300_000_000
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 30, 300  # more than the most gained nothing on any validation part
+WARM_ITERATIONS = 4  # of the final ALS, which starts from the last fold's
+BASKET_SHARE = 0.4  # of the pairs must have been bought with something else, for baskets to be worth a pass
+REPEAT_SHARE = 0.1  # of the pairs must have been bought more than once, for a log to count as one with repeats
+
+
+def fit(
+    model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions, saved: CheckpointFolder | None
+) -> BlendParameters:
+    """given: the settings that the user set. saved: keeps what validation settled, and the vectors it ended with."""
+    progress = saved.load() if saved else None
+    if progress is None:
+        validator = _validator(model, matrix, given, replace(options, checkpoint=None))
+        outcome = validator.run()
+        progress = Progress(validator.warm or [], [outcome.to_named().facts])
+        del validator
+        if saved:
+            saved.save(progress)
+    outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
+    recipe, clock, warm = outcome.recipe, outcome.clock, progress.tables or None
+
+    purchases = recipe.reading.purchases(matrix, clock)
+    iterations = WARM_ITERATIONS if warm and "iterations" not in given else None
+    factors = training.train_factors(purchases, recipe, warm, iterations, options.checkpoint)
+    del progress, warm
+    purchases = purchases.without_columns()
+    folder = training.part_folder(options.checkpoint, FEATURES)
+    features = training.train_features(purchases, recipe, replace(options, checkpoint=folder))
+    tables = training.train_tables(purchases, recipe, clock, list(dict(outcome.signals)))
+    parameters = training.assemble(purchases, recipe, clock, outcome.weights or Weights({}), factors, features, tables)
+    if outcome.weights is None:
+        outcome = _unvalidated(Fitted(model, purchases, parameters), outcome)
+    assert outcome.weights is not None
+    weights = outcome.weights
+    if not outcome.report.periods:
+        weights = replace(weights, repeats=dict(OWN_ITEMS_FIRST if _has_repeats(purchases, clock) else OWN_ITEMS_LAST))
+    report = outcome.report
+    return replace(parameters, weights=weights, shares=outcome.shares, report=report, fallbacks=dict(report.kept))
+
+
+def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Validator:
+    facts, large = matrix.facts, matrix.nnz > LARGE
+    sample = time_sample(matrix, given["seed"])
+    clock = clock_of(matrix, sample)
+    keeps_signal = facts.signal != "amount" or "scale" in given or not facts.has_time
+    reading = Reading(
+        signal=facts.signal if keeps_signal else "occasions",
+        half_life=facts.half_life,
+        liked_from=matrix.purchases("binary", given.get("liked_from")).liked_from,
+    )
+    described = any(options.features)
+    hybrid = ({"epochs": 5} if large else {}) | settings_for(Hybrid, given, "regularization")
+    affordable = int(np.clip(TABLE_STEPS // max(matrix.nnz, 1), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS))
+    recipe = Recipe(
+        reading=reading,
+        als={"factors": 64, "iterations": 8 if large else 12} | settings_for(ImplicitALS, given),
+        hybrid=hybrid if described else None,
+        neighbours=given.get("neighbours", affordable),
+    )
+    free = {"factors", "regularization", "alpha"} - set(given)
+    if not keeps_signal:
+        free.add("signal")
+    if facts.has_time and facts.half_life is None:
+        free.add("half_life")
+    log = _profile(matrix, reading.reader(matrix, clock)(sample), clock, described)
+    start = Outcome(recipe=recipe, clock=clock, signals=signals_for(log))
+    return Validator(model, matrix, start, free, options, given["seed"])
+
+
+def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described: bool) -> Profile:
+    times = sample.events is not None
+    amounts = Habits.of(sample, clock).pairs[AMOUNT]
+    return Profile(
+        times=times,
+        amounts=len(amounts) > 0 and float(np.mean(amounts != np.median(amounts))) > REPEAT_SHARE,
+        baskets=times and baskets(sample, clock).nnz > BASKET_SHARE * sample.pairs.nnz,
+        described=described,
+        invertible=ease._method(matrix, None) in (ease.BY_ITEMS, ease.BY_USERS),
+    )
+
+
+def _unvalidated(fitted: Blend, outcome: Outcome) -> Outcome:
+    """Even weights, for a log that is too small to learn them from."""
+    codes = sample_users(fitted.matrix, Quota(0, SCALING_USERS, LARGE))
+    unscaled = learning.unscaled_weights(outcome.signals, fitted.parameters.item_feature_names)
+    if not len(codes):
+        return replace(outcome, weights=unscaled)
+    trial = Trial(fitted, codes, Csr.empty(len(codes)), 0).with_parameters(weights=unscaled)
+    weights = trial.even_weights()
+    lessons = trial.with_parameters(weights=weights).lessons(repeats=False)
+    (shares,) = engine.compute([engine.task("auto-learn", learning.signal_shares, weights, lessons)])
+    return replace(outcome, weights=weights, shares=learning.component_shares(shares))
+
+
+def _has_repeats(purchases: Interactions, clock: Clock) -> bool:
+    counts = Habits.of(time_sample(purchases, 0), clock).pairs[COUNT if purchases.facts.has_time else AMOUNT]
+    return bool(np.count_nonzero(counts > 1) > REPEAT_SHARE * len(counts))
+
+
+def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
+    """The settings and the weights stay. The components are brought up to date."""
+    old = fitted.parameters
+    recipe, clock = old.recipe, replace(old.clock, now=matrix.facts.last_time)
+    purchases = recipe.reading.purchases(matrix, clock)
+    als = training.factor_model(purchases, recipe)
+    factors = part_of(als, als._warm_fit(fitted_part(fitted, FACTORS, ImplicitALS), purchases))
+    features = None
+    if old.features is not None:
+        hybrid = fitted_part(fitted, FEATURES, Hybrid)
+        features = part_of(hybrid.model, hybrid.model._warm_fit(hybrid, purchases))
+    tables = training.train_tables(purchases, recipe, clock, list(old.tables))
+    return with_validation_of(old, training.assemble(purchases, recipe, clock, old.weights, factors, features, tables))
+
+
+def with_validation_of(old: BlendParameters, new: BlendParameters) -> BlendParameters:
+    kept = "shares", "report", "fallbacks", "validated_pairs", "described"
+    return replace(new, **{name: getattr(old, name) for name in kept})
+
+
+def scorer(fitted: Blend, repeats: bool) -> Scorer:
+    """The blend scores new items and a user's own on one scale, so it serves both kinds of list."""
+    winner = fitted.parameters.fallbacks.get(ANY if repeats else NEW)
+    if winner is not None:
+        return fitted.once(("rival", winner), lambda: rival_scorer(fitted, winner))
+    return fitted.once("blend", lambda: BlendScorer(fitted, fitted.parameters.weights))
+
+
+def fold_in(fitted: Blend, block: MatrixBlock) -> dict[str, Array]:
+    parameters = fitted.parameters
+    reader = fitted.once("reader", lambda: parameters.recipe.reading.reader(fitted.matrix, parameters.clock))
+    bought = reader(block)
+    rows = with_prefix(FACTORS, fitted_part(fitted, FACTORS, ImplicitALS).fold_in(bought))
+    if parameters.features is not None:
+        rows |= with_prefix(FEATURES, fitted_part(fitted, FEATURES, Hybrid).fold_in(bought))
+    return rows

@@ -1,0 +1,117 @@
+"""The simpler models that the blend is measured against. One that clearly wins gives the lists instead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from daskrec.auto.components import COMPONENTS, Blend
+from daskrec.auto.examples import Asked
+from daskrec.auto.report import ANY, AUTO, NEW, Figure, clearly_positive
+from daskrec.auto.scorer import BlendScorer
+from daskrec.auto.weights import OWN_ITEMS_LAST, Gate, Weights
+from daskrec.evaluation.measuring import Block, Request, Tally, measure
+from daskrec.kernels.events import DAY
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import Purchases
+from daskrec.kernels.metrics import Moments
+from daskrec.models.baselines import BuyAgain, Popular, PopularParameters
+from daskrec.models.fitted import Fitted
+from daskrec.ranking.ranker import Popularity, Ranker
+from daskrec.ranking.rules import Rules
+from daskrec.ranking.scorer import Scorer
+
+N = 10  # the places of a list that are judged
+POPULAR, RECENT, BUY_AGAIN = "popular", "recent", "buy-again"
+BASELINES = POPULAR, RECENT, BUY_AGAIN
+COMPONENT_OF = {component.model: name for name, component in COMPONENTS.items() if component.model}
+
+
+def rivals_of(weights: Weights, timed: bool) -> dict[str, list[str]]:
+    """Each rival, with the kinds of list that it is measured on. Only a cut in time can show repeats."""
+    alone = {model: [NEW] for model, name in COMPONENT_OF.items() if name in weights.gates}
+    if not timed:
+        return {POPULAR: [NEW]} | alone
+    return {POPULAR: [NEW, ANY], RECENT: [NEW, ANY], BUY_AGAIN: [ANY]} | alone
+
+
+def baseline(fitted: Blend, name: str) -> Fitted[PopularParameters]:
+    """One of the `BASELINES`, fitted from what the blend has counted."""
+    blend, liked_from = fitted.parameters, fitted.parameters.recipe.reading.liked_from
+    if name == POPULAR:
+        return Fitted(Popular(), fitted.matrix, PopularParameters(shares=blend.buyers, popularity=blend.buyers))
+    order = blend.recent + blend.buyers / (2 * fitted.matrix.shape[0])
+    parameters = PopularParameters(shares=blend.recent, popularity=order)
+    if name == RECENT:
+        return Fitted(Popular(), fitted.matrix, parameters)
+    half_life = 2 * blend.clock.period * blend.clock.tick / DAY
+    return Fitted(BuyAgain(half_life=half_life, liked_from=liked_from), fitted.matrix, parameters)
+
+
+def rival_scorer(fitted: Blend, name: str) -> Scorer:
+    """A baseline, or a component alone: by the first of its signals, and with no gates."""
+    if name in BASELINES:
+        return baseline(fitted, name).scorer()
+    component = COMPONENT_OF[name]
+    signal, *_ = fitted.parameters.weights.gates[component].signals
+    return BlendScorer(fitted, Weights({component: Gate({signal: 0.0})}, dict(OWN_ITEMS_LAST)))
+
+
+def measure_rival(fitted: Blend, name: str, kinds: Sequence[str], asked: Sequence[Asked]) -> dict[str, Tally]:
+    popularity = (baseline(fitted, name) if name in BASELINES else fitted).popularity
+    return measure_lists(rival_scorer(fitted, name), popularity, kinds, asked)
+
+
+def measure_lists(
+    scorer: Scorer, popularity: Popularity, kinds: Sequence[str], asked: Sequence[Asked]
+) -> dict[str, Tally]:
+    """What `evaluate` would find, for each kind of list."""
+    n_items = len(popularity.shares)
+    request = Request(
+        N, Purchases("binary"), ratings=False, lists=True, auc=False, negatives=None, seed=0, per_user=True
+    )
+    tallies = {kind: Tally() for kind in kinds}
+    for users, truth, _ in asked:
+        block = Block(users, truth, np.arange(len(users)), np.ones(len(users), bool))
+        for kind, tally in tallies.items():
+            ranker = Ranker(scorer, popularity, Rules(min(N, n_items), n_items, exclude_seen=kind == NEW))
+            tally.add(measure(request, ranker, None, block))
+    return tallies
+
+
+@dataclass
+class Scoreboard:
+    """By model and kind of list, for each fold: the NDCG of each user who was asked, and the coverage."""
+
+    ndcg: dict[tuple[str, str], list[Array]] = field(default_factory=dict)
+    coverage: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+
+    def add(self, model: str, kind: str, tally: Tally, n_items: int) -> None:
+        if tally.listed is not None:
+            self.ndcg.setdefault((model, kind), []).append(np.concatenate([each for _, each in tally.each["ndcg"]]))
+            self.coverage.setdefault((model, kind), []).append(np.count_nonzero(tally.listed[:-1]) / n_items)
+
+    def _complete(self) -> dict[tuple[str, str], Array]:
+        """Without the components that were dropped before the last fold."""
+        return {
+            (model, kind): np.concatenate(folds)
+            for (model, kind), folds in self.ndcg.items()
+            if len(folds) == len(self.ndcg[AUTO, kind])
+        }
+
+    def figures(self) -> list[Figure]:
+        return [
+            Figure.of(model, kind, Moments.of(values), float(np.mean(self.coverage[model, kind])))
+            for (model, kind), values in self._complete().items()
+        ]
+
+    def winners(self, weights: Weights) -> dict[str, str]:
+        """For each kind of list, the best rival if it clearly beat the blend."""
+        scores, rivals = self._complete(), rivals_of(weights, timed=True)
+        winners = {}
+        for kind in NEW, ANY:
+            measured = {model: scores[model, kind] for model in rivals if (model, kind) in scores}
+            best = max(measured, key=lambda model: measured[model].mean(), default=None)
+            if best is not None and clearly_positive(measured[best] - scores[AUTO, kind]):
+                winners[kind] = best
+        return winners

@@ -1,0 +1,164 @@
+"""Bounded samples of users, and the length of the periods that Auto validates on.
+
+A sample is the users with the lowest lots, so it is the same however the matrix is cut into blocks.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.auto.calendar import Calendar
+from daskrec.auto.history import Fold
+from daskrec.ids.blocked_vocabulary import BlockedVocabulary
+from daskrec.kernels.draws import lots
+from daskrec.kernels.events import DAY
+from daskrec.kernels.habits import Clock
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.matrix import Interactions
+from daskrec.matrix.transposing import even_divisions
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
+
+# The next five were set on Online Retail and Complete Journey, where they make a period about a month.
+PERIOD_SHARE = 1 / 12  # of the rows
+MONTH, MONTH_ROWS = 30, 20_000  # a period is cut back to a month, if that leaves it this many rows
+SHORTEST_PERIOD = 7  # ticks, so that each weekday is in it
+FEWEST_TICKS = 56  # a log of under half as many days is cut into this many ticks
+CLOCK_PAIRS = 300_000  # are read to place the periods, which puts a quantile within 0.1% of the rows
+
+
+class Quota(NamedTuple):
+    """The most that a sample may hold."""
+
+    seed: int
+    users: int
+    pairs: int
+
+
+class Sample(NamedTuple):
+    """Users in the order of their lots, with the number of pairs of each."""
+
+    lots: Array
+    codes: Array
+    sizes: Array
+    quota: Quota
+
+    @classmethod
+    def of(cls, block: MatrixBlock, first_user: int, eligible: Array, quota: Quota) -> "Sample":
+        rows = np.flatnonzero(eligible)
+        codes = rows + first_user
+        sizes = block.pairs.counts()[rows]
+        drawn = lots(quota.seed, codes, np.zeros_like(codes))
+        drawn[sizes > quota.pairs // 10] |= 2**62  # bots come last, so that none fills the sample
+        return cls(drawn, codes, sizes, quota)._lowest()
+
+    def merged(self, other: "Sample") -> "Sample":
+        columns = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
+        return Sample(*columns, self.quota)._lowest()  # type: ignore[call-arg]
+
+    def _lowest(self) -> "Sample":
+        order = np.argsort(self.lots)[: self.quota.users]
+        sizes = self.sizes[order]
+        order = order[sizes.cumsum() - sizes < self.quota.pairs]
+        return Sample(self.lots[order], self.codes[order], self.sizes[order], self.quota)
+
+
+def sample_users(matrix: Interactions, quota: Quota) -> Array:
+    """The ascending codes of some of the users who have a pair."""
+    blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
+    calls = [engine.Call(_active_users, block, first, quota) for block, (first, _) in blocks]
+    return np.sort(engine.tree_reduce("auto-sample", Sample.merged, calls).codes)
+
+
+def _active_users(block: MatrixBlock, first_user: int, quota: Quota) -> Sample:
+    return Sample.of(block, first_user, block.pairs.counts() > 0, quota)
+
+
+def sample_matrix(matrix: Interactions, seed: int, pairs: int) -> Interactions:
+    """The matrix of some users, who have about this many pairs."""
+    codes = sample_users(matrix, Quota(seed, pairs, pairs))
+    block = matrix.by_user.rows(codes)
+    divisions = even_divisions(block.pairs.counts())
+    blocks = RowBlocks(divisions, [BlockRef.of(block[start:stop]) for start, stop in pairwise(divisions.tolist())])
+    users = BlockedVocabulary.of(matrix.user_ids.take(codes), divisions)
+    return Interactions.measured(users, matrix.item_ids, blocks, matrix.facts)
+
+
+class Survey(NamedTuple):
+    """Of one fold: some users who have rows on both of its sides, and its rows to train on among all rows."""
+
+    askable: Sample
+    training_rows: int
+    rows: int
+
+    @property
+    def codes(self) -> Array:
+        return np.sort(self.askable.codes)
+
+
+def survey(matrix: Interactions, folds: list[Fold], quota: Quota, newcomers: bool = False) -> list[Survey]:
+    """With `newcomers`, a user can be asked without having a row to train on."""
+    blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
+    shared = matrix.shape[1], tuple(folds), quota, newcomers, matrix.facts.kind == "rating", Calendar.of(matrix.facts)
+    calls = [engine.Call(_survey_block, block, first, *shared) for block, (first, _) in blocks]
+    return list(engine.tree_reduce("auto-survey", _merge_surveys, calls))
+
+
+def _survey_block(
+    block: MatrixBlock,
+    first_user: int,
+    n_items: int,
+    folds: tuple[Fold, ...],
+    quota: Quota,
+    newcomers: bool,
+    ratings: bool,
+    calendar: Calendar,
+) -> tuple[Survey, ...]:
+    events = calendar(block.rows_as_read(n_items))
+    users = np.arange(first_user, first_user + len(block))
+    rows = events.entries.entry_rows()
+    counted = ratings | (events.entries.values > 0)
+
+    def has_rows(flags: Array) -> Array:
+        found = np.zeros(len(block), bool)
+        found[rows[flags & counted]] = True
+        return found
+
+    surveys = []
+    for fold in folds:
+        training, asked = fold.sides(events, users)
+        eligible = has_rows(asked) & (newcomers | has_rows(training))
+        surveys.append(Survey(Sample.of(block, first_user, eligible, quota), np.count_nonzero(training), len(rows)))
+    return tuple(surveys)
+
+
+def _merge_surveys(left: tuple[Survey, ...], right: tuple[Survey, ...]) -> tuple[Survey, ...]:
+    return tuple(
+        Survey(one.askable.merged(other.askable), one.training_rows + other.training_rows, one.rows + other.rows)
+        for one, other in zip(left, right, strict=True)
+    )
+
+
+def time_sample(matrix: Interactions, seed: int) -> MatrixBlock:
+    """Enough rows to tell how the log runs in time."""
+    return matrix.by_user.rows(sample_users(matrix, Quota(seed, CLOCK_PAIRS, CLOCK_PAIRS)))
+
+
+def clock_of(matrix: Interactions, sample: MatrixBlock) -> Clock:
+    """A period is the time that holds the last twelfth of the rows."""
+    now = matrix.facts.last_time
+    if sample.events is None:
+        return Clock(now)
+    times = Calendar.of(matrix.facts)(sample.events).times
+    if not len(times):
+        return Clock(now)
+    first, nearly_last = np.quantile(times, [0.002, 0.998], method="nearest").tolist()
+    span = nearly_last - first
+    tick = DAY if span >= FEWEST_TICKS * DAY // 2 else max(span // FEWEST_TICKS, 1)
+    shares = np.array([PERIOD_SHARE, min(MONTH_ROWS / max(matrix.facts.ledger_rows, 1), PERIOD_SHARE)])
+    usual, enough = (now - np.quantile(times, 1 - shares, method="nearest")) // tick + 1
+    longest = min(span // tick // 8 + 1, 3650)  # so that four periods leave half of the time to train on
+    return Clock(now, tick, int(min(max(min(usual, max(enough, MONTH)), SHORTEST_PERIOD), longest)))

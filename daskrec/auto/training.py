@@ -1,0 +1,114 @@
+"""Train the components of a blend on the purchases up to some moment."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from daskrec.auto.components import COMPONENTS, ItemToItem
+from daskrec.auto.counting import item_sums
+from daskrec.auto.features import item_features
+from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe, part_of
+from daskrec.auto.weights import Weights
+from daskrec.kernels.habits import BUYERS, RECENT, Clock
+from daskrec.kernels.jit import Array
+from daskrec.matrix import Interactions
+from daskrec.models.base import FitOptions
+from daskrec.models.factors import FactorParameters
+from daskrec.models.hybrid import Hybrid
+from daskrec.models.hybrid.parameters import HybridParameters
+from daskrec.models.implicit_als import ImplicitALS
+from daskrec.models.item_to_item.counts import Table
+from daskrec.models.item_to_item.tables import build_tables
+from daskrec.models.parameters import Part
+from daskrec.storage.outputs import PathLike
+from daskrec.storage.row_blocks import RowBlocks
+
+Vectors = Sequence[RowBlocks[Array]]  # of the users, and of the items
+
+
+def factor_model(purchases: Interactions, recipe: Recipe) -> ImplicitALS:
+    model = ImplicitALS(**recipe.als)
+    if model.alpha is None:
+        model.alpha = model.strengths(purchases)[0] * recipe.alpha_factor
+    if model.regularization is None:
+        model.regularization = model.strengths(purchases)[1] * recipe.regularization_factor
+    return model
+
+
+def train_factors(
+    purchases: Interactions,
+    recipe: Recipe,
+    warm: Vectors | None = None,
+    iterations: int | None = None,
+    checkpoint: PathLike | None = None,
+) -> Part[FactorParameters]:
+    """warm: vectors to start from. iterations: at most this many, instead of the recipe's."""
+    model = factor_model(purchases, recipe)
+    parameters = model._alternate(
+        purchases,
+        warm=warm,
+        iterations=min(iterations or model.iterations, model.iterations),
+        checkpoint=model._checkpoint_folder(part_folder(checkpoint, FACTORS), purchases),
+    )
+    return part_of(model, parameters)
+
+
+def train_features(purchases: Interactions, recipe: Recipe, options: FitOptions) -> Part[HybridParameters] | None:
+    if recipe.hybrid is None:
+        return None
+    model = Hybrid(**recipe.hybrid)
+    return part_of(model, model._fit(purchases, options))
+
+
+def part_folder(checkpoint: PathLike | None, name: str) -> str | None:
+    """Each part's last fit has a checkpoint inside the model's."""
+    return None if checkpoint is None else f"{checkpoint}/{name}"
+
+
+def train_tables(purchases: Interactions, recipe: Recipe, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
+    """The table of each item-to-item component among these."""
+    by_counts: dict[Any, list[type[ItemToItem]]] = defaultdict(list)
+    for name in names:
+        component = COMPONENTS[name]
+        if issubclass(component, ItemToItem):
+            by_counts[component.counts].append(component)
+    tables = {component.name: component.train(purchases, recipe.neighbours) for component in by_counts.pop(None, [])}
+    for count, components in by_counts.items():
+        recipes = [component.recipe(recipe.neighbours) for component in components]
+        built = build_tables(count(purchases, clock), recipes, components[0].name)
+        tables |= {component.name: table for component, table in zip(components, built, strict=True)}
+    return tables
+
+
+def assemble(
+    purchases: Interactions,
+    recipe: Recipe,
+    clock: Clock,
+    weights: Weights,
+    factors: Part[FactorParameters],
+    features: Part[HybridParameters] | None,
+    tables: dict[str, Table],
+) -> BlendParameters:
+    """The trained components, with what is counted of the items."""
+    sums = item_sums(purchases, clock)
+    users = max(purchases.active[0], 1)
+    described = item_features(sums, clock)
+    buyers = (sums[:, BUYERS] / users).astype(np.float32)
+    recent = (sums[:, RECENT] / users).astype(np.float32)
+    return BlendParameters(
+        factors=factors,
+        features=features,
+        tables=tables,
+        recipe=recipe,
+        clock=clock,
+        typical_length=max(purchases.nnz / users, 1),
+        item_feature_names=described.names,
+        item_feature_values=described.values,
+        buyers=buyers,
+        recent=recent,
+        weights=weights,
+        popularity=(40 * recent + buyers) / np.float32(41),  # what sells now, and the sales of all time break ties
+        history=factors.parameters.history,
+    )

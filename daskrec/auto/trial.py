@@ -1,0 +1,95 @@
+"""A blend as it would have been before a cut, and the tasks that put questions to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from daskrec import engine
+from daskrec.auto import examples, learning, rivals
+from daskrec.auto.components import Blend
+from daskrec.auto.examples import Asked, Lesson
+from daskrec.auto.report import ANY, AUTO, NEW
+from daskrec.auto.scorer import BlendScorer
+from daskrec.auto.weights import Weights
+from daskrec.evaluation.measuring import Tally
+from daskrec.kernels.csr import Csr, balanced
+from daskrec.kernels.jit import Array
+from daskrec.storage.blocks import BlockRef
+
+TASK_PAIRS, USER_PAIRS = 100_000, 120  # a task takes users with this many pairs, if each counts for so many more
+SCALING_USERS = 200  # are enough to tell how large each signal is
+
+
+@dataclass(frozen=True)
+class Trial:
+    """codes: the users to ask, who are a bounded sample. truth: what each of them bought after the cut."""
+
+    fitted: Blend
+    codes: Array
+    truth: Csr
+    seed: int
+
+    def with_parameters(self, **changes: Any) -> "Trial":
+        return replace(self, fitted=replace(self.fitted, parameters=replace(self.fitted.parameters, **changes)))
+
+    @cached_property
+    def asked(self) -> list[BlockRef[Asked]]:
+        """Cut by the users' histories alone, so that the draws are the same on any cluster."""
+        users = self.fitted.users(self.codes)
+        costs = users.block.pairs.counts() + USER_PAIRS
+        divisions = balanced(costs, int(costs.sum()) // TASK_PAIRS + 1).tolist()
+        return [
+            BlockRef.of(Asked(users[start:stop], self.truth.span(start, stop), self.seed + start))
+            for start, stop in pairwise(divisions)
+        ]
+
+    @cached_property
+    def scorer(self) -> BlockRef[BlendScorer]:
+        return engine.persist([engine.task("prepare-scorer", _blend_scorer, engine.ship(self.fitted.item_side()))])[0]
+
+    def even_weights(self) -> Weights:
+        """The weights that need no evidence, from those of the parameters, whose signals are not scaled yet."""
+        some = np.arange(0, len(self.codes), len(self.codes) // SCALING_USERS + 1)
+        asked = BlockRef.of(Asked(self.fitted.users(self.codes[some]), self.truth.rows(some), self.seed))
+        lesson = engine.Call(examples.lesson, self.scorer, asked, False)
+        task = engine.task("auto-scale", learning.even_weights, self.fitted.parameters.weights, lesson)
+        weights: Weights = engine.compute([task])[0]
+        return weights
+
+    def candidates(self) -> list[BlockRef[Csr]]:
+        return engine.persist(engine.task("auto-rank", examples.candidates, self.scorer, some) for some in self.asked)
+
+    def lessons(self, repeats: bool, candidates: Sequence[BlockRef[Csr]] | None = None) -> list[BlockRef[Lesson]]:
+        given = candidates or [None] * len(self.asked)
+        return engine.persist(
+            engine.task("auto-examples", examples.lesson, self.scorer, some, repeats, pairs, spill="resident")
+            for some, pairs in zip(self.asked, given, strict=True)
+        )
+
+    def score(self, board: rivals.Scoreboard, timed: bool) -> None:
+        """Add the figures of the blend and of each rival."""
+        item_side, popularity = engine.ship(self.fitted.item_side()), BlockRef.of(self.fitted.popularity)
+        kinds = (NEW, ANY) if timed else (NEW,)
+        jobs = [
+            (name, engine.task("auto-measure", rivals.measure_rival, item_side, name, tuple(some), self.asked))
+            for name, some in rivals.rivals_of(self.fitted.parameters.weights, timed).items()
+        ]
+        jobs += [
+            (AUTO, engine.task("auto-measure", rivals.measure_lists, self.scorer, popularity, kinds, [some]))
+            for some in self.asked
+        ]
+        totals = {(AUTO, kind): Tally() for kind in kinds}
+        for (name, _), tallies in zip(jobs, engine.compute(task for _, task in jobs), strict=True):
+            for kind, tally in tallies.items():
+                totals.setdefault((name, kind), Tally()).add(tally)
+        n_items = len(self.fitted.parameters.buyers)
+        for (name, kind), tally in totals.items():
+            board.add(name, kind, tally, n_items)
+
+
+def _blend_scorer(fitted: Blend) -> BlendScorer:
+    return BlendScorer(fitted, fitted.parameters.weights)

@@ -1,0 +1,220 @@
+"""Walk through the folds: pick settings on the first, and on each in turn check the weights and learn from it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from daskrec import engine
+from daskrec.auto import learning, training
+from daskrec.auto.calendar import Calendar
+from daskrec.auto.components import POPULARITY
+from daskrec.auto.history import Fold
+from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe
+from daskrec.auto.report import Report, clearly_positive
+from daskrec.auto.rivals import Scoreboard
+from daskrec.auto.sampling import Quota, sample_matrix, survey
+from daskrec.auto.trial import Trial
+from daskrec.auto.weights import Weights
+from daskrec.errors import SettingError
+from daskrec.kernels.events import DAY
+from daskrec.kernels.habits import Clock
+from daskrec.kernels.jit import Array
+from daskrec.matrix import Interactions
+from daskrec.models.base import FitOptions, Model
+from daskrec.models.fitted import Fitted
+from daskrec.models.parameters import Parameters
+
+# The first four bound the time that validation takes, to about as much as the final fit and the lists on 10M rows.
+LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
+PICKING_PAIRS = 300_000  # of that sample
+USERS, PAIRS = 6000, 500_000  # asked in each fold
+COLD_ITERATIONS, WARM_ITERATIONS = 6, 2  # of ALS in a fold, and in a period that starts from the one before
+FEWEST_USERS = 12  # to ask, for a fold to count; with fewer, a 95% interval is wider than most figures
+FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
+LEAST_TRAINING = 0.3  # the share of the rows that a fold must leave, for its components to resemble the final ones
+
+
+class _TooEarlyError(Exception):
+    """The rows before a cut are not enough to train the components on."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome(Parameters):
+    """What validation settles. Without weights, the log was too small for it."""
+
+    recipe: Recipe
+    clock: Clock
+    signals: list[tuple[str, str]]
+    weights: Weights | None = None
+    shares: dict[str, float] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+
+
+@dataclass
+class Validator:
+    """start: the settings and the signals to begin with. free: the names of the settings that may be picked.
+
+    Afterwards, `warm` holds the vectors of the last fold, for the final fit to start from.
+    """
+
+    model: Model[Any]
+    matrix: Interactions
+    start: Outcome
+    free: set[str]
+    features: FitOptions
+    seed: int
+    warm: training.Vectors | None = None
+
+    @property
+    def large(self) -> bool:
+        return self.matrix.nnz > LARGE
+
+    def run(self) -> Outcome:
+        for folds in self._ways():
+            for first in range(len(folds) - 1):  # it takes two folds: one to learn from and one to check on
+                with suppress(_TooEarlyError):
+                    return self._walk(folds[first:])
+        return self.start
+
+    def _ways(self) -> Iterator[list[tuple[Fold, Array]]]:
+        """The periods, then random folds: those with enough rows, each with the codes of the users to ask."""
+        ways = [Fold.random(self.seed, 2 if self.large else 3)]
+        if self.matrix.facts.has_time:
+            ways.insert(0, Fold.last_periods(self.start.clock, 2 if self.large else 4))
+        newcomers = self.features.features[0] is not None
+        for folds in ways:
+            surveys = survey(self.matrix, folds, Quota(self.seed, USERS, PAIRS), newcomers)
+            yield [
+                (fold, found.codes)
+                for fold, found in zip(folds, surveys, strict=True)
+                if len(found.codes) >= FEWEST_USERS and found.training_rows >= LEAST_TRAINING * found.rows
+            ]
+
+    def _walk(self, folds: list[tuple[Fold, Array]]) -> Outcome:
+        timed = folds[0][0].start is not None
+        board, lessons = Scoreboard(), []
+        with engine.stage("validate", len(folds) + 1) as progress:
+            recipe = self._pick(*folds[0])
+            progress.advance()
+            trial = self._trial(self.matrix, recipe, *folds[0], self.start.signals)
+            expected = weights = trial.even_weights()
+            for number, (fold, codes) in enumerate(folds):
+                if number:
+                    # A random fold's truth is among the rows that the fold before it was trained on.
+                    earlier = trial.fitted.parameters if timed else None
+                    del trial
+                    trial = self._trial(self.matrix, recipe, fold, codes, weights.signals(), earlier)
+                trial = trial.with_parameters(weights=weights)
+                if number:
+                    trial.score(board, timed)
+                lessons.append(trial.lessons(repeats=timed))
+                task = engine.task("auto-learn", learning.learn, expected, weights, timed, number > 0, *lessons)
+                weights, shares = engine.compute([task])[0]
+                progress.advance()
+        self.warm = _vectors(trial.fitted.parameters)
+        report = Report(
+            folds=len(folds),
+            periods=[self._real_times(fold.start) for fold, _ in folds if fold.start is not None],
+            scores=board.figures(),
+            kept=board.winners(weights),
+            skipped=[name for name in expected.gates if name not in weights.gates],
+        )
+        return replace(
+            self.start, recipe=recipe, signals=weights.signals(), weights=weights, shares=shares, report=report
+        )
+
+    def _real_times(self, start: int) -> list[int]:
+        start = Calendar.of(self.matrix.facts).real_time(start)
+        return [start, start + self.start.clock.period * self.start.clock.tick]
+
+    def _clock(self, fold: Fold) -> Clock:
+        return self.start.clock if fold.start is None else replace(self.start.clock, now=fold.start - 1)
+
+    def _trial(
+        self,
+        matrix: Interactions,
+        recipe: Recipe,
+        fold: Fold,
+        codes: Array,
+        signals: list[tuple[str, str]],
+        earlier: BlendParameters | None = None,
+    ) -> Trial:
+        """Train on what a fold leaves. earlier: the components of the period before it.
+
+        A large log's tables hardly change in one period, and are the dearest part, so its periods share them.
+        """
+        clock = self._clock(fold)
+        purchases = recipe.reading.purchases(matrix, clock, fold)
+        if not purchases.nnz:  # nothing was liked, or all was returned
+            raise _TooEarlyError
+        try:
+            features = training.train_features(purchases, recipe, self.features)
+        except SettingError as error:  # the features suit the whole log, but what they describe has yet to appear
+            raise _TooEarlyError from error
+        if earlier is None:
+            factors = training.train_factors(purchases, recipe, iterations=COLD_ITERATIONS)
+        else:
+            factors = training.train_factors(purchases, recipe, _vectors(earlier), WARM_ITERATIONS)
+        if earlier is not None and self.large:
+            tables = earlier.tables
+        else:
+            tables = training.train_tables(purchases, recipe, clock, list(dict(signals)))
+        parameters = training.assemble(purchases, recipe, clock, Weights({}), factors, features, tables)
+        parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
+        truth = recipe.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
+        if features is None:
+            truth = truth.where(purchases.item_counts[truth.indices] > 0)
+        return Trial(Fitted(self.model, purchases.without_columns(), parameters), codes, truth, self.seed)
+
+    # The settings of ALS
+
+    def _alternatives(self, name: str, recipe: Recipe) -> list[Recipe]:
+        """Other values of a setting, in the order in which they are tried, up to the first that is better."""
+        clock, reading = self.start.clock, recipe.reading
+        return {
+            "half_life": [replace(recipe, reading=replace(reading, half_life=3 * clock.period * clock.tick / DAY))],
+            "regularization": [replace(recipe, regularization_factor=factor) for factor in (0.5, 1.6)],
+            "alpha": [replace(recipe, alpha_factor=factor) for factor in (3.0, 1 / 3)],
+            "factors": [recipe.with_als(factors=192)],
+            "signal": [replace(recipe, reading=replace(reading, signal="amount"))],
+        }[name][: 1 if self.large else None]
+
+    def _pick(self, fold: Fold, codes: Array) -> Recipe:
+        """A setting changes only if the factors, beside popularity, then foresee the fold clearly better."""
+        names = ["half_life", "regularization"] + ["alpha", "factors", "signal"] * (not self.large)
+        names = [name for name in names if name in self.free]
+        matrix, recipe = self.matrix, replace(self.start.recipe, hybrid=None)
+        if names and self.large:
+            matrix = sample_matrix(matrix, self.seed, PICKING_PAIRS)
+            codes = survey(matrix, [fold], Quota(self.seed, USERS, PAIRS))[0].codes
+        if not names or len(codes) < FEWEST_PICKING_USERS:
+            return self.start.recipe
+        signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
+        trial = self._trial(matrix, recipe, fold, codes, signals)
+        expected = trial.even_weights()
+        trial = trial.with_parameters(weights=expected)
+        candidates = trial.candidates()
+
+        def losses(trial: Trial) -> Array:
+            lessons = trial.lessons(repeats=False, candidates=candidates)
+            return engine.compute([engine.task("auto-learn", learning.user_losses, expected, lessons)])[0]
+
+        best = losses(trial)
+        purchases = trial.fitted.matrix
+        for name in names:
+            for other in self._alternatives(name, recipe):
+                weighted = purchases
+                if other.reading != recipe.reading:
+                    weighted = other.reading.purchases(matrix, self._clock(fold), fold)
+                factors = training.train_factors(weighted, other, iterations=COLD_ITERATIONS)
+                found = losses(trial.with_parameters(factors=factors))
+                if clearly_positive(best - found):
+                    recipe, purchases, best = other, weighted, found
+                    break
+        return replace(recipe, hybrid=self.start.recipe.hybrid)
+
+
+def _vectors(parameters: BlendParameters) -> training.Vectors:
+    factors = parameters.factors.parameters
+    return factors.user_vectors, factors.item_vectors

@@ -1,0 +1,75 @@
+"""Products that have never sold, and customers who have never bought."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskrec
+from tests.samples import log_of, shop
+
+ROWS = shop(5000, 300, 120)
+FIXED = {"factors": 8, "regularization": 5.0, "alpha": 2.0, "neighbours": 7, "scale": "log", "epochs": 8}
+SOLD = pd.DataFrame({"aisle": [f"a{i // 30}" for i in range(120)], "price": 1.0}, [f"sku{i:03}" for i in range(120)])
+SOLD["price"] += np.arange(120) % 7
+# Their ids sort among those of the range, and say nothing of their aisle.
+LAUNCHES = pd.DataFrame(
+    {"aisle": [f"a{i % 4}" for i in range(80)], "price": 1 + np.arange(80) / 13}, [f"sku{i:03}n" for i in range(80)]
+)
+CUSTOMERS = pd.DataFrame({"taste": [f"t{i % 4}" for i in range(300)]}, np.arange(1000, 1300))
+USERS = np.arange(1000, 1100)
+
+
+def share_in_own_aisle(lists):
+    return (LAUNCHES["aisle"][lists["item"]].str[1].astype(int).to_numpy() == lists["user"] % 4).mean()
+
+
+@cache
+def saved(kind):
+    settings = FIXED if kind == "value" else {"factors": 8, "epochs": 20}
+    return daskrec.Auto(**settings).fit(log_of(ROWS, kind), CUSTOMERS, SOLD).fitted
+
+
+def test_launches_come_in_the_order_of_hybrid_and_cost_the_range_nothing():
+    train, test = daskrec.split(log_of(ROWS), fraction=0.15)
+    model = daskrec.Auto(**FIXED).fit(train, item_features=pd.concat([SOLD, LAUNCHES]))
+    lists = model.recommend(USERS, 80, allow=LAUNCHES.index)
+    assert set(lists["source"]) == {"model"}
+    assert lists.groupby("user")["score"].nunique().min() > 70
+    hybrid = daskrec.auto.newcomers.hybrid_of(model.fitted)
+    theirs = pd.Series(hybrid.predict(lists["user"], lists["item"]))
+    assert theirs.groupby(lists["user"]).diff().max() < 1e-4
+    assert share_in_own_aisle(lists[lists["rank"] <= 10]) > 0.9
+
+    plain = daskrec.Auto(**{name: value for name, value in FIXED.items() if name != "epochs"}).fit(train)
+    ours, without = (daskrec.evaluate(one, test, metrics="ndcg").ndcg for one in (model, plain))
+    assert ours > 0.95 * without
+
+
+@pytest.mark.parametrize("kind", ["value", "rating"])
+def test_added_items_and_users_get_lists_and_change_no_other_score(kind, tmp_path):
+    model = saved(kind).as_model()
+    pairs = np.repeat(USERS, 120), np.tile(SOLD.index, len(USERS))
+    before = model.predict(*pairs)
+    newcomers = pd.DataFrame({"taste": ["t0", "t1", "t2", "t3"]}, [4, 5, 6, 7])
+    model.add_users(newcomers)
+    np.testing.assert_allclose(model.predict(*pairs), before, rtol=1e-3, atol=1e-4)
+    model.add_items(LAUNCHES).save(tmp_path / "model")
+    model = daskrec.load(tmp_path / "model")
+    # A launch that enters a user's list by features moves the items below it down a place.
+    assert np.corrcoef(model.predict(*pairs), before)[0, 1] > 0.97
+
+    assert share_in_own_aisle(model.recommend(USERS, 5, allow=LAUNCHES.index)) > 0.85
+    assert share_in_own_aisle(model.recommend(newcomers.index, 5, allow=LAUNCHES.index)) > 0.7
+    if kind == "value":
+        similar = model.similar_items(["sku001n"], 5)["similar"]
+        assert set(pd.concat([SOLD, LAUNCHES])["aisle"][similar]) == {"a1"}
+    later = ROWS[-1:].assign(item="sku001n", value=1, time=ROWS["time"].max() + pd.Timedelta(days=1))
+    assert len(model.update(log_of(later, kind)).recommend(newcomers.index, 5)) == 20
+
+
+def test_without_features_there_is_nothing_to_add_by():
+    model = daskrec.Auto(factors=2).fit(log_of(ROWS[:50]))
+    with pytest.raises(daskrec.DaskrecError, match="trained without features"):
+        model.add_items(LAUNCHES)
