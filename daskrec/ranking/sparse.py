@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskrec.kernels.csr import Csr, balanced, group, take
+from daskrec.kernels.csr import Csr, balanced, group, offsets, take
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import Form, offer_products, products_at
+from daskrec.kernels.row_copies import copy_rows
 from daskrec.kernels.top import fill, new_heaps, offer, read_heaps
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Scorer, Users
@@ -64,23 +65,22 @@ class OwnScorer(Scorer):
 
 @dataclass(frozen=True)
 class Rows:
-    """A sparse table in blocks of rows, which are opened one at a time. `longest` is its longest row."""
+    """A sparse table in blocks of rows, which are opened one at a time. `lengths` has the entries of each row."""
 
     blocks: Sequence[Csr]
     divisions: Array
-    longest: int
+    lengths: Array
 
     @classmethod
     def of(cls, blocks: Iterator[Csr], nnz: int) -> "Rows":
         """One block where that fits in a task's memory, which is faster."""
         if nnz * 16 < budget().task_bytes:
             blocks = iter([Csr.stack(list(blocks))])
-        held, bounds, longest = [], [0], 0
+        held, lengths = [], []
         for block in blocks:
             held.append(BlockRef.spill(block))
-            bounds.append(bounds[-1] + block.n_rows)
-            longest = max(longest, int(block.counts().max(initial=0)))
-        return cls(Blocks(held), np.array(bounds), longest)
+            lengths.append(block.counts().astype(np.int32))
+        return cls(Blocks(held), offsets(np.array([len(some) for some in lengths])), np.concatenate(lengths))
 
     @classmethod
     def of_table(cls, table: RowBlocks[MatrixBlock]) -> "Rows":
@@ -91,17 +91,13 @@ class Rows:
         if len(self.blocks) == 1 or not left.n_rows:
             yield slice(0, left.n_rows), left, self.blocks[0]
             return
-        parts = min(left.nnz * min(self.longest, 200) // NAMED_ENTRIES + 1, left.n_rows)
-        for start, stop in pairwise(balanced(left.counts() + 1, parts).tolist()):
+        terms = left.row_sums(self.lengths[left.indices]) + 1
+        parts = min(int(terms.sum()) // NAMED_ENTRIES + 1, left.n_rows)
+        for start, stop in pairwise(balanced(terms, parts).tolist()):
             some = left.span(start, stop)
             named, places = np.unique(some.indices, return_inverse=True)
-            groups = np.split(named, np.searchsorted(named, self.divisions[1:-1]))
-            picked = [self.blocks[i].rows(rows - self.divisions[i]) for i, rows in enumerate(groups) if len(rows)]
-            yield (
-                slice(start, stop),
-                some._replace(indices=places.astype(np.int32)),
-                Csr.stack(picked or [Csr.empty(0)]),
-            )
+            right = copy_rows(self.blocks, self.divisions, named, self.lengths[named])
+            yield slice(start, stop), some._replace(indices=places.astype(np.int32)), right
 
     def products(self, left: Csr, form: Form, rows: Array, items: Array, n_items: int) -> Array:
         """Cells of left @ table."""

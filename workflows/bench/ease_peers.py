@@ -47,12 +47,12 @@ def rectools(matrix: Any, penalty: float) -> Callable[[], Scores]:
 
 
 def sansa(matrix: Any, penalty: float) -> Callable[[], Scores]:
-    """With its incomplete factorisation, and 300 weights for each item, as we keep."""
-    from sansa import SANSA, ICFGramianFactorizerConfig, SANSAConfig, UMRUnitLowerTriangleInverterConfig
+    """With CHOLMOD, which it advises at these sizes, and 300 weights for each item, as we keep."""
+    from sansa import SANSA, CHOLMODGramianFactorizerConfig, SANSAConfig, UMRUnitLowerTriangleInverterConfig
 
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     inverter = UMRUnitLowerTriangleInverterConfig(scans=1, finetune_steps=5)
-    config = SANSAConfig(penalty, min(300 / matrix.shape[1], 1), ICFGramianFactorizerConfig(), inverter)
+    config = SANSAConfig(penalty, min(300 / matrix.shape[1], 1), CHOLMODGramianFactorizerConfig(), inverter)
     SANSA(config).fit(matrix[:, :400])  # it compiles its kernels
     return lambda: SANSA(config).fit(matrix).forward
 

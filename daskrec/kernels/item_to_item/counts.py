@@ -10,7 +10,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr, offsets, side_by_side
 from daskrec.kernels.draws import SPAN, lots
 from daskrec.kernels.item_to_item.pruning import keep_largest, new_keys
-from daskrec.kernels.jit import Array, inline, kernel, plain
+from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import SHRUNK, SUM, gather
 from daskrec.kernels.simd import ZERO
@@ -101,17 +101,24 @@ class Product(NamedTuple):
             columns,
             strengths,
         )
-        tables = []
-        for selection, indptr in zip(selections, ends, strict=True):
-            kept = slice(indptr[0], indptr[-1])
-            scales = np.repeat(selection.row_scales[items].astype(np.float32), np.diff(indptr))
-            if selection.raw:
-                scales /= selection.column_scales[columns[kept]]
-            tables.append(Csr(indptr - indptr[0], columns[kept].copy(), strengths[kept] * scales))
-        return tables
+        return [
+            _finished(selection, first_item, indptr, columns, strengths)
+            for selection, indptr in zip(selections, ends, strict=True)
+        ]
 
     def _terms(self) -> Array:
         return row_terms(self.left, self.right.indptr)
+
+
+def _finished(selection: Selection, first_item: int, indptr: Array, columns: Array, strengths: Array) -> Csr:
+    """One selection's part of the kernel's output. It is copied if a view would keep much else alive."""
+    kept = slice(indptr[0], indptr[-1])
+    table = Csr(indptr - indptr[0], columns[kept], strengths[kept])
+    scales = plain(selection.row_scales[first_item:], np.float32), plain(selection.column_scales, np.float32)
+    _scale(*table, *scales, selection.raw)
+    if table.nnz > 0.8 * len(columns):
+        return table
+    return Csr(table.indptr, table.indices.copy(), table.values.copy())
 
 
 def needs_support(selections: Sequence[Selection]) -> bool:
@@ -231,6 +238,14 @@ def _weigh(indptr: Array, users: Array, values: Array, weights: Array, user_indp
             totals[0, item] += value
             totals[1, item] += value * values[t]
             totals[2, item] += user_indptr[user + 1] - user_indptr[user]
+
+
+@uncounted
+def _scale(indptr: Array, indices: Array, values: Array, row_scales: Array, column_scales: Array, raw: bool) -> None:
+    for row in range(len(indptr) - 1):
+        scale = row_scales[row]
+        for t in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            values[t] *= scale / column_scales[np.uint32(indices[t])] if raw else scale
 
 
 @inline

@@ -56,7 +56,7 @@ def keep_largest(
     size = np.uint64(0)
     bar = np.int64(0xFFFFFFFF)  # the best key of a zero
     while first < last:
-        stop = min(last, first + 2 * most + SLACK - np.int64(size))
+        stop = min(last, first + 2 * most + SLACK - int(np.int64(size)))
         for t in range(np.uint64(first), np.uint64(stop)):
             bits = np.int64(np.float32(values[t]).view(np.int32))
             key = (bits & MAGNITUDE) << 32 | (MAGNITUDE - np.int64(columns[t])) << 1 | (bits >> 31 & 1)
@@ -91,7 +91,7 @@ def _select(keys: Array, size: int, most: int) -> int:
             border += np.uint64(key > pivot)
         keys[high] = keys[border]
         keys[border] = pivot
-        place = np.int64(border)
+        place = int(np.int64(border))
         low = place + 1 if place <= most - 1 else low
         high = place - 1 if place >= most - 1 else high
     return keys[most - 1]

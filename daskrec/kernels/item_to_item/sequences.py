@@ -122,7 +122,7 @@ def _order(indptr: Array, times: Array, draws: Array, pairs: Array, moments: Arr
                     s -= gap
                 times[s], draws[s], pairs[s] = time, draw, pair
         for t in range(first, last):
-            moment += 2 if t == first else np.int64(times[t] != times[t - 1])
+            moment += 2 if t == first else int(times[t] != times[t - 1])
             moments[t] = moment
 
 

@@ -166,7 +166,8 @@ def _group_blocks(matrix: Baskets, pair_bytes: float) -> list[tuple[int, int]]:
     """The ranges of blocks that make a shard each."""
     available = engine.resources()
     size = matrix.user_rows.pairs * pair_bytes
-    shards = 1 if size <= available.table_bytes else max(int(size // available.task_bytes) + 1, available.workers)
+    room = available.table_bytes + available.task_bytes * available.worker_threads  # no other task runs beside a join
+    shards = 1 if size <= room else max(int(size // available.task_bytes) + 1, available.workers)
     return list(pairwise(balanced(matrix.user_rows.cost(matrix.by_user.divisions) + 1, shards).tolist()))
 
 
