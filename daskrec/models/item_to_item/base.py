@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -37,7 +37,7 @@ P = TypeVar("P", bound=TableParameters)
 class ItemToItem(Model[P]):
     """A user's scores are their weighted history times the table. A subclass defines `_fit` and `_history`."""
 
-    parameters_type = TableParameters
+    parameters_type: ClassVar[type[Any]] = TableParameters
 
     @abstractmethod
     def _history(self, fitted: Fitted[P]) -> History:
