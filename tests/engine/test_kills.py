@@ -3,7 +3,7 @@
 import pytest
 
 from daskrec.io.synthetic import purchases
-from workflows.bench.kills import killing, largest_difference, two_mortal_workers, whole_job
+from workflows.bench.kills import ROUNDING, killing, largest_difference, two_mortal_workers, whole_job
 
 
 @pytest.fixture(scope="module")
@@ -19,5 +19,5 @@ def test_the_saved_model_and_lists_are_the_same(undisturbed, tmp_path, task, spa
     client, log, expected = undisturbed
     with killing(client, tmp_path, task, spared, delay=0.002):
         found = whole_job(log, tmp_path)
-    assert largest_difference(found, expected) < 1e-4
+    assert largest_difference(found, expected) < ROUNDING
     assert not list(tmp_path.rglob("*partial*"))

@@ -24,6 +24,9 @@ from workflows.bench.harness import COLUMNS, Row, Run, benchmark
 from workflows.bench.workers import worker_processes
 
 RUNS = 20
+# Rounding depends on how many workers there are when the fit starts, and on the iterations at which it goes on from a
+# checkpoint, which follow from the clock. Two undisturbed runs can differ by 1e-4 for the second reason alone.
+ROUNDING = 1e-3
 # A worker is killed in each of these tasks in turn. `save` writes checkpoints and models, and `rank` writes lists.
 TARGETS = "read-and-encode", "pivot-partition", "pivot-users", "partial-sums", "solve-users", "solve-items"
 TARGETS += "partial-sums", "save", "save", "rank"
@@ -113,4 +116,4 @@ def kills(run: Run) -> Iterator[Row]:
                 seconds.append(time.perf_counter() - began)
             gaps.append(largest_difference(found, expected))
     quality = f"{sum(gap == 0 for gap in gaps)} of {RUNS} identical; largest difference {max(gaps):.1e}"
-    yield Row("The whole job with a worker killed", quality, max(gaps) < 1e-4, seconds, "undisturbed", [calm])
+    yield Row("The whole job with a worker killed", quality, max(gaps) < ROUNDING, seconds, "undisturbed", [calm])
