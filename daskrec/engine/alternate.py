@@ -18,7 +18,7 @@ from daskrec.engine.progress import stage
 from daskrec.engine.remote import wait
 from daskrec.engine.resources import active_client, resources
 from daskrec.engine.running import compute, persist, submit
-from daskrec.engine.snapshots import snapshot
+from daskrec.engine.snapshots import can_snapshot, snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
@@ -85,7 +85,10 @@ def alternate(
         for row in history:
             progress.advance(**_figures(row))
         loop = _Loop(solver, matrix, validation)
-        if checkpoint is not None and not resources().local:
+        # Going on from a checkpoint's files rounds the factors at moments that the clock decides. So the loop does that
+        # only where nothing else cuts its lineage, or where that lineage begins at files which the next save removes.
+        follows_checkpoint = checkpoint is not None and not resources().local and (bool(history) or not can_snapshot())
+        if follows_checkpoint:
             loop.ahead, loop.per_graph = 0, 1  # iterations that were queued would be lost with each checkpoint
         best = loop.first_state(warm)
         states = loop.states(best, len(history), iterations)
@@ -99,7 +102,8 @@ def alternate(
             progress.advance(**figures)
             if stopping(history).best:
                 best = state
-                if saved := saver.offer(partial(loop.progress, state, history), force=len(history) == iterations):
+                saved = saver.offer(partial(loop.progress, state, history), force=len(history) == iterations)
+                if saved and follows_checkpoint:
                     best = loop.first_state(saved.tables)
                     states = loop.states(best, len(history), iterations)
         del states

@@ -17,6 +17,13 @@ from daskrec.storage.locations import AtUrl, MappedFile, write_scratch
 from daskrec.storage.scratch import scratch_folder
 
 
+def can_snapshot() -> bool:
+    if resources().local:
+        return True
+    with tempfile.NamedTemporaryFile(dir=scratch_folder()) as marker:
+        return workers_can_read(AtUrl(None, marker.name, bytes))
+
+
 def snapshot(blocks: Sequence[BlockRef[Any]]) -> list[BlockRef[Any]]:
     """The same blocks without their past.
 
@@ -25,11 +32,9 @@ def snapshot(blocks: Sequence[BlockRef[Any]]) -> list[BlockRef[Any]]:
     if resources().local:
         fetch(blocks)
         return list(blocks)
-    folder = scratch_folder()
-    with tempfile.NamedTemporaryFile(dir=folder) as marker:
-        if not workers_can_read(AtUrl(None, marker.name, bytes)):
-            return list(blocks)
-    written = compute(task("snapshot", _write, block, folder) for block in blocks)
+    if not can_snapshot():
+        return list(blocks)
+    written = compute(task("snapshot", _write, block, scratch_folder()) for block in blocks)
     pairs = zip(blocks, written, strict=True)
     return [block if url is None else BlockRef(MappedFile(url, owned=True), block.allowance) for block, url in pairs]
 

@@ -35,10 +35,7 @@ class Saver:
         return self.checkpoint.load() if self.checkpoint else None
 
     def offer(self, progress: Callable[[], Progress], force: bool = False) -> Progress | None:
-        """Save if it is time to. If this returns the saved progress, the loop must go on from that.
-
-        Doing so cuts Dask's lineage, which may begin at the files of the checkpoint that has just been replaced.
-        """
+        """Save if it is time to. The loop can cut its lineage by going on from what this returns, if anything."""
         began = time.monotonic()
         if self.checkpoint is None or (began < self.not_before and not force):
             return None

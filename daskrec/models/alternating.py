@@ -57,7 +57,7 @@ class AlternatingModel(FactorModel[FactorParameters]):
 
     def _alternate(self, matrix: Interactions, **options: Any) -> FactorParameters:
         solver = self._solver(matrix)
-        options = {"iterations": self._most_iterations, "stopping": self._stopping} | options
+        options = {"iterations": self._most_iterations, "stopping": self._stopping, **options}
         progress = alternate(solver, matrix, name=self.name, **options)
         users, items = progress.tables
         return FactorParameters(user_vectors=users, item_vectors=items, rank=solver.rank, history=progress.history)

@@ -107,6 +107,7 @@ def test_training_goes_on_from_a_checkpoint_which_the_model_does_not_need(runnin
     path = f"s3://shop/{tmp_path.name}"
     expected = scores(fitted(name))
     given_to_tasks = []
+    monkeypatch.setattr("daskrec.engine.alternate.can_snapshot", lambda: False)
     monkeypatch.setattr(SavedBlock, "url", property(lambda block: given_to_tasks.append(block._url) or block._url))
     with joined(running), bucket.as_default():
         model = fitted(name, checkpoint=path)
@@ -115,6 +116,12 @@ def test_training_goes_on_from_a_checkpoint_which_the_model_does_not_need(runnin
         assert any(last in url.path for url in given_to_tasks)
         bucket.fs.rm(path, recursive=True)
     np.testing.assert_allclose(scores(model), expected, atol=2e-3)
+
+
+def test_a_checkpoint_changes_no_factor_where_workers_share_the_scratch_folder(running, tmp_path):
+    with joined(running):
+        plain, kept = (fitted(checkpoint=path).user_factors for path in (None, tmp_path / "checkpoint"))
+    np.testing.assert_array_equal(plain, kept)
 
 
 def test_a_saved_model_needs_no_cluster_and_survives_being_saved_over(running, anywhere, written_here):

@@ -24,8 +24,7 @@ from workflows.bench.harness import COLUMNS, Row, Run, benchmark
 from workflows.bench.workers import worker_processes
 
 RUNS = 20
-# Rounding depends on how many workers there are when the fit starts, and on the iterations at which it goes on from a
-# checkpoint, which follow from the clock. Two undisturbed runs can differ by 1e-4 for the second reason alone.
+# A fit that starts while one worker is down adds its sums in another order, and then differs by about 1e-4.
 ROUNDING = 1e-3
 # A worker is killed in each of these tasks in turn. `save` writes checkpoints and models, and `rank` writes lists.
 TARGETS = "read-and-encode", "pivot-partition", "pivot-users", "partial-sums", "solve-users", "solve-items"
