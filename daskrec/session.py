@@ -17,6 +17,8 @@ from daskrec.reporting import compiling, watching
 class Session(Client):
     """A Client that, when it closes, fetches the unsaved models and then ends what was started for it."""
 
+    error: BaseException | None = None  # what ended its `with` block
+
     def __init__(self, address: Any, cleanup: ExitStack) -> None:
         try:
             super().__init__(address)
@@ -31,11 +33,14 @@ class Session(Client):
         """Dask's own setting for the link would change that of every other client."""
         return watching.link(self)
 
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self.error = error
+        super().__exit__(kind, error, traceback)
+
     def close(self, *args: Any, **kwargs: Any) -> Any:
         if not self.asynchronous and self.status == "running":
             fetch_before_closing(self)
-        if not self.asynchronous and self.cluster is None:
-            watching.flush(self)  # a scheduler that we joined goes on showing the job
+            watching.finish(self, self.error)
         result = super().close(*args, **kwargs)
         if not self.asynchronous and hasattr(self, "cleanup"):
             self.cleanup.close()

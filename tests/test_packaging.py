@@ -43,6 +43,7 @@ def test_the_wheel_has_the_package_and_nothing_else(wheel):
     packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert packed == {path.relative_to(ROOT).as_posix() for path in files}
     assert {"daskrec/py.typed", "daskrec/reporting/static/board.js"} <= packed
+    assert {"daskrec/reporting/templates/board.html", "daskrec/reporting/templates/card.html"} <= packed
     scripts = wheel.read(f"daskrec-{daskrec.__version__}.dist-info/entry_points.txt").decode()
     assert "daskrec = daskrec.cli:main" in scripts
 

@@ -204,13 +204,15 @@ class Cluster:
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress.")] = False
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """The cluster, with its dashboard link and the job's progress on stderr."""
+    def running(self, plan: dict[str, float] | None = None) -> Iterator[None]:
+        """The cluster, with its dashboard link and the job's progress on stderr. `plan` comes from `cli.plans`."""
         import logging
+        import sys
 
         import daskrec
         from daskrec.cli.output import note
         from daskrec.cli.progress import showing_progress
+        from daskrec.reporting import watching
         from daskrec.reporting.performance import performance_report, report_place
 
         report = None if self.performance_report is None else report_place(self.performance_report)
@@ -228,11 +230,12 @@ class Cluster:
             )
             for name in "distributed", "distributed.client":  # what goes wrong there reaches us as an error
                 logging.getLogger(name).setLevel(logging.CRITICAL)
+            watching.describe(client, " ".join(["daskrec", *sys.argv[1:2]]), plan or {})
             if report is not None:
                 stack.enter_context(performance_report(report))
             if not self.quiet:
                 if self.dashboard:
                     note(f"Dashboard: {client.dashboard_link}")
-                stack.enter_context(showing_progress())
+                stack.enter_context(showing_progress(plan or {}))
                 stack.enter_context(showing_matches())
             yield

@@ -1,7 +1,9 @@
-"""Progress on stderr: bars in a terminal, and one line for each finished stage in a pipe."""
+"""Progress on stderr: bars in a terminal, and plain lines in a pipe."""
 
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -11,23 +13,32 @@ from rich.text import Text
 
 from daskrec.cli.output import note, printable
 from daskrec.engine.progress import listening
+from daskrec.reporting import compiling
+from daskrec.reporting.estimate import Countdown
+from daskrec.reporting.figures import duration
 from daskrec.reporting.tracking import Track, Tracker
 
 NAME_WIDTH = 20
+LONGEST_SILENCE = 30.0  # seconds, in a pipe
 
 
 class _Bars:
     """Stages within another stage come and go. The outermost ones leave a line, as a record of the job."""
 
-    def __init__(self) -> None:
-        self.tracker, self.console, self.live = Tracker(self.show), Console(stderr=True), ExitStack()
+    def __init__(self, plan: Mapping[str, float]) -> None:
+        self.tracker = Tracker(self.show, plan)
+        self.countdown = Countdown(self.tracker.job)
+        self.console = Console(stderr=True)
+        self.animated = sys.stderr.isatty() and not self.console.is_dumb_terminal
+        self.live = ExitStack()
         self.idle = True
+        self.printed_at = time.monotonic()
 
     def show(self, track: Track) -> None:
         if not self.tracker.running:
             self.live.close()
             self.idle = True
-        elif self.idle and sys.stderr.isatty() and not self.console.is_dumb_terminal:
+        elif self.idle and self.animated:
             # Only while a stage runs, since results go to the same terminal in between.
             live = Live(self, console=self.console, transient=True, redirect_stdout=False, refresh_per_second=5)
             self.live.enter_context(live)
@@ -35,6 +46,28 @@ class _Bars:
         if track.state == "done" and track.parent is None:
             shown = track.shown()
             note(f"{printable(shown['name']):<{NAME_WIDTH}} {shown['took']:>8}  {shown['figures']}".rstrip())
+            self.printed_at = time.monotonic()
+
+    def break_silences(self, over: threading.Event) -> None:
+        """Print where the job is whenever nothing has been printed for a while, so that a log shows it is alive."""
+        while not over.wait(max(self.printed_at + LONGEST_SILENCE - time.monotonic(), 0.0)):
+            if time.monotonic() < self.printed_at + LONGEST_SILENCE:
+                continue
+            if running := list(self.tracker.running.values()):
+                shown = running[-1].shown()
+                stage = f"{shown['path'].replace('›', '>')} {shown['steps']}".rstrip()
+                facts = stage, shown["figures"], self.outlook()
+                note(f"  after {duration(self.tracker.job.seconds, 0)}: {printable(', '.join(filter(None, facts)))}")
+            self.printed_at = time.monotonic()
+
+    def outlook(self) -> str:
+        """The one estimate of the time left, as on the dashboard."""
+        if compiling.clock.running:
+            return "compiling"
+        left, subject = self.countdown.text(), self.countdown.subject
+        if not left or subject is None:
+            return ""
+        return f"{left} left" if subject is self.tracker.job else f"{left} left in {printable(subject.stage.name)}"
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """One line for each running stage. What a narrow terminal has no room for is cut from the right."""
@@ -48,17 +81,26 @@ class _Bars:
             for segment in console.render(bar):
                 line.append(segment.text, segment.style)
             line.pad_right(width + 1 + bar_width - len(line))
-            timing = f"{row['left']} left" if row["left"] else row["took"]
-            facts = row["steps"], timing, row["figures"], row["rate"] and f"{row['rate']} rows/s"
+            facts = row["steps"], row["took"], row["figures"], row["rate"] and f"{row['rate']} rows/s"
             line.append(" " + "  ".join(filter(None, facts)))
             while line.cell_len > options.max_width and (gap := line.plain.rfind("  ")) > width + bar_width:
                 line = line[:gap]
             line.truncate(options.max_width)
             yield line
+        upcoming = [name for row in reversed(rows) for name in row["upcoming"]] + list(self.tracker.job.upcoming)
+        footer = self.outlook(), f"to come: {printable(', '.join(upcoming))}" if upcoming else ""
+        if any(footer):
+            yield Text("; ".join(filter(None, footer)), style="dim", no_wrap=True, overflow="ellipsis")
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    bars = _Bars()
-    with bars.live, listening(bars.tracker):
-        yield
+def showing_progress(plan: Mapping[str, float]) -> Iterator[None]:
+    bars = _Bars(plan)
+    over = threading.Event()
+    if not bars.animated:
+        threading.Thread(target=bars.break_silences, args=[over], name="daskrec-progress", daemon=True).start()
+    try:
+        with bars.live, listening(bars.tracker):
+            yield
+    finally:
+        over.set()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from daskrec.cli import plans
 from daskrec.cli.options import (
     AsJson,
     Cluster,
@@ -131,7 +132,7 @@ def train(
         if path and name not in learner.takes:
             raise SettingError(f"The model {model} takes no --{name.replace('_', '-')}.")
     features.table_options = with_encoding(features.table_options, columns.encoding)
-    with cluster.running():
+    with cluster.running(plans.training(learner.name)):
         rows = columns.read(log)
         learner.check_kind(rows.kind)
         more = features.read(rows.settings)

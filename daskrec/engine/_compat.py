@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from graphlib import TopologicalSorter
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.locations import InMemory
@@ -119,6 +119,24 @@ def disable_worker_batching(worker: Any) -> None:
     """The same for a worker's messages to the scheduler."""
     with suppress(*CHANGED):
         worker.batched_stream.interval = 0
+
+
+class TaskSpan(NamedTuple):
+    """Where and when a task was computed. The times are the scheduler's."""
+
+    key: Any
+    thread: str
+    start: float
+    stop: float
+
+
+def task_span(key: Any, details: dict[str, Any]) -> TaskSpan | None:
+    """Read the keywords that a scheduler plugin gets when a task ends. Fallback: None, and an empty task stream."""
+    with suppress(*CHANGED):
+        for span in details["startstops"]:
+            if span["action"] == "compute":
+                return TaskSpan(key, f"{details['worker']} {details['thread']}", span["start"], span["stop"])
+    return None
 
 
 def add_lazy_dashboard(server: Any, module: str) -> None:

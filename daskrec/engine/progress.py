@@ -1,8 +1,9 @@
 """Report the progress of a job to whoever listens: the log, a terminal, a notebook or the dashboard."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -11,11 +12,19 @@ logger = logging.getLogger("daskrec")
 
 @dataclass(eq=False)
 class Stage:
-    """One stage of a job, such as the pivot or a model's iterations. Stages may nest."""
+    """One stage of a job, such as the pivot or a model's iterations. Stages may nest.
+
+    total: the number of its steps, if that is known.
+    plan: the names of the stages that will run directly inside it, in order, each with its cost relative to the
+        others'. Displays list them as still to come, and estimate the time left from them. Any may be skipped.
+    time_limit: the seconds after which it ends, however many steps are left.
+    """
 
     name: str
     total: int | None
     rows_per_step: float = 0
+    plan: Mapping[str, float] = field(default_factory=dict)
+    time_limit: float = math.inf
     done: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     finished: bool = False
@@ -42,8 +51,15 @@ listeners: list[Callable[[Stage], None]] = []
 
 
 @contextmanager
-def stage(name: str, total: int | None = None, rows_per_step: float = 0) -> Iterator[Stage]:
-    current = Stage(name, total, rows_per_step)
+def stage(
+    name: str,
+    total: int | None = None,
+    rows_per_step: float = 0,
+    *,
+    plan: Mapping[str, float] | None = None,
+    time_limit: float = math.inf,
+) -> Iterator[Stage]:
+    current = Stage(name, total, rows_per_step, plan or {}, time_limit)
     current.announce()
     try:
         yield current

@@ -2,14 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from daskrec.reporting.markup import Html
+from markupsafe import Markup
+
 from daskrec.reporting.views import card, keywords
 
 if TYPE_CHECKING:
     from daskrec.ingest.log import Log
 
 
-def log_view(log: "Log") -> Html:
+def log_view(log: "Log") -> Markup:
     roles = log.cleaner.roles
     facts: dict[str, object] = {role: f"column {log.settings[role]!r}" for role in roles}
     first, *others = log.sources or ["a DataFrame"]

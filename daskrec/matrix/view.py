@@ -1,15 +1,15 @@
 """What a matrix looks like in a notebook. The view reads no file and runs no task."""
 
 import numpy as np
+from markupsafe import Markup
 
 from daskrec.kernels.jit import Array
 from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.reporting.figures import figure
-from daskrec.reporting.markup import Html
 from daskrec.reporting.views import block_map, card
 
 
-def matrix_view(matrix: BlockedMatrix, item_divisions: Array | None) -> Html:
+def matrix_view(matrix: BlockedMatrix, item_divisions: Array | None) -> Markup:
     """`item_divisions` are None until the matrix has been cut into blocks of items."""
     (users, items), known = matrix.shape, matrix.facts
     facts: dict[str, object] = {

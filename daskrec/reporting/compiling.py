@@ -1,7 +1,8 @@
-"""Say once that Numba is compiling, so that a slow first run is not taken for the usual speed."""
+"""Notice when Numba compiles, so that a slow first run is not taken for the usual speed."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -18,33 +19,78 @@ TOPIC = "daskrec-compiling"
 MESSAGE = "Compiling for this machine and these settings. That takes a while, once: later runs reuse the result."
 UNCACHED = "Compiling, and there is no folder to keep the result in. Set NUMBA_CACHE_DIR to one that you can write to."
 
+LONGEST = 180  # seconds; a worker that has not finished a kernel by then is taken to be lost
+
 _told = threading.Lock()
 
 
-def tell(kept: bool) -> None:
-    if _told.acquire(blocking=False):
+class Clock:
+    """Runs while this process or any of its workers is compiling a kernel."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._deadlines: dict[str, float] = {}  # by the process that is compiling
+        self._seconds = 0.0
+        self._read_at = 0.0
+
+    def switch(self, process: str, on: bool) -> None:
+        with self._lock:
+            self._advance()
+            self._deadlines.pop(process, None)
+            if on:
+                self._deadlines[process] = self._read_at + LONGEST
+
+    @property
+    def running(self) -> bool:
+        with self._lock:
+            return any(time.monotonic() < deadline for deadline in self._deadlines.values())
+
+    @property
+    def seconds(self) -> float:
+        with self._lock:
+            self._advance()
+            return self._seconds
+
+    def _advance(self) -> None:
+        now = time.monotonic()
+        until = min(now, max(self._deadlines.values(), default=0.0))
+        self._seconds += max(until - self._read_at, 0.0)
+        self._read_at = now
+
+
+clock = Clock()
+
+
+def _hear(process: str, started: bool, kept: bool) -> None:
+    """A process has started or finished compiling a kernel, whose code is `kept` on disk or not."""
+    clock.switch(process, started)
+    if started and _told.acquire(blocking=False):
         logger.warning(MESSAGE if kept else UNCACHED)
 
 
 class _Listener(event.Listener):
-    """Numba sends the event only for a function that is not in its cache."""
+    """Numba sends the event only for a function that is not in its cache, and compiles one at a time."""
 
-    def __init__(self, report: Callable[[bool], None]) -> None:
+    def __init__(self, report: Callable[[bool, bool], None]) -> None:
         self.report = report
+        self.kernel: Any = None  # the functions that it calls are compiled within it
 
     def on_start(self, started: Any) -> None:
         dispatcher = started.data["dispatcher"]
         function = getattr(dispatcher, "py_func", None)
-        if (getattr(function, "__module__", None) or "").startswith("daskrec."):
-            self.report(dispatcher.stats.cache_path is not None)  # helpers have none, but their kernel comes first
+        if self.kernel is None and (getattr(function, "__module__", None) or "").startswith("daskrec."):
+            self.kernel = dispatcher
+            self.report(True, dispatcher.stats.cache_path is not None)
 
     def on_end(self, ended: Any) -> None:
-        return
+        if ended.data["dispatcher"] is self.kernel:
+            self.kernel = None
+            self.report(False, True)
 
 
 @cache
 def listen() -> None:
-    event.register("numba:compile", _Listener(tell))
+    event.register("numba:compile", _Listener(partial(_hear, "here")))
 
 
 def hear_workers(client: "Client") -> None:
@@ -52,7 +98,7 @@ def hear_workers(client: "Client") -> None:
     with suppress(Exception):  # a worker without daskrec, or a lost scheduler: the job has a message for each
         workers = client.scheduler_info(n_workers=-1)["workers"]
         if remote := [address for address in workers if not address.startswith("inproc://")]:
-            client.subscribe_topic(TOPIC, lambda heard: tell(heard[1]))
+            client.subscribe_topic(TOPIC, lambda heard: _hear(*heard[1]))
             client.run(_listen_on_worker, workers=remote, on_error="ignore")
 
 
@@ -63,4 +109,8 @@ def _listen_on_worker(dask_worker: Any) -> None:
 @cache
 def _report_to(worker: Any) -> None:
     _told.acquire(blocking=False)  # the client says it, once for all workers
-    event.register("numba:compile", _Listener(partial(worker.log_event, TOPIC)))
+
+    def report(started: bool, kept: bool) -> None:
+        worker.log_event(TOPIC, [worker.address, started, kept])
+
+    event.register("numba:compile", _Listener(report))

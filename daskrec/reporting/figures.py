@@ -46,3 +46,14 @@ def duration(seconds: float, decimals: int = 1) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"
     return f"{minutes} min {rest:02} s" if minutes else f"{seconds:.{decimals}f} s"
+
+
+def roughly(seconds: float) -> str:
+    """An estimate, with no more digits than it deserves."""
+    if seconds < 57.5:
+        step = 1 if seconds < 20 else 5
+        return f"about {max(step * round(seconds / step), 1)} s"
+    if seconds < 285:
+        return f"about {round(seconds / 30) / 2:g} min"
+    minutes = round(seconds / 60)
+    return f"about {minutes} min" if minutes < 60 else f"about {duration(600 * round(seconds / 600))}"

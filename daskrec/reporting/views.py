@@ -6,18 +6,20 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from daskrec.kernels.jit import Array
 from daskrec.kernels.row_counts import RowCounts
 from daskrec.reporting.figures import charts_of, figure
-from daskrec.reporting.markup import BLUE, COLOURS, Html, faint, grid, panel, shortened, tag
+from daskrec.reporting.markup import BLUE, COLOURS, shortened
+from daskrec.reporting.templating import render
 
 MOST_BLOCKS = 32  # in a block map; more are drawn in groups
 MOST_POINTS = 200
 LONGEST_TEXT = 200
 
 
-def unfitted_model(name: str, settings: Mapping[str, Any]) -> Html:
+def unfitted_model(name: str, settings: Mapping[str, Any]) -> Markup:
     return card(name, "not fitted", {"settings": keywords(settings) or "none"})
 
 
@@ -28,7 +30,7 @@ def fitted_model(
     trained_on: str,
     history: Sequence[Mapping[str, Any]],
     summary: str,
-) -> Html:
+) -> Markup:
     """`settings` are those of the fit, and `next_settings` what the model has been set to since."""
     facts: dict[str, object] = {"settings": keywords(settings) or "none"}
     if changed := {key: value for key, value in next_settings.items() if value != settings[key]}:
@@ -36,24 +38,20 @@ def fitted_model(
     facts["trained on"] = trained_on
     if charts := charts_of(history):
         facts["iterations"] = f"{len(history):,}"
-    if summary:
-        facts["summary"] = tag("span", summary, style="white-space:pre-wrap;font:12px/1.5 monospace")
-    return card(name, "fitted", facts, *map(_sparklines, charts.values()))
+    return card(name, "fitted", facts, *map(_sparklines, charts.values()), summary=summary)
 
 
 def keywords(settings: Mapping[str, Any]) -> str:
     return ", ".join(shortened(f"{name}={value!r}", LONGEST_TEXT) for name, value in settings.items())
 
 
-def card(title: str, state: str, facts: Mapping[str, object], *pictures: Html) -> Html:
-    table = grid(([faint(name), value] for name, value in facts.items()), "max-content auto", align="baseline")
-    text = tag("div", tag("b", title), " ", faint(state), table, style="max-width:54em;overflow-wrap:anywhere")
-    return panel(text, *pictures, style="display:flex;flex-wrap:wrap;gap:8px 28px;align-items:flex-start")
+def card(title: str, state: str, facts: Mapping[str, object], *pictures: Markup, summary: str = "") -> Markup:
+    return render("card.html", title=title, state=state, facts=facts, summary=summary, pictures=pictures)
 
 
-def block_map(side: str, bounds: Array, counts: RowCounts) -> Html:
+def block_map(side: str, bounds: Array, counts: RowCounts) -> Markup:
     """The matrix with users down and items across, cut as it is stored. Darker blocks are denser."""
-    width, height, count = 120, 90, len(bounds) - 1
+    count = len(bounds) - 1
     cuts = np.unique(bounds[np.linspace(0, count, min(count, MOST_BLOCKS) + 1).astype(int)]).tolist()
     sizes = counts.cost(cuts).round().astype(int).tolist()
     blocks = [(start, stop, pairs) for (start, stop), pairs in zip(pairwise(cuts), sizes, strict=True)]
@@ -63,23 +61,21 @@ def block_map(side: str, bounds: Array, counts: RowCounts) -> Html:
         offset, size = start / cuts[-1], (stop - start) / cuts[-1]
         box = (0, offset, 1, size) if side == "user" else (offset, 0, size, 1)
         place = {name: f"{share:.2%}" for name, share in zip(("x", "y", "width", "height"), box, strict=True)}
-        hint = tag("title", f"{side}s {start:,} to {stop - 1:,}: {pairs:,} pairs")
+        hint = f"{side}s {start:,} to {stop - 1:,}: {pairs:,} pairs"
         shade = f"{0.1 + 0.45 * pairs / (stop - start) / densest:.2f}"
-        shapes.append(tag("rect", hint, **place, fill=BLUE, fill_opacity=shade, stroke=BLUE))
-    caption = faint(f"{count:,} {'block' if count == 1 else 'blocks'} by {side}")
-    return tag("div", caption, tag("svg", *shapes, width=width, height=height, style="display:block;overflow:visible"))
+        shapes.append({"place": place, "hint": hint, "shade": shade})
+    caption = f"{count:,} {'block' if count == 1 else 'blocks'} by {side}"
+    return render("block_map.html", caption=caption, blocks=shapes, colour=BLUE)
 
 
-def _sparklines(curves: Mapping[str, list[tuple[int, float]]]) -> Html:
+def _sparklines(curves: Mapping[str, list[tuple[int, float]]]) -> Markup:
     width, height = 150, 56
     steps, values = zip(*(point for curve in curves.values() for point in curve), strict=True)
     across, low = max(max(steps) - 1, 1), min(values)
     down = (max(values) - low) or 1
-    keys, lines = [], []
+    lines = []
     for index, (name, curve) in enumerate(curves.items()):
         colour, some = COLOURS[index % len(COLOURS)], [*curve[:: math.ceil(len(curve) / MOST_POINTS)], curve[-1]]
         points = " ".join(f"{width * (s - 1) / across:.1f},{height * (1 - (v - low) / down):.1f}" for s, v in some)
-        keys.append(tag("div", f"{name} {figure(curve[-1][1])}", style=f"color:{colour}"))
-        lines.append(tag("polyline", points=points, fill="none", stroke=colour, stroke_width=2, stroke_linecap="round"))
-    style = "display:block;overflow:visible;margin:4px 0"
-    return tag("div", *keys, tag("svg", *lines, width=width, height=height, style=style))
+        lines.append({"key": f"{name} {figure(curve[-1][1])}", "points": points, "colour": colour})
+    return render("sparklines.html", lines=lines, width=width, height=height)

@@ -2,8 +2,10 @@
 
 import logging
 import threading
+import time
 import weakref
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 from distributed import Client
@@ -12,8 +14,9 @@ from daskrec.engine import progress
 from daskrec.engine.resources import active_client
 from daskrec.errors import SettingError
 from daskrec.reporting import compiling
-from daskrec.reporting.board import NAME, Board
-from daskrec.reporting.figures import chart_of, curves, label
+from daskrec.reporting.board import NAME, Board, open_pages
+from daskrec.reporting.estimate import Countdown
+from daskrec.reporting.figures import chart_of, curves, duration, label
 from daskrec.reporting.tracking import Track, Tracker
 
 logger = logging.getLogger("daskrec")
@@ -28,14 +31,22 @@ class Feed:
 
     def __init__(self, client: Client) -> None:
         self.client = weakref.ref(client)
-        self.tracker = Tracker(self.note)
+        self.started = time.time()
+        self.describe("", {})
+        self.latest: Track | None = None  # of the outermost stages
+        self.finished_seconds = 0.0
+        self.reported: dict[str, Any] = {}
         self.changed: deque[Track] = deque()
         self.points: deque[tuple[str, str, str, int, float]] = deque()
-        self.sending = threading.Lock()
-        self.caught_up = threading.Event()
+        self.over = threading.Event()
         self.due = threading.Event()
         progress.listeners.append(self.listen)
         threading.Thread(target=self.run, name="daskrec-dashboard", daemon=True).start()
+
+    def describe(self, command: str, plan: Mapping[str, float]) -> None:
+        self.tracker = Tracker(self.note, plan)
+        self.countdown = Countdown(self.tracker.job)
+        self.command = command
 
     def listen(self, stage: progress.Stage) -> None:
         if stage in self.tracker.running or ((client := self.client()) is not None and active_client() is client):
@@ -47,41 +58,71 @@ class Feed:
             for name, value in curves(stage.metrics).items():
                 self.points.append((track.id, chart_of(name), label(name), stage.done, value))
         self.changed.append(track)
-        if stage.finished and track.parent is None:
-            self.due.set()
+        if track.parent is None:
+            self.latest = track
+            if stage.finished:
+                self.finished_seconds += track.seconds
+                self.due.set()
 
-    def flush(self, timeout: float = 1.0) -> None:
-        """Wait until the page is up to date, but not for a scheduler that does not answer."""
-        if self.changed or self.sending.locked():
-            self.caught_up.clear()
-            self.due.set()
-            self.caught_up.wait(timeout)
+    def summary(self) -> dict[str, Any]:
+        """A command runs until it ends. A client in Python is idle between stages, unless the last was cut short."""
+        job, latest = self.tracker.job, self.latest
+        state, message = job.state, job.message
+        ended = state != "running"
+        if not self.command and not self.tracker.running:
+            if not ended:
+                state = "idle"
+            if not ended and latest is not None and latest.state != "done":
+                state, message = latest.state, latest.message
+        subject = self.countdown.subject
+        return {
+            "command": self.command,
+            "started": self.started,
+            "state": state,
+            "message": message,
+            "ended": ended,
+            "took": duration(job.seconds if self.command else self.stage_seconds(), 0 if state == "running" else 1),
+            "left": self.countdown.text(),
+            "scope": subject.stage.name if subject else "",
+            "upcoming": list(job.upcoming),
+            "compiling": state == "running" and compiling.clock.running,
+        }
+
+    def stage_seconds(self) -> float:
+        """The time of the outermost stages, which leaves out the pauses between a notebook's cells."""
+        inner = self.tracker.job.inner
+        return self.finished_seconds + (inner.seconds if inner else 0.0)
+
+    def finish(self, error: BaseException | None, timeout: float = 1.0) -> None:
+        """Report how the job ended, and wait until the scheduler has that, unless it does not answer."""
+        self.tracker.job.end(error)
+        self.due.set()
+        self.over.wait(timeout)
 
     def run(self) -> None:
-        while self.report():
-            if not self.changed:
-                self.caught_up.set()
+        while self.report() and not self.reported["ended"]:
             self.due.wait(INTERVAL)
             self.due.clear()
         progress.listeners.remove(self.listen)
         self.changed.clear()
-        self.caught_up.set()
+        self.over.set()
 
     def report(self) -> bool:
         """Send what is new, and say whether the client is still open."""
         client = self.client()
         if client is None or client.status in ("closing", "closed"):
             return False
-        with self.sending:
-            # Points first, so that each one's stage is in the same report or an earlier one.
-            points = _drained(self.points)
-            tracks = dict.fromkeys([*list(self.tracker.running.values()), *_drained(self.changed)])
-            stages = [track.shown() for track in sorted(tracks, key=lambda track: track.stage.started)]
-            try:
-                if stages or points:
-                    client.log_event(NAME, {"client": client.id, "stages": stages, "points": points})
-            except Exception as error:  # the job finds out by itself, and says so better
-                logger.debug("The dashboard missed a report: %s", error)
+        # In this order, a job's end comes with all of its stages, and each point with its stage or after it.
+        job = self.summary()
+        points = _drained(self.points)
+        tracks = dict.fromkeys([*list(self.tracker.running.values()), *_drained(self.changed)])
+        stages = [track.shown() for track in sorted(tracks, key=lambda track: (track.stage.started, track.depth))]
+        try:
+            if stages or points or job != self.reported:
+                client.log_event(NAME, {"client": client.id, "job": job, "stages": stages, "points": points})
+        except Exception as error:  # the job finds out by itself, and says so better
+            logger.debug("The dashboard missed a report: %s", error)
+        self.reported = job
         return True
 
 
@@ -112,6 +153,14 @@ def link(client: Client) -> str:
     return f"{status.removesuffix('status').rstrip('/')}/{NAME}" if status and client in _feeds else status
 
 
-def flush(client: Client) -> None:
+def describe(client: Client, command: str, plan: Mapping[str, float]) -> None:
+    """Before its first stage, name the command that `client` runs and give its plan (see `engine.progress.Stage`)."""
     if feed := _feeds.get(client):
-        feed.flush()
+        feed.describe(command, plan)
+
+
+def finish(client: Client, error: BaseException | None) -> None:
+    """Tell the page how the job ended. An embedded cluster is about to close, so it is told only if a page is open."""
+    feed = _feeds.get(client)
+    if feed and (client.cluster is None or open_pages):
+        feed.finish(error)

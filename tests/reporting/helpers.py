@@ -1,4 +1,5 @@
 import json
+import socket
 import time
 from urllib.request import ProxyHandler, build_opener
 
@@ -17,8 +18,27 @@ def fetch(url):
         return response.read().decode()
 
 
-def board(link, stage=""):
-    return json.loads(fetch(f"{link}.json?stage={stage}"))
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def stage_rows(page):
+    """The state of each stage that the page lists."""
+    rows = page.locator("#stages").evaluate(
+        "body => [...body.rows].map(row => [row.cells[0].innerText, row.classList[0]])"
+    )
+    return dict(rows)
+
+
+def board(link):
+    """The latest job's data."""
+    news = json.loads(fetch(f"{link}.json"))
+    return news["changes"][news["jobs"][-1]] if news["jobs"] else {"stages": []}
+
+
+def last_charts(job):
+    return list(job["charts"].values())[-1]
 
 
 def settled(link, last):

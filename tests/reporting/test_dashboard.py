@@ -15,10 +15,10 @@ import daskrec
 from daskrec import engine
 from daskrec.engine import progress
 from daskrec.registry import MODELS
-from daskrec.reporting import board as board_module
+from daskrec.reporting import job_record, watching
 from daskrec.reporting.board import Board
 from daskrec.reporting.figures import charts_of
-from tests.reporting.helpers import board, fetch, settled, until
+from tests.reporting.helpers import board, fetch, last_charts, settled, until
 from tests.samples import log_of, shop
 
 
@@ -51,12 +51,12 @@ def test_every_model_shows_its_training(name):
         with engine.stage("end"):
             pass
         state = settled(client.dashboard_link, "end")
-        training = [stage for stage in state["stages"] if stage["name"].startswith("train ") and not stage["depth"]]
-        charts = board(client.dashboard_link, training[0]["id"])["charts"]
 
     assert [stage["name"] for stage in state["stages"]][:3] == ["read", "encode ids", "pivot"]
     assert {stage["state"] for stage in state["stages"]} == {"done"}
+    assert any(stage["name"].startswith("train ") and not stage["depth"] for stage in state["stages"])
     for chart, curves in charts_of(model.fitted.parameters.history).items():
+        charts = last_charts(state)
         assert {curve: [tuple(point) for point in points] for curve, points in charts[chart].items()} == curves
     # Dask shows a task under key_split's name for it.
     keys = [task["key"] for task in stream.data]
@@ -83,7 +83,7 @@ def test_a_job_is_the_same_with_the_dashboard_off_or_its_port_taken(recwarn):
         with daskrec.cluster(dashboard_port=port) as client:
             moved = fitted()
             assert urlsplit(client.dashboard_link).port != port
-            assert settled(client.dashboard_link, "train implicit-als")["charts"]["loss"]
+            assert last_charts(settled(client.dashboard_link, "train implicit-als"))["loss"]
     pd.testing.assert_frame_equal(moved.item_factors, without.item_factors)
     assert not [warning for warning in recwarn if "Port" in str(warning.message)]
 
@@ -108,19 +108,16 @@ def test_an_external_scheduler_keeps_showing_jobs_after_their_clients_leave(sche
         link, first = client.dashboard_link, fitted()
     assert "<title>daskrec</title>" in fetch(link)
     printed, link = link, link.replace("/daskrec", "/team/daskrec")
-    assert [value for _, value in board(link)["charts"]["loss"]["loss"]] == first.history.loss.tolist()
+    assert [value for _, value in last_charts(board(link))["loss"]["loss"]] == first.history.loss.tolist()
 
     with engine.stage("not on this cluster"), distributed.Client(scheduler) as own:
         assert daskrec.watch(own) == daskrec.watch(own) == printed
         running = engine.stage("cut short", 5)
         running.__enter__()
-        until(lambda: board(link)["stages"][-1]["name"] == "cut short")
-    stages = settled(link, "cut short")["stages"]
+        until(lambda: [stage["name"] for stage in board(link)["stages"]] == ["cut short"])
+    job = settled(link, "cut short")
     running.__exit__(None, None, None)
-    assert [(stage["name"], stage["state"]) for stage in stages[-2:]] == [
-        ("train implicit-als", "done"),
-        ("cut short", "stopped"),
-    ]
+    assert (job["state"], job["stages"][0]["state"]) == ("lost", "stopped")
     with pytest.raises(daskrec.DaskrecError, match="open"):
         daskrec.watch(own)
 
@@ -132,22 +129,30 @@ def test_a_closed_cluster_leaves_no_listener_behind():
     until(lambda: set(progress.listeners) <= before)
 
 
+def test_a_job_that_nobody_watches_does_not_wait_for_the_page(monkeypatch):
+    waits = []
+    monkeypatch.setattr(watching.Feed, "finish", lambda *arguments: waits.append(arguments))
+    with daskrec.cluster(dashboard_port=0), engine.stage("brief"):
+        pass
+    assert not waits
+
+
 def test_a_long_job_takes_bounded_memory_on_the_scheduler():
-    kept = Board()
+    kept = job_record.JobRecord()
 
     def report(number, points=(), state="done", depth=1):
         stages = [{"id": str(number), "state": state, "depth": depth}]
-        kept.log_event("daskrec", {"client": "c", "stages": stages, "points": points})
+        kept.update({"ended": False}, stages, points)
 
     report("read", depth=0)
     report("long", [("long", "loss", "loss", step, 1 / step) for step in range(1, 20_001)], "running", 0)
     for number in range(1000):
         report(number, [(str(number), "loss", "loss", 1, 0.5)])
 
-    assert len(kept.stages) == board_module.MOST_STAGES
+    assert len(kept.stages) == job_record.MOST_STAGES
     assert kept.charts.keys() == kept.stages.keys() - {"read"}
     assert list(kept.stages)[:2] == ["read", "long"]
-    steps = [step for step, _ in kept.state("long")["charts"]["loss"]["loss"]]
-    assert len(steps) <= board_module.MOST_POINTS
+    steps = [step for step, _ in kept.charts["long"]["loss"]["loss"]]
+    assert len(steps) <= job_record.MOST_POINTS
     assert (steps[0], steps[-1]) == (1, 20_000)
     assert 0 < pd.Series(steps).diff().min() <= pd.Series(steps).diff().max() < 200

@@ -44,10 +44,11 @@ def test_the_pace_leaves_out_the_first_iteration_once_there_is_a_second(clock, t
             stage.advance(loss=2.0, change=1.0, validation_rmse=0.91234567)
         clock.seconds = 25
         shown = track.shown()
-    assert [shown[key] for key in ("steps", "share", "rate", "left")] == ["3/10", 0.3, "500", "13 s"]
+        assert track.seconds_left == 13
+    assert [shown[key] for key in ("steps", "share", "rate")] == ["3/10", 0.3, "500"]
     assert shown["figures"] == "loss 2  validation RMSE 0.91235"
     clock.seconds = 99
-    assert [track.shown()[key] for key in ("state", "share", "took", "left")] == ["done", 1, "25.0 s", ""]
+    assert [track.shown()[key] for key in ("state", "share", "took")] == ["done", 1, "25.0 s"]
 
 
 def test_iterations_from_a_checkpoint_do_not_count_towards_the_pace(clock, tracks):
@@ -146,6 +147,7 @@ def test_a_terminal_gets_bars_and_its_cursor_back(train):
     text = written.decode()
     assert job.returncode == 0
     assert re.search(r"train implicit-als .*━.* \d/3", text)
+    assert "to come: save" in text
     assert text.count("\x1b[?25l") == text.count("\x1b[?25h") > 0
 
 

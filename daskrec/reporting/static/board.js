@@ -1,123 +1,228 @@
-// Draws what daskrec.json says. Text only ever goes into text nodes.
-"use strict";
+// Shows the jobs that the scheduler streams. The page keeps all of their data, so it still works after the cluster closes.
 
-const COLOURS = ["#2171b5", "#c8560a", "#23824a", "#7b52ab"];
+import { drawChart, drawTasks, html } from "./daskrec-charts.js";
+
+const STATES = { running: "Running", idle: "Idle", done: "Finished", stopped: "Stopped", failed: "Failed", lost: "Contact lost" };
+const LOST = "The job did not say how it ended. Its process may have been killed, or the connection cut.";
+const MOST_TASKS = 5000;
+const LONGEST_PAUSE = 60; // seconds without a task, after which the task stream starts afresh
+const RETRY = 1000; // milliseconds
+
 const $ = (id) => document.getElementById(id);
-let picked = "";
-let drawn = "";
+let jobs = new Map();
+let connected = true;
+let pickedJob = "";
+let pickedStage = "";
+let frame = 0;
+const unfolded = new Map(); // by stage, where the user has chosen
+const rows = new Map(); // by stage; they are updated in place, so that they keep the keyboard's focus
 
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-function ticks(low, high, smallest = 0) {
-  const power = 10 ** Math.floor(Math.log10((high - low) / 5));
-  const step = Math.max([1, 2, 5, 10].map((m) => m * power).find((s) => (high - low) / s <= 6), smallest);
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step);
+/** Screen readers announce a status again whenever it is written, so only changes are. */
+function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
 }
 
-const number = (value, digits, notation = "standard") =>
-  value.toLocaleString("en", { maximumSignificantDigits: digits, notation: Math.abs(value) < 1e15 ? notation : "scientific" });
-const figureText = (value) => (Math.abs(value) < 1e4 ? number(value, 5) : number(Math.round(value), 12));
+/** Make these the children of `parent`, without moving any that are in place. */
+function setChildren(parent, children) {
+  for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
+  children.forEach((child, index) => parent.children[index] === child || parent.insertBefore(child, parent.children[index] ?? null));
+}
 
-function drawChart(figure, curves) {
-  const [width, height] = [figure.clientWidth, 264];
-  const points = Object.values(curves).flat();
-  const last = Math.max(2, ...points.map(([step]) => step));
-  const [least, most] = [Math.min, Math.max].map((extreme) => extreme(...points.map(([, value]) => value)));
-  const margin = Math.max((most - least) * 0.06, Math.abs(most) * 1e-4) || 1;
-  const [low, high] = [least - margin, most + margin];
-  const x = (step) => 56 + ((step - 1) / (last - 1)) * (width - 70);
-  const y = (value) => 6 + ((high - value) / (high - low)) * (height - 30);
+// Receiving
 
-  const caption = html("figcaption", {});
-  const chart = svg("svg", { role: "img", "aria-label": Object.keys(curves).join(" and ") + " by iteration" });
-  for (const value of ticks(low, high)) {
-    chart.append(
-      svg("line", { x1: x(1), x2: x(last), y1: y(value), y2: y(value) }),
-      svg("text", { x: x(1) - 8, y: y(value) + 4, "text-anchor": "end" }, number(value, 6, "compact")),
-    );
+function merged(job = { charts: {}, tasks: [], colours: new Map(), lastStop: 0 }, change) {
+  let { tasks, lastStop } = job;
+  for (const task of change.tasks) {
+    if (task.start > lastStop + LONGEST_PAUSE) tasks = [];
+    tasks.push(task);
+    lastStop = Math.max(lastStop, task.stop);
   }
-  for (const step of ticks(1, last, 1)) {
-    chart.append(svg("text", { x: x(step), y: height - 6, "text-anchor": "middle" }, number(step, 6)));
-  }
-  Object.entries(curves).forEach(([name, curve], index) => {
-    const key = html("span", {}, `${name} ${figureText(curve.at(-1)[1])}`);
-    const line = svg("g", { "data-curve": name }, svg("polyline", { points: curve.map(([s, v]) => `${x(s)},${y(v)}`).join(" ") }));
-    for (const [step, value] of curve.length <= 40 ? curve : curve.slice(-1)) {
-      line.append(svg("circle", { cx: x(step), cy: y(value), r: 2.5 }, svg("title", {}, `${step}: ${figureText(value)}`)));
-    }
-    key.style.color = line.style.color = COLOURS[index % COLOURS.length];
-    caption.append(key);
-    chart.append(line);
-  });
-  figure.append(caption, chart);
+  const charts = change.stages.map(({ id }) => [id, change.charts[id] ?? job.charts[id]]).filter(([, found]) => found);
+  return { ...job, ...change, charts: Object.fromEntries(charts), tasks: tasks.slice(-MOST_TASKS), lastStop };
 }
 
-function stageRow(stage, chosen) {
-  const name = html("td", { title: `${stage.name}\n${stage.figures}`.trim() }, stage.name);
-  name.style.paddingLeft = `${6 + 14 * stage.depth}px`;
-  const share = stage.share ?? (stage.state === "running" ? null : 0);
-  const row = html(
-    "tr",
-    { class: stage.state },
-    name,
-    html("td", {}, html("progress", share === null ? {} : { value: share })),
-    html("td", {}, stage.steps),
-    html("td", {}, stage.state === "stopped" ? "stopped" : stage.took),
-  );
-  row.classList.toggle("charted", stage.charted);
-  row.classList.toggle("chosen", stage.id === chosen);
-  if (stage.charted) row.onpointerdown = () => (picked = picked === stage.id ? "" : stage.id);
+function connect() {
+  const source = new EventSource("daskrec.events");
+  let known = new Map(); // a new stream starts from nothing
+  source.onmessage = ({ data }) => {
+    const { jobs: ids, changes } = JSON.parse(data);
+    known = new Map(ids.map((id) => [id, changes[id] ? merged(known.get(id), changes[id]) : known.get(id)]));
+    jobs = new Map([...known].filter(([, job]) => job.command || job.stages.length || job.state === "failed"));
+    connected = true;
+    redraw();
+  };
+  source.onerror = () => {
+    source.close();
+    setTimeout(connect, RETRY);
+    connected = false;
+    redraw();
+  };
+}
+
+/** Without a connection, nothing can be said to be running. */
+function asKnown(job) {
+  if (connected || job.ended) return job;
+  const stages = job.stages.map((stage) => (stage.state === "running" ? { ...stage, state: "stopped", upcoming: [] } : stage));
+  const state = { running: "lost", idle: "done" }[job.state] ?? job.state;
+  return { ...job, stages, state, upcoming: [], compiling: false };
+}
+
+// Drawing
+
+function drawSummary(job) {
+  const running = job.stages.filter((stage) => stage.state === "running");
+  const now = running.at(-1) ?? job.stages.findLast((stage) => !stage.depth);
+  const live = job.state === "running";
+  const message = job.state === "lost" ? LOST : job.message;
+  $("summary").className = job.state;
+  $("message").hidden = !message;
+  $("compiling").hidden = !job.compiling;
+  const texts = {
+    state: STATES[job.state],
+    command: job.command,
+    message,
+    stage: now?.path,
+    unit: now && job.charts[now.id] ? "Iteration" : "Step",
+    steps: now?.steps,
+    rate: now?.rate,
+    took: job.took,
+    scope: live && job.scope ? `Time left in “${job.scope}”` : "Time left",
+    left: live ? job.left || "not known yet" : "",
+  };
+  for (const [id, text] of Object.entries(texts)) setText($(id), text || ($(id).tagName === "DD" ? "–" : ""));
+}
+
+function newRow(id) {
+  const parts = {
+    fold: html("button", { type: "button", class: "fold" }),
+    choose: html("button", { type: "button", class: "name", title: "Show its learning curves" }),
+    name: html("span", {}),
+    bar: html("progress", {}),
+    steps: html("td", {}),
+    time: html("td", {}),
+  };
+  parts.fold.onclick = () => {
+    unfolded.set(id, parts.fold.getAttribute("aria-expanded") !== "true");
+    redraw();
+  };
+  parts.choose.onclick = () => {
+    pickedStage = pickedStage === id ? "" : id;
+    redraw();
+  };
+  const heading = html("th", { scope: "row" }, parts.fold, parts.choose, parts.name);
+  return { ...parts, row: html("tr", {}, heading, html("td", {}, parts.bar), parts.steps, parts.time) };
+}
+
+function stageRow(stage, { charted, chosen, hasInner, open }) {
+  if (!rows.has(stage.id)) rows.set(stage.id, newRow(stage.id));
+  const { row, fold, choose, name, bar, steps, time } = rows.get(stage.id);
+  row.className = chosen ? `${stage.state} chosen` : stage.state;
+  row.style.setProperty("--depth", stage.depth);
+  fold.hidden = !hasInner;
+  fold.setAttribute("aria-expanded", open);
+  fold.setAttribute("aria-label", `Stages of ${stage.name}`);
+  choose.hidden = !charted;
+  choose.setAttribute("aria-pressed", pickedStage === stage.id);
+  setText(choose, charted ? stage.name : "");
+  setText(name, charted ? "" : stage.name);
+  bar.setAttribute("aria-label", stage.name);
+  if (stage.share === null && stage.state === "running") bar.removeAttribute("value");
+  else bar.value = stage.share ?? 0;
+  setText(steps, stage.steps ?? "");
+  setText(time, { stopped: "stopped", failed: "failed", upcoming: "to come" }[stage.state] ?? stage.took);
   return row;
 }
 
-function draw({ stages, chosen, charts, panes }) {
-  const running = stages.filter((stage) => stage.state === "running");
-  const now = running.findLast((stage) => stage.charted) ?? running.at(-1) ?? stages.findLast((stage) => !stage.depth);
-  if (now) {
-    const outer = running.filter((stage) => stage.depth < now.depth).map((stage) => stage.name);
-    $("stage").textContent = [...outer, now.name].join(" › ") + (running.length ? "" : ` (${now.state})`);
-    $("unit").textContent = now.charted ? "Iteration" : "Step";
-    for (const field of ["steps", "rate", "left"]) $(field).textContent = now[field] || "–";
-    document.title = running.length ? `${now.steps} ${now.name} · daskrec` : "daskrec";
-  }
+/** The rows of the stages inside `outer`, and then of those to come. A stage that is done folds its own away. */
+function rowsInside(outer, job, chosen) {
+  const begun = job.stages.filter((stage) => stage.parent === outer.id);
+  const upcoming = outer.upcoming.map((name) => ({ id: `${outer.id}/${name}`, name, depth: outer.depth + 1, state: "upcoming", upcoming: [] }));
+  return [...begun, ...upcoming].flatMap((stage) => {
+    const inner = rowsInside(stage, job, chosen);
+    const open = unfolded.get(stage.id) ?? (stage.state !== "done" || !stage.depth);
+    const row = stageRow(stage, { charted: stage.id in job.charts, chosen: stage.id === chosen, hasInner: inner.length > 0, open });
+    return open ? [row, ...inner] : [row];
+  });
+}
 
+function drawStages(job, chosen) {
   const scroller = $("scroller");
-  const following = scroller.scrollTop + scroller.clientHeight >= scroller.scrollHeight - 4;
-  $("stages").replaceChildren(...stages.map((stage) => stageRow(stage, chosen)));
+  const following = scroller.scrollTop + scroller.clientHeight >= scroller.scrollHeight - 4 && !scroller.matches(":focus-within");
+  setChildren($("stages"), rowsInside({ id: "", depth: -1, upcoming: job.upcoming }, job, chosen));
+  for (const [id, { row }] of rows) if (!row.isConnected) rows.delete(id);
   if (following) scroller.scrollTop = scroller.scrollHeight;
+}
 
-  const learner = stages.find((stage) => stage.id === chosen);
-  $("learner").textContent = learner ? `Learning curves of “${learner.name}”, by iteration` : "Learning curves";
-  const figures = Object.keys(charts).map(() => html("figure", {}));
+function drawCurves(job, chosen) {
+  const learner = job.stages.find((stage) => stage.id === chosen);
+  setText($("learner"), learner ? `Learning curves of “${learner.path}”, by iteration` : "Learning curves");
+  const charts = Object.values(job.charts[chosen] ?? {});
+  const figures = charts.map(() => html("figure", {}));
   $("charts").replaceChildren(...figures);
-  Object.values(charts).forEach((curves, index) => drawChart(figures[index], curves));
-  if (!figures.length) $("charts").append(html("p", { class: "quiet" }, "Models that train in iterations draw theirs here."));
-
-  $("menu").hidden = $("panes").hidden = !panes;
-  if (panes) for (const frame of document.querySelectorAll("iframe:not([src])")) frame.src = frame.dataset.src;
+  charts.forEach((curves, index) => drawChart(figures[index], curves));
+  $("no-charts").hidden = charts.length > 0;
 }
 
-async function poll() {
-  let text = drawn;
-  try {
-    const response = await fetch(`daskrec.json?stage=${picked}`);
-    if (!response.ok) throw new Error(response.statusText);
-    text = await response.text();
-    $("notice").textContent = "";
-  } catch {
-    $("notice").textContent = "The cluster has closed or cannot be reached. This is the last that it reported.";
+function drawJobList(shown) {
+  const select = $("jobs");
+  const labels = [...jobs].map(([id, job]) => [id, `${job.command || "Python"}, ${new Date(1000 * job.started).toLocaleTimeString()}`]);
+  if (select.dataset.labels !== String(labels)) {
+    select.dataset.labels = labels;
+    select.replaceChildren(new Option("Latest job", ""), ...labels.map(([id, label]) => new Option(label, id)));
+    select.value = shown === pickedJob ? pickedJob : "";
   }
-  setTimeout(poll, $("notice").textContent ? 2000 : 400);
-  if (text !== drawn) draw(JSON.parse((drawn = text)));
+  select.hidden = jobs.size < 2;
 }
 
-addEventListener("resize", () => drawn && draw(JSON.parse(drawn)));
-poll();
+const shownJob = () => (jobs.has(pickedJob) ? pickedJob : [...jobs.keys()].at(-1));
+
+function draw() {
+  const id = shownJob();
+  setText($("notice"), connected ? "" : "The cluster has closed or is out of reach. The next job at this address will appear here.");
+  $("menu").hidden = !connected;
+  if (!id) return;
+  const job = asKnown(jobs.get(id));
+  const chosen = pickedStage in job.charts ? pickedStage : Object.keys(job.charts).at(-1);
+  drawJobList(id);
+  drawSummary(job);
+  drawStages(job, chosen);
+  drawCurves(job, chosen);
+  drawTasks($("stream"), $("task-names"), job.tasks, job.colours);
+}
+
+/** A background tab gets no animation frames, but its title is in view. */
+function redraw() {
+  if (jobs.size) {
+    const job = asKnown(jobs.get(shownJob()));
+    document.title = `${job.state === "running" && job.left ? `${job.left} left` : STATES[job.state]} · daskrec`;
+  }
+  cancelAnimationFrame(frame);
+  frame = requestAnimationFrame(draw);
+}
+
+// The theme follows the system's until the button overrides it.
+
+const systemDark = matchMedia("(prefers-color-scheme: dark)");
+
+function applyTheme() {
+  const saved = localStorage.getItem("daskrec-theme");
+  const dark = saved ? saved === "dark" : systemDark.matches;
+  document.documentElement.classList.toggle("dark", dark);
+  $("theme").setAttribute("aria-pressed", dark);
+  redraw();
+}
+
+$("theme").onclick = () => {
+  const dark = !document.documentElement.classList.contains("dark");
+  if (dark === systemDark.matches) localStorage.removeItem("daskrec-theme");
+  else localStorage.setItem("daskrec-theme", dark ? "dark" : "light");
+  applyTheme();
+};
+$("jobs").onchange = () => {
+  pickedJob = $("jobs").value;
+  redraw();
+};
+systemDark.onchange = applyTheme;
+addEventListener("resize", redraw);
+applyTheme();
+connect();

@@ -50,7 +50,8 @@ class Search:
     def run(self, deadline: float, trials: int | None, seed: int, refit: bool) -> None:
         """`refit`: leave the time to fit the best model on all the data."""
         growth = self.experiment.whole.nnz / self.experiment.train.nnz if refit else 0
-        with _quiet(), engine.stage(f"tune {self.model.name}", trials) as progress:
+        seconds = deadline - time.monotonic()
+        with _quiet(), engine.stage(f"tune {self.model.name}", trials, time_limit=seconds) as progress:
             for tried in self._proposals(seed):
                 self._try(tried)
                 self.last_call = deadline - growth * self.best["fit_seconds"]
