@@ -88,7 +88,7 @@ class Auto(Model[AutoParameters]):
         tables = feature_tables(data, user_features, item_features)
         if not any(tables):
             self._check_hybrid_settings()
-        matrix = with_described(self._matrix_of(data, checkpoint), tables, exact_ids)
+        matrix = with_described(self._matrix_of(data, checkpoint).with_event_weights(None), tables, exact_ids)
         return self._train(matrix, FitOptions(checkpoint=checkpoint, features=(tables[USERS], tables[ITEMS])))
 
     def _check_hybrid_settings(self) -> None:

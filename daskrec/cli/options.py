@@ -84,6 +84,31 @@ def assignments(texts: list[str] | None, option: str) -> dict[str, Any]:
     return found
 
 
+def conditions(texts: list[str]) -> dict[str, Any]:
+    """`where` from COLUMN=A,B and COLUMN!=A,B. A value with a comma in it stands in double quotes."""
+    import csv
+
+    where: dict[str, Any] = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"([^=]+?)\s*(!=|==?)([^\r\n]*)", text)) or found[1][-1] in "<>":
+            raise SettingError(
+                f"--where takes COLUMN=VALUE or COLUMN!=VALUE, with commas between values, not {text!r}."
+            )
+        name, negated = found[1], found[2] == "!="
+        if name in where and isinstance(where[name], dict) != negated:
+            raise SettingError(f"--where has both = and != for {name!r}. Name only the values to keep.")
+        entry = where.setdefault(name, {"not": []} if negated else [])
+        (entry["not"] if negated else entry).extend(next(csv.reader([found[3]], skipinitialspace=True)) or [""])
+    return where
+
+
+def event_weights(text: str) -> dict[str, float]:
+    try:
+        return {kind: float(weight) for kind, weight in (part.split("=") for part in split_ids(text))}
+    except ValueError:
+        raise SettingError(f"--event-weights takes KIND=WEIGHT, as in view=0.1,cart=0.5, not {text!r}.") from None
+
+
 def with_encoding(table_options: list[str] | None, encoding: str | None) -> list[str]:
     """--encoding applies to side tables and id lists too, unless --table-option names another."""
     return [*([f"encoding={encoding}"] if encoding else []), *(table_options or [])]
@@ -149,6 +174,15 @@ class Columns:
     value: Annotated[str | None, Option(metavar="COLUMN", help="Amounts, which add up. Else each row counts 1.")] = None
     rating: Annotated[str | None, Option(metavar="COLUMN", help="Ratings, of which the latest counts.")] = None
     time: Annotated[str | None, Option(metavar="COLUMN", help="Dates or times.")] = None
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=A,B", help="Keep rows with these values. Or COLUMN!=A,B.")
+    ] = None
+    event: Annotated[str | None, Option(metavar="COLUMN", help="Kinds of event, such as view and purchase.")] = None
+    purchase: Annotated[str | None, Option(metavar="KINDS", help="The events that are purchases: A or A,B.")] = None
+    event_weights: Annotated[
+        str | None, Option(metavar="KIND=W,...", help="Beside a purchase, such as view=0.1,cart=0.5.")
+    ] = None
+    order: Annotated[str | None, Option(metavar="COLUMN", help="Order ids: which rows were bought together.")] = None
     since: Annotated[str | None, Option(metavar="DATE", help="Keep rows from this date on.")] = None
     until: Annotated[str | None, Option(metavar="DATE", help="Keep rows up to and including this date.")] = None
     min_user_interactions: Annotated[int | None, Option(metavar="N", help="Drop users with fewer rows.")] = None
@@ -178,8 +212,14 @@ class Columns:
         from daskrec.ingest import read_log
 
         options = given(self)
-        for role in options.keys() & {"user", "item", "value", "rating", "time"}:
+        for role in options.keys() & {"user", "item", "value", "rating", "time", "event", "order"}:
             options[role] = column(options[role])
+        if self.where:
+            options["where"] = conditions(self.where)
+        if self.purchase is not None:
+            options["purchase"] = split_ids(self.purchase)
+        if self.event_weights is not None:
+            options["event_weights"] = event_weights(self.event_weights)
         if "exclude_items" in options:
             options["exclude_items"] = id_list(
                 self.exclude_items, prefer=[self.item] if self.item else [], encoding=self.encoding

@@ -90,6 +90,10 @@ def split(
     if dropped:
         say("Dropped " + ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items()) + ".")
     options = [word for role, name in names.items() for word in (f"--{role}", name)]
+    if rows.cleaner.purchase:
+        options += ["--purchase", ",".join(rows.cleaner.purchase)]
+    if columns.event_weights:
+        options += ["--event-weights", columns.event_weights]
     say(f"\nNext: {command_line('train', paths[0][0], *options, '--out', 'model')}")
     say(f"      {command_line('evaluate', 'model', paths[0][1])}")
 

@@ -5,13 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from daskrec.errors import SettingError
-from daskrec.ids.types import TEXT, as_text
-from daskrec.ids.vocabulary import factorize, keys
 from daskrec.ingest import filters
-from daskrec.kernels.csr import take
 from daskrec.kernels.draws import SPAN, lots
 from daskrec.kernels.events import NEVER
 from daskrec.kernels.hashing import KeyTable
@@ -26,14 +22,6 @@ FRACTION = 0.2
 MINUTE = 60_000_000
 BINS, NARROWEST = 1 << 16, 0.005  # of lots; and the narrowest empty range that tells of an earlier split
 FEW_TIMES = 2_000_000  # up to this many are counted one by one
-
-
-def id_keys(ids: pa.Array) -> Array:
-    """An int64 for each id, the same whether it is stored as a number or as text."""
-    if ids.type == TEXT:
-        return keys(ids)
-    codes, distinct = factorize(ids)
-    return take(keys(as_text(distinct)), codes)
 
 
 class Keyed(NamedTuple):

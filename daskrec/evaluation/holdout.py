@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.evaluation.cuts import Cut, Keyed, Plan, id_keys
+from daskrec.evaluation.cuts import Cut, Keyed, Plan
 from daskrec.evaluation.splits import HELD_OUT, results
 from daskrec.evaluation.truth import COLD
+from daskrec.ids.vocabulary import id_keys
 from daskrec.ingest import filters
 from daskrec.kernels.events import NEVER, Events
 from daskrec.kernels.jit import Array
@@ -86,9 +88,19 @@ class _Reader:
 
     def __call__(self, block: MatrixBlock, first_user: int) -> tuple[Events, Keyed]:
         events = block.rows_as_read(self.n_items)
+        return events, self.keyed(events, first_user)
+
+    def keyed(self, events: Events, first_user: int, guests: Array | None = None) -> Keyed:
+        """guests: the keys of these rows' orders, if they have no users."""
         entries = events.entries
-        return events, Keyed(
-            lambda: np.repeat(self.keys[0][first_user : first_user + len(block)], entries.counts()),
+
+        def users() -> Array:
+            if guests is not None:
+                return id_keys(pa.array(guests))
+            return np.repeat(self.keys[0][first_user : first_user + entries.n_rows], entries.counts())
+
+        return Keyed(
+            users,
             lambda: self.keys[1][entries.indices],
             entries.values,
             self.strays.redated(events.times),
@@ -109,8 +121,10 @@ def _outline(rows: Keyed, cut: Cut, end: int) -> list[int]:
 
 
 def _training(block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, aggregation: Aggregation) -> MatrixBlock:
-    events, rows = reader(block, first_user)
-    return aggregation(events.where(~cut(rows)), reader.timed)
+    def is_kept(events: Events, guests: Array | None) -> Array:
+        return ~cut(reader.keyed(events, first_user, guests))
+
+    return aggregation.again(block, reader.n_items, is_kept)
 
 
 def _asked(block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, end: int) -> Events:

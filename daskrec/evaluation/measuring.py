@@ -95,7 +95,7 @@ def measure(request: Request, ranker: Ranker, predictor: Scorer | None, block: B
         return tally
     truth, n_items = block.truth, ranker.rules.n_items
     rows = truth.entry_rows()
-    seen = block.users.block.pairs.find(rows, truth.indices) >= 0
+    seen = block.users.block.bought.find(rows, truth.indices) >= 0
     tally.counts.update(pairs=truth.nnz, pairs_in_training=int(np.count_nonzero(seen)))
     if predictor is not None:
         asked = np.where(block.known[rows], rows, -1), np.where(truth.indices < n_items, truth.indices, -1)

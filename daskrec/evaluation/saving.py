@@ -30,5 +30,5 @@ def column_names(log: Log) -> dict[str, str]:
 def as_results(side: Log, whole: Log) -> Results:
     """The columns that were read. Ids have the types of the `whole` log, so that both sides agree."""
     arguments = list(column_names(whole).values()), whole.id_types
-    calls = [engine.Call(Rows.table, rows, *arguments) for rows in side.tasks()]
+    calls = [engine.Call(Rows.table_with_guests, rows, *arguments) for rows in side.tasks()]
     return _Partitions("write", calls, side.cleaner.nothing().table(*arguments).schema, whole.sources)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.evaluation.cuts import Cut, Keyed, Lottery, Plan, id_keys, unused_seed
+from daskrec.evaluation.cuts import Cut, Keyed, Lottery, Plan, unused_seed
+from daskrec.ids.vocabulary import id_keys
 from daskrec.ingest import Log, Rows
 from daskrec.ingest.filters import Deferred
 from daskrec.ingest.log import require_log
@@ -99,4 +100,4 @@ def results(tasks: list[Any], lazily: bool) -> Iterable[Any]:
 
 
 def _apply(rows: Rows, function: Callable[..., Any], *args: Any) -> Any:
-    return function(_keyed(rows), *args)
+    return function(_keyed(rows.purchases()), *args)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from daskrec.ids.sorted_ids import SortedIds
 from daskrec.ids.to_pandas import text_type
 from daskrec.ids.types import TEXT, as_text, labels, nullify, text_bytes
-from daskrec.kernels.csr import ascending
+from daskrec.kernels.csr import ascending, take
 from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
 from daskrec.kernels.texts import first_bytes, hash_texts, same_texts
@@ -24,6 +24,14 @@ def keys(ids: pa.Array) -> Array:
     if ids.type == pa.int64():
         return ids.to_numpy()
     return hash_texts(*text_bytes(ids)) if len(ids) else np.empty(0, np.int64)
+
+
+def id_keys(ids: pa.Array) -> Array:
+    """An int64 for each id, the same whether it is stored as a number or as text."""
+    if ids.type == TEXT:
+        return keys(ids)
+    codes, distinct = factorize(ids)
+    return take(keys(as_text(distinct)), codes)
 
 
 def in_order(ids: pa.Array) -> Array:

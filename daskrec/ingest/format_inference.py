@@ -25,7 +25,9 @@ Places = list[tuple[Input, int]]
 
 def settle(cleaner: Cleaner, located: Located) -> Cleaner:
     """Look at the first rows, and further only while those are ambiguous."""
-    for i, role in enumerate(cleaner.roles[2:], 2):
+    for i, role in enumerate(cleaner.roles):
+        if role not in ("value", "rating", "time"):
+            continue
         places = [(one, fields[i]) for one, fields in located]
         text = [(one, position) for one, position in places if is_text(one.type_of(position))]
         if role != "time":

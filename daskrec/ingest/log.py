@@ -17,7 +17,7 @@ from daskrec.ingest.arguments import listed_ids
 from daskrec.ingest.cleaning import Cleaner
 from daskrec.ingest.frame_tasks import partition_calls
 from daskrec.ingest.inputs import Partition
-from daskrec.ingest.rows import Rows
+from daskrec.ingest.rows import Rows, joined
 from daskrec.storage.blocks import BlockRef
 
 if TYPE_CHECKING:
@@ -70,6 +70,10 @@ class Log:
     @property
     def has_time(self) -> bool:
         return "time" in self.cleaner.roles
+
+    def purchases(self) -> Self:
+        """This log without its rows of other kinds of event, which are counted as dropped."""
+        return self.map(Rows.purchases) if self.cleaner.purchase else self
 
     @property
     def stamps(self) -> dict[str, str]:
@@ -154,7 +158,8 @@ class Log:
 
     @cached_property
     def frame(self) -> "dd.DataFrame":
-        """The rows as a lazy Dask DataFrame: user, item, and where the log has them value or rating, and time.
+        """The rows as a lazy Dask DataFrame: user, item, and where the log has them value or rating, time, event
+        and order.
 
         Unless the files' types say that the ids are integers, finding their type reads the log once.
         """
@@ -199,7 +204,8 @@ def _counts(rows: Rows) -> Counts:
 def _extreme_ids(rows: Rows) -> list[list[Any]]:
     """For users and for items, a few ids that need the same type as all of them do."""
     found = []
-    for ids in map(narrow, (rows.users, rows.items)):
+    items = joined([rows.items, rows.guests.items]) if rows.guests else rows.items
+    for ids in map(narrow, (rows.users, items)):
         found.append(["text"] if ids.type == TEXT else [i for i in pa.compute.min_max(ids).as_py().values() if i])
     return found
 

@@ -97,7 +97,7 @@ def _clean_parquet(partition: "pd.DataFrame", first: Opaque[Piece], cleaner: Cle
 
 def _apply_step(partition: "pd.DataFrame", call: Opaque[tuple[Callable[..., Rows], Sequence[Any]]]) -> "pd.DataFrame":
     step, args = call.value
-    return step(Rows.from_frame(partition), *map(opened, args)).to_frame(_number(partition))
+    return Rows.from_frame(partition).after(step, *map(opened, args)).to_frame(_number(partition))
 
 
 def _reopen(block: BlockRef[Rows], number: str) -> "pd.DataFrame":

@@ -1,5 +1,6 @@
 """What the rows of one user and item add up to."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from daskrec.kernels.jit import Array, kernel, plain
 DAY = 86_400_000_000  # times are microseconds since 1970
 NEVER = np.iinfo(np.int64).min
 NO_TIMES = np.empty(0, np.int64)
+NO_ORDER = 0  # the key of a row without an order id. All other keys are negative
 AMOUNT, OCCASIONS, RATING = range(3)
 ROUNDING = 2.0**-23  # values are float32
 
@@ -30,6 +32,14 @@ class Events(NamedTuple):
         times = take(times, order)
         _order_by_time(entries, times, order)
         return cls(entries.with_values(take(plain(values, np.float32), order)), times)
+
+    @classmethod
+    def stack(cls, parts: Sequence["Events"]) -> "Events":
+        return cls(Csr.stack([part.entries for part in parts]), np.concatenate([part.times for part in parts]))
+
+    @classmethod
+    def empty(cls, rows: int) -> "Events":
+        return cls(Csr.empty(rows), NO_TIMES)
 
     def span(self, start: int, stop: int) -> "Events":
         return Events(
@@ -64,6 +74,40 @@ class Events(NamedTuple):
         rate = 0.0 if half_life is None else 1 / (half_life * DAY)
         _aggregate(*self.entries, self.times, signal, rate, int(now), *pairs, last)
         return pairs.span(0, pairs.n_rows), last[: pairs.indptr[-1]]
+
+
+class OrderLines(NamedTuple):
+    """Rows of purchases, and for each the int64 key of its order."""
+
+    rows: Events
+    keys: Array
+
+    @classmethod
+    def sort(
+        cls, rows: Array, columns: Array, values: Array, times: Array, keys: Array, shape: tuple[int, int]
+    ) -> "OrderLines":
+        places = np.arange(len(keys), dtype=np.int32)  # they travel as the bits of the values
+        entries, times = Events.sort(rows, columns, places.view(np.float32), times, shape)
+        order = entries.values.view(np.int32)
+        return cls(Events(entries.with_values(values[order]), times), keys[order])
+
+    @classmethod
+    def stack(cls, parts: Sequence["OrderLines"]) -> "OrderLines":
+        return cls(Events.stack([part.rows for part in parts]), np.concatenate([part.keys for part in parts]))
+
+    @classmethod
+    def empty(cls, rows: int) -> "OrderLines":
+        return cls(Events.empty(rows), np.empty(0, np.int64))
+
+    def span(self, start: int, stop: int) -> "OrderLines":
+        indptr = self.rows.entries.indptr
+        return OrderLines(self.rows.span(start, stop), self.keys[indptr[start] : indptr[stop]])
+
+    def of_rows(self, rows: Array) -> "OrderLines":
+        return OrderLines(self.rows.rows(rows), self.keys[self.rows.entries.entries_of(rows)[1]])
+
+    def where(self, keep: Array) -> "OrderLines":
+        return OrderLines(self.rows.where(keep), self.keys[keep])
 
 
 def _order_by_time(entries: Csr, times: Array, order: Array) -> None:

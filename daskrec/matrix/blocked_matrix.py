@@ -1,5 +1,6 @@
 """The data of a sparse users × items matrix. `Interactions` adds what users and models do with it."""
 
+from collections import Counter
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -57,6 +58,8 @@ class BlockedMatrix:
             mean_log=totals.logs / max(nnz, 1),
             returned=totals.returned,
             ledger_rows=totals.ledger_rows,
+            event_rows=dict(totals.event_rows.most_common()),
+            has_orders=totals.blocks_with_orders > 0,
         )
         return cls(user_ids, item_ids, by_user, totals.users, totals.items, facts)
 
@@ -118,6 +121,8 @@ class _Totals(NamedTuple):
     logs: float
     returned: int
     ledger_rows: int
+    event_rows: Counter[str]
+    blocks_with_orders: int
 
     @classmethod
     def of(cls, block: MatrixBlock, first_user: int, shape: tuple[int, int]) -> "_Totals":
@@ -132,6 +137,10 @@ class _Totals(NamedTuple):
             logs=float(np.log1p(np.abs(values)).sum(dtype=np.float64)),
             returned=block.returned.nnz if block.returned else 0,
             ledger_rows=len(block.events.times) if block.events else 0,
+            event_rows=+Counter(
+                {kind: int(rows.entries.values.sum(dtype=float)) for kind, rows in block.interest.items()}
+            ),
+            blocks_with_orders=int(block.orders is not None),
         )
 
     def combined(self, other: "_Totals") -> "_Totals":

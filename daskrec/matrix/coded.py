@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 from daskrec.ids.types import TEXT, canonical, narrow
 from daskrec.ids.vocabulary import factorize, keys
-from daskrec.ingest.rows import Rows
-from daskrec.kernels.events import NO_TIMES
+from daskrec.ingest.cleaning import order_keys
+from daskrec.ingest.rows import EVENT, INTEREST, ORDER, Rows, joined
+from daskrec.kernels.events import NO_ORDER, NO_TIMES
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.partitioning import Columns
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.merging import merge_bytes
 
@@ -25,7 +27,7 @@ class Outline(NamedTuple):
 
     rows: with an item. size: with or without one. user_bytes: of all their users' ids.
     sample: users of rows drawn at random. extremes: a few users that need the same type as all of them do.
-    checksum: 0 unless it was asked for.
+    checksum: 0 unless it was asked for. guest_rows: beside `rows`. kinds, has_orders: as in `Coded`.
     """
 
     rows: int
@@ -40,6 +42,9 @@ class Outline(NamedTuple):
     days: Histogram
     ratings: Histogram
     checksum: int
+    guest_rows: int
+    kinds: tuple[str, ...]
+    has_orders: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,9 @@ class Coded:
     """users: the canonical id in each row. items: distinct ids, in which `codes` has each row's place.
 
     ratings: empty where the values are amounts.
+    tags: where the log has events or orders. A purchase has the key of its order, which is not above 0, and any other
+        row the place of its kind in `kinds`, from 1.
+    guests: the lines of orders without a user, with the orders' keys for users.
     """
 
     users: pa.Array
@@ -59,6 +67,10 @@ class Coded:
     read: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
     has_rows: bool = True
+    tags: Array | None = None
+    kinds: tuple[str, ...] = ()
+    has_orders: bool = False
+    guests: Columns | None = None
 
     @classmethod
     def of(cls, users: pa.Array, items: pa.Array, codes: Array, values: Array, times: Array, rated: bool) -> "Coded":
@@ -68,16 +80,39 @@ class Coded:
 
     @classmethod
     def of_rows(cls, rows: Rows, rated: bool) -> "Coded":
-        codes, items = factorize(rows.items)
-        values = np.ones(len(rows), np.float32) if rows.values is None else rows.values
-        coded = cls.of(rows.users, items, codes, values, NO_TIMES if rows.times is None else rows.times, rated)
-        return replace(coded, read=rows.read, dropped=rows.dropped)
+        codes, items = factorize(joined([rows.items, rows.guests.items]) if rows.guests else rows.items)
+        values, times = _values_and_times(rows)
+        tags = order_keys(rows.extra[ORDER]) if ORDER in rows.extra else None
+        kinds: tuple[str, ...] = ()
+        if EVENT in rows.extra:
+            interest, events = rows.extra[INTEREST], rows.extra[EVENT]
+            tags = np.where(interest, events.indices.to_numpy() + np.int64(1), NO_ORDER if tags is None else tags)
+            values = np.where(interest, np.float32(1), values)
+            kinds = tuple(events.dictionary.to_pylist())
+        guests = None
+        if rows.guests:
+            guests = Columns(rows.guests.users.to_numpy(), codes[len(rows) :], *_values_and_times(rows.guests))
+        coded = cls.of(rows.users, items, codes[: len(rows)], values, times, rated)
+        more: dict[str, Any] = {"tags": tags, "kinds": kinds, "has_orders": ORDER in rows.extra, "guests": guests}
+        return replace(coded, read=rows.read, dropped=rows.dropped, **more)
 
     @classmethod
     def of_block(cls, block: MatrixBlock, users: pa.Array, items: pa.Array, rated: bool) -> "Coded":
         """The rows behind a block of an earlier pivot. `users` are the block's, and `items` the whole matrix's."""
-        entries, times = block.rows_as_read(len(items))
-        return cls.of(canonical(users).take(entries.entry_rows()), items, entries.indices, entries.values, times, rated)
+        parts = [block.rows_as_read(len(items)), *block.interest.values()]
+        columns = [(entries.entry_rows(), entries.indices, entries.values, times) for entries, times in parts]
+        rows, codes, values, times = (joined(list(column)) for column in zip(*columns, strict=True))
+        coded = cls.of(canonical(users).take(rows), items, codes, values, times, rated)
+        if not block.interest and not block.orders:
+            return coded
+        tags = np.repeat(np.arange(len(parts), dtype=np.int64), [part.entries.nnz for part in parts])
+        if block.orders:
+            tags[: len(block.orders.keys)] = block.orders.keys
+        guests = None
+        if block.guests:
+            lines, keys_of_orders = block.guests
+            guests = Columns(keys_of_orders, lines.entries.indices, lines.entries.values, lines.times)
+        return replace(coded, tags=tags, kinds=tuple(block.interest), has_orders=bool(block.orders), guests=guests)
 
     @classmethod
     def of_ids(cls, users: pa.Array, items: pa.Array) -> "Coded":
@@ -89,7 +124,8 @@ class Coded:
     @classmethod
     def of_idle_users(cls, block: MatrixBlock, users: pa.Array, n_items: int) -> "Coded":
         """The users of a block who have no rows, and whom `of_block` therefore leaves out."""
-        idle = block.rows_as_read(n_items).entries.counts() == 0
+        parts = block.rows_as_read(n_items), *block.interest.values()
+        idle = np.logical_and.reduce([part.entries.counts() == 0 for part in parts])
         return cls.of_ids(canonical(users.filter(idle)), pa.array([], pa.int64()))
 
     def outline(self, sample_size: int, with_checksum: bool) -> Outline:
@@ -110,6 +146,9 @@ class Coded:
             days=self.days,
             ratings=self.ratings,
             checksum=self.checksum() if with_checksum else 0,
+            guest_rows=len(self.guests.users) if self.guests else 0,
+            kinds=self.kinds,
+            has_orders=self.has_orders,
         )
 
     def checksum(self) -> int:
@@ -117,3 +156,8 @@ class Coded:
         for array in self.codes, self.values, self.times, keys(self.items), keys(self.users):
             total = zlib.crc32(np.ascontiguousarray(array).data, total)
         return total
+
+
+def _values_and_times(rows: Rows) -> tuple[Array, Array]:
+    values = np.ones(len(rows), np.float32) if rows.values is None else rows.values
+    return values, NO_TIMES if rows.times is None else rows.times

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskrec.errors import SettingError
+from daskrec.kernels.interest import weight_of
 from daskrec.kernels.matrix_block import Aggregation, Strays
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.strays import closures, day_text, ordinary_ratings, ordinary_times
@@ -42,6 +43,11 @@ class Facts:
     stray_examples: dict[str, list[str]] = field(default_factory=dict)  # the commonest "times" and "ratings"
     rating_range: list[float] = field(default_factory=list)  # of the ordinary rows, if some ratings are strays
     closures: list[list[int]] = field(default_factory=list)  # the days, since 1970, before and after each
+    has_orders: bool = False
+    event_rows: dict[str, int] = field(default_factory=dict)  # of each kind of event that is no purchase
+    chosen_weights: dict[str, float] | None = (
+        None  # of those kinds, beside the defaults. With None, none of them counts
+    )
 
     def judged(self, times: Histogram, ratings: Histogram) -> "Facts":
         """These facts with the time span, the rating scale and the strays of a log that has these histograms."""
@@ -65,7 +71,19 @@ class Facts:
 
     @property
     def aggregation(self) -> Aggregation:
-        return Aggregation(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays)
+        weights = None if self.chosen_weights is None else tuple(self.chosen_weights.items())
+        return Aggregation(self.kind == "rating", self.signal, self.half_life, self.last_time, self.strays, weights)
+
+    @property
+    def event_weights(self) -> dict[str, float]:
+        """What one event of each kind adds to the value of its pair."""
+        chosen = self.chosen_weights
+        return {kind: 0.0 if chosen is None else weight_of(kind, chosen) for kind in self.event_rows}
+
+    @property
+    def has_interest(self) -> bool:
+        """Whether the pairs hold more than purchases."""
+        return any(self.event_weights.values())
 
     @property
     def has_dates(self) -> bool:

@@ -34,7 +34,7 @@ def grown(matrix: Interactions, log: Log, *, all_new: bool = False, exact_ids: b
     if (log.kind, log.has_time) != (old.kind, old.has_time):
         have, given = (f"{side.kind}s {'with' if side.has_time else 'without'} times" for side in (old, log))
         raise SettingError(f"The model was trained on {have}, but the new log has {given}. Name the same columns.")
-    batch = Interactions.of(assemble(read_tasks(log), Facts(log.kind, log.has_time)))
+    batch = Interactions.of(assemble(read_tasks(log), Facts(log.kind, log.has_time, chosen_weights=old.chosen_weights)))
     sides = zip(("user", "item"), batch.vocabularies, matrix.vocabularies, strict=True)
     codes = [match_ids(ids.canonical, known, "the new rows", side, exact_ids=exact_ids) for side, ids, known in sides]
     batches = old.batches or ([] if old.has_time else [matrix.digest])

@@ -50,8 +50,10 @@ def held_out(
     # The two sides of a split come from the same files, so they spell their ids alike.
     exact_ids = exact_ids or (bool(sources) and set(sources) == set(trained.facts.sources))
     codes = None
+    if isinstance(test, Interactions):
+        test = test.with_event_weights(None)
     if isinstance(test, Log):
-        test = aligned(test, trained, None if exact_ids else source)
+        test = aligned(test.purchases(), trained, None if exact_ids else source)
     elif not test.has_ids_of(trained):
         users = match_ids(test.user_ids.canonical, trained.user_ids, source, "user", exact_ids=exact_ids, report=False)
         items = match_ids(test.item_ids.canonical, trained.item_ids, source, "item", exact_ids=exact_ids, report=False)
@@ -75,8 +77,9 @@ def _leak(test: Interactions, trained: Interactions, codes: tuple[Array, Array] 
     if not overlap.common:
         return None
     counted = f"{overlap.common:,} of its {overlap.total:,}"
-    rows = max(trained.facts.read - sum(trained.facts.dropped.values()), trained.nnz)
-    repeated = min(2 * (1 - trained.nnz / rows), 1.0)  # at most this share of the rows shares its pair with another
+    pairs = int(trained.item_buyers.sum())
+    rows = max(trained.facts.read - sum(trained.facts.dropped.values()) - sum(trained.facts.event_rows.values()), pairs)
+    repeated = min(2 * (1 - pairs / rows), 1.0)  # at most this share of the rows shares its pair with another
     if timed:
         tasks = (engine.task("find-doubles", _count_doubles, block) for block in trained.by_user.blocks)
         doubled = sum(engine.compute(tasks)) / max(trained.facts.ledger_rows, 1)
@@ -142,7 +145,7 @@ def _without_values(events: Events) -> Events:
 
 def _plain_pairs(block: MatrixBlock, kind: str) -> Csr:
     """Without the weighting that a pivot may have applied."""
-    return block.events.aggregate(RATING if kind == "rating" else AMOUNT)[0] if block.events else block.pairs
+    return block.events.aggregate(RATING if kind == "rating" else AMOUNT)[0] if block.events else block.bought
 
 
 def _recoded(events: Events, known: Array | None, items: Array | None) -> Events:

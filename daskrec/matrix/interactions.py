@@ -1,7 +1,7 @@
 """The sparse users × items matrix."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from daskrec import engine
 from daskrec.engine.saved_folders import saving
 from daskrec.errors import LogError, SettingError
 from daskrec.ids.vocabulary import Vocabulary, keys
+from daskrec.kernels.csr import Csr
 from daskrec.kernels.events import AMOUNT, NEVER, RATING
 from daskrec.kernels.hashing import digest_entries
 from daskrec.kernels.jit import Array
@@ -102,7 +103,7 @@ class Interactions(BlockedMatrix):
     def purchases(self, scale: str = "binary", liked_from: float | None = None) -> Purchases:
         """How a model for amounts reads this matrix. By default, ratings above the middle of the scale are liked."""
         if self.facts.kind != "rating":
-            return Purchases(scale)
+            return Purchases(scale, graded=self.facts.has_interest)
         if liked_from is None:
             low, high = np.float32(self.facts.lowest), np.float32(self.facts.highest)
             liked_from = float(np.nextafter((low + high) / 2, high))
@@ -151,6 +152,24 @@ class Interactions(BlockedMatrix):
         return engine.tree_reduce(name, np.add, calls)
 
     @cached_property
+    def item_buyers(self) -> Array:
+        """How many users bought or rated each item. `item_counts` also counts those who only showed interest."""
+        if not self.facts.has_interest:
+            return self.item_counts
+        return self.item_totals("count-buyers", _buyers).astype(self.item_counts.dtype)
+
+    def with_event_weights(self, weights: Mapping[str, float] | None) -> "Interactions":
+        """The same rows with other weights for views and the like. Kinds that are not named get their default.
+
+        With None, the pairs are the purchases alone. The matrix keeps its rows of interest either way.
+        """
+        chosen = None if weights is None else dict(weights)
+        if (not self.facts.event_rows and "event" not in self.facts.settings) or chosen == self.facts.chosen_weights:
+            return self
+        aggregation = replace(self.facts, chosen_weights=chosen).aggregation
+        return self.derive("weigh-events", _with_interest, aggregation, chosen_weights=chosen)
+
+    @cached_property
     def last_sold(self) -> Array:
         """The time of each item's last purchase or rating."""
         return reduce(
@@ -193,6 +212,14 @@ def _id_keys(ids: pa.Array) -> Array:
     return keys(Vocabulary(ids).canonical)
 
 
+def _buyers(block: MatrixBlock) -> Csr:
+    return Purchases("binary")(block.bought)
+
+
+def _with_interest(block: MatrixBlock, first_user: int, aggregation: Aggregation) -> MatrixBlock:
+    return aggregation.with_interest(block, block.interest)
+
+
 def _column_sums(pairs: Callable[..., Any], n_items: int, matrix_block: MatrixBlock, *args: Any) -> Array:
     block = pairs(matrix_block, *args)
     return np.bincount(block.indices, block.values, n_items)
@@ -209,4 +236,5 @@ def _last_sold(block: MatrixBlock, n_items: int, aggregation: Aggregation) -> Ar
 
 def _digest(block: MatrixBlock, first_user: int, n_items: int) -> int:
     entries, times = block.rows_as_read(n_items)
-    return digest_entries(*entries, times, first_user) + digest_entries(*block.pairs, times[:0], first_user)
+    interest = sum(digest_entries(*rows.entries, rows.times, first_user) for rows in block.interest.values())
+    return interest + digest_entries(*entries, times, first_user) + digest_entries(*block.pairs, times[:0], first_user)

@@ -14,6 +14,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.errors import LogError
 from daskrec.ingest import Log
+from daskrec.ingest.rows import joined
 from daskrec.kernels.events import DAY, NEVER, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
@@ -63,7 +64,7 @@ def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions)
         first = min(_each(_first_time, batch))
     if first - first % _precision(np.array([last])) > last:
         return False
-    rows = batch.facts.ledger_rows
+    rows = _rows_of(batch)
     new = aligned(log, matrix)
     common = sum(_each(partial(_count_common_rows, unit=1), matrix, new))
     if common == rows:
@@ -77,7 +78,7 @@ def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions)
     alike = "time"
     usual = ""
     if unit == DAY:
-        old_rows = matrix.facts.ledger_rows
+        old_rows = _rows_of(matrix)
         rate = next_repeat_rate(old_rows, old_rows - sum(_each(_count_same_day_repeats, matrix)))
         days = BlockRef.of(np.unique(np.concatenate(_each(_days, matrix))))
         tasks = (engine.task("find-overlap", _rows_on, block, days) for block in batch.by_user.blocks)
@@ -199,9 +200,14 @@ def _each(function: Callable[..., Any], *matrices: Interactions) -> list[Any]:
     return list(engine.compute(engine.task("find-overlap", function, *matrix_blocks) for matrix_blocks in blocks))
 
 
+def _rows_of(matrix: Interactions) -> int:
+    """Of every kind, in a log with times."""
+    return matrix.facts.ledger_rows + sum(matrix.facts.event_rows.values())
+
+
 def _times(block: MatrixBlock) -> Array:
     assert block.events
-    return block.events.times
+    return joined([block.events.times, *(events.times for events in block.interest.values())])
 
 
 def _first_time(block: MatrixBlock) -> int:
@@ -230,15 +236,14 @@ def _block_precision(block: MatrixBlock) -> int:
 
 def _cut_to(block: MatrixBlock, unit: int) -> Events:
     """The block's rows, with their times rounded down to the unit."""
-    assert block.events
-    entries, times = block.events
-    return block.events if unit == 1 else Events(entries, times - times % unit)
+    entries, times = block.all_events()
+    return Events(entries, times if unit == 1 else times - times % unit)
 
 
 def _rows_on(block: MatrixBlock, days: Array) -> Array:
     """Each user's number of rows on these days."""
-    assert block.events
-    return np.bincount(block.events.entries.entry_rows()[np.isin(_times(block) // DAY, days)])
+    entries, times = block.all_events()
+    return np.bincount(entries.entry_rows()[np.isin(times // DAY, days)])
 
 
 def _count_units(block: MatrixBlock) -> int:

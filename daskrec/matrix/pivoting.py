@@ -1,5 +1,6 @@
 """The pivot: from a log's rows to sparse blocks of users."""
 
+import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -38,12 +39,28 @@ def pivot(log: Log, blocks: int | None = None, signal: str = "amount", half_life
     Limits(int, 1, MOST_BLOCKS, optional=True).checked("blocks", blocks)
     check_weighting(log.kind, log.has_time, signal, half_life)
     facts = Facts(log.kind, log.has_time, signal, half_life, log.settings, list(log.sources), log.stamps)
+    if log.cleaner.purchase:
+        facts = replace(facts, chosen_weights=log.settings.get("event_weights", {}))
     matrix = Interactions.of(assemble(read_tasks(log), facts, blocks))
+    _require_named_kinds(matrix, log)
     if not matrix.nnz:
         raise LogError("No pair of user and item has an amount above 0: every purchase is cancelled by a return.")
     if half_life is not None or signal == "occasions":
         matrix.facts.require_dates('signal="occasions"' if half_life is None else "half_life")
     return matrix
+
+
+def _require_named_kinds(matrix: Interactions, log: Log) -> None:
+    """A kind of event that no row has is probably misspelt."""
+    facts = matrix.facts
+    others = ", ".join(f"{kind} ({rows:,})" for kind, rows in facts.event_rows.items()) or "none"
+    if facts.event_rows and sum(facts.event_rows.values()) == facts.read - sum(facts.dropped.values()):
+        raise LogError(
+            f"No row is a purchase, of the kind {' or '.join(map(repr, log.cleaner.purchase))}. The log's kinds of "
+            f"event are {others}. Name the right one with purchase= (--purchase)."
+        )
+    for kind in (facts.chosen_weights or {}).keys() - facts.event_rows.keys():
+        logging.getLogger("daskrec").warning("event_weights names %r, but the log's other kinds are %s", kind, others)
 
 
 def check_weighting(kind: str, has_time: bool, signal: str, half_life: float | None) -> None:
@@ -64,13 +81,12 @@ def reweighted(matrix: Interactions, weighting: dict[str, Any]) -> Interactions:
     return (
         matrix
         if aggregation == matrix.aggregation
-        else matrix.derive("reweigh", _aggregated_again, aggregation, **weighting)
+        else matrix.derive("reweigh", _aggregated_again, matrix.shape[1], aggregation, **weighting)
     )
 
 
-def _aggregated_again(block: MatrixBlock, first_user: int, aggregation: Aggregation) -> MatrixBlock:
-    assert block.events
-    return aggregation(block.events, True)
+def _aggregated_again(block: MatrixBlock, first_user: int, n_items: int, aggregation: Aggregation) -> MatrixBlock:
+    return aggregation.again(block, n_items)
 
 
 def read_tasks(log: Log) -> list[Any]:

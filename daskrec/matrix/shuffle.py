@@ -24,10 +24,12 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import Aggregation, MatrixBlock
 from daskrec.kernels.partitioning import Columns, partition
 from daskrec.matrix.coded import NO_ITEM, Coded, Outline
+from daskrec.matrix.tags import GuestRuns, Tagging
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
 ROW_BYTES = 80  # of working memory for one row in any step of the pivot, with an id of 8 bytes
+TAG_BYTES = 40  # more, in a log with events or orders
 SMALLEST, LARGEST = 100_000, 8_000_000  # rows in a block, unless asked otherwise
 EXAMPLES = 10_000  # of a block's unknown users, that are compared with the known ones
 
@@ -45,7 +47,8 @@ def block_count(rows: int, blocks: int | None = None, row_bytes: float = ROW_BYT
 def row_bytes(outlines: Sequence[Outline]) -> float:
     """The pivot holds a row's user id up to three times."""
     size = max(sum(outline.size for outline in outlines), 1)
-    return ROW_BYTES + 3 * max(sum(outline.user_bytes for outline in outlines) / size - 8, 0)
+    tags = TAG_BYTES * any(outline.kinds or outline.has_orders for outline in outlines)
+    return ROW_BYTES + tags + 3 * max(sum(outline.user_bytes for outline in outlines) / size - 8, 0)
 
 
 def sampled_splitters(outlines: Sequence[Outline], kind: pa.DataType, blocks: int | None) -> pa.Array:
@@ -59,7 +62,8 @@ def sampled_splitters(outlines: Sequence[Outline], kind: pa.DataType, blocks: in
     # A user's rows cannot be split. Only a count that rests on many draws says much about them.
     heaviest = float(rows.max(where=np.bincount(codes) >= 16, initial=0))
     engine.resources().require("pivot this log", task=heaviest * size)
-    return ids.take(balanced(rows, block_count(int(weights.sum()), blocks, size))[1:-1] - 1)
+    total = int(weights.sum()) + sum(outline.guest_rows for outline in outlines)
+    return ids.take(balanced(rows, block_count(total, blocks, size))[1:-1] - 1)
 
 
 def numbered(ids: pa.Array) -> tuple[pa.Array, Array]:
@@ -108,7 +112,8 @@ def by_user(parts: list[BlockRef[Coded]], outlines: Sequence[Outline], routing: 
     count = len(routing.splitters) + 1
     sizes = np.array([outline.size + 1 for outline in outlines])
     groups = list(pairwise(balanced(sizes, max(count, 8 * engine.resources().threads))))
-    shared = BlockRef.of(routing.splitters), BlockRef.of(routing.items.prepared()), routing.timed
+    tagging = Tagging.of(outlines)
+    shared = BlockRef.of(routing.splitters), BlockRef.of(routing.items.prepared()), routing.timed, tagging
 
     def partition_task(first: int, stop: int) -> object:
         some = [parts.pop(0) for _ in range(first, stop)]
@@ -116,7 +121,7 @@ def by_user(parts: list[BlockRef[Coded]], outlines: Sequence[Outline], routing: 
         return engine.task("pivot-partition", _Partitioned.of, some, checksums, *shared, spill="shuffle")
 
     partitioned = engine.persist(partition_task(*ends) for ends in groups)  # type: ignore[misc]
-    settings = len(routing.items), routing.aggregation, routing.timed
+    settings = len(routing.items), routing.aggregation, routing.timed, tagging
 
     def block_task(number: int, pieces: list[Any]) -> object:
         if number == count - 1 and routing.known:  # it also counts the users whose ids cannot be of the known type
@@ -140,6 +145,8 @@ class _Rows(NamedTuple):
     items: Array
     values: Array
     times: Array
+    tags: Array
+    guests: Columns
 
 
 class _Partitioned(NamedTuple):
@@ -149,10 +156,18 @@ class _Partitioned(NamedTuple):
     users: pa.Array
     columns: Columns
     misfits: pa.Array
+    tags: Array
+    guests: GuestRuns
 
     @classmethod
     def of(
-        cls, parts: Sequence[Coded], checksums: list[int], splitters: pa.Array, items: Vocabulary, timed: bool
+        cls,
+        parts: Sequence[Coded],
+        checksums: list[int],
+        splitters: pa.Array,
+        items: Vocabulary,
+        timed: bool,
+        tagging: Tagging | None,
     ) -> "_Partitioned":
         parts = list(parts)
         for part, checksum in zip(parts, checksums, strict=True):
@@ -162,6 +177,7 @@ class _Partitioned(NamedTuple):
         routed = [_routed(part, splitters) for part in parts]
         starts = offsets(np.array([tally(blocks, runs) for _, blocks, _ in routed], np.int64).sum(axis=0))
         columns, cursors = Columns.empty(int(starts[-1]), timed), starts[:-1].copy()
+        tags = np.empty(int(starts[-1]) if tagging else 0, np.int64)
         done = 0
         for part, (users, blocks, fitting) in zip(parts, routed, strict=True):
             # Text travels as its position among all the texts, and is fetched afterwards.
@@ -169,6 +185,9 @@ class _Partitioned(NamedTuple):
             codes = items.codes(part.items) if part.has_rows else np.array([NO_ITEM], np.int32)
             times = part.times if part.has_rows or not timed else np.zeros(len(part.users), np.int64)
             given = Columns(handles, part.codes[fitting], part.values[fitting], times[fitting] if timed else NO_TIMES)
+            if tagging:  # the tags travel in the place of the users, to the same places
+                tagged = given._replace(users=tagging.tags_of(part)[fitting], times=NO_TIMES)
+                partition(tagged, blocks, codes, cursors.copy(), columns._replace(users=tags))
             partition(given, blocks, codes, cursors, columns)
             done += len(users)
         if kind == TEXT:
@@ -180,12 +199,15 @@ class _Partitioned(NamedTuple):
             for part, (_, _, fitting) in zip(parts, routed, strict=True)
             if not isinstance(fitting, slice)
         ]
-        return cls(starts, ordered, columns._replace(users=NO_TIMES), pa.concat_arrays(misfits or [pa.array([], TEXT)]))
+        strangers = pa.concat_arrays(misfits or [pa.array([], TEXT)])
+        guests = GuestRuns.of(parts, items, runs, timed)
+        return cls(starts, ordered, columns._replace(users=NO_TIMES), strangers, tags, guests)
 
     def run(self, number: int) -> _Rows:
         rows = slice(int(self.starts[number]), int(self.starts[number + 1]))
         users = pa.concat_arrays([self.users[rows]])  # a slice would pickle with the whole array
-        return _Rows(users, self.columns.items[rows], self.columns.values[rows], self.columns.times[rows])
+        _, items, values, times = self.columns
+        return _Rows(users, items[rows], values[rows], times[rows], self.tags[rows], self.guests.run(number))
 
 
 def _routed(part: Coded, splitters: pa.Array) -> tuple[pa.Array, Array, Array | slice]:
@@ -195,14 +217,20 @@ def _routed(part: Coded, splitters: pa.Array) -> tuple[pa.Array, Array, Array | 
 
 
 def _assemble(
-    pieces: Sequence[_Rows | pa.Array], known: pa.Array | None, n_items: int, aggregation: Aggregation, timed: bool
+    pieces: Sequence[_Rows | pa.Array],
+    known: pa.Array | None,
+    n_items: int,
+    aggregation: Aggregation,
+    timed: bool,
+    tagging: Tagging | None,
 ) -> tuple[BlockRef[pa.Array] | None, BlockRef[MatrixBlock], Arrivals]:
     """A block's ids, unless they are `known` already, its rows of the matrix, and an account of what arrived."""
     pieces = list(pieces)
     runs = [piece for piece in pieces if isinstance(piece, _Rows)]
     misfits = [piece for piece in pieces if not isinstance(piece, _Rows)]
     users = pa.concat_arrays([run.users for run in runs])
-    items, values, times = (np.concatenate(column) for column in list(zip(*runs, strict=True))[1:])
+    items, values, times, tags = (np.concatenate(column) for column in list(zip(*runs, strict=True))[1:-1])
+    guests = Columns(*map(np.concatenate, zip(*(run.guests for run in runs), strict=True)))
     del pieces, runs
     if known is None:
         ids, rows = numbered(users)
@@ -213,7 +241,14 @@ def _assemble(
     del users
     if not (kept := (rows >= 0) & (items >= 0)).all():
         rows, items, values, times = rows[kept], items[kept], values[kept], times[kept] if timed else times
-    block = aggregation(Events.sort(rows, items, values, times, (len(ids), n_items)), timed)
+        tags = tags[kept] if tagging else tags
+    shape = len(ids), n_items
+    if tagging:
+        if not (listed := guests.items >= 0).all():
+            guests = Columns(*(column[listed] if len(column) else column for column in guests))
+        block = tagging.block(Columns(rows, items, values, times), tags, guests, shape, aggregation, timed)
+    else:
+        block = aggregation(Events.sort(rows, items, values, times, shape), timed)
     if not np.isfinite(block.pairs.values).all():
         raise LogError("The amounts of one user and item add up to more than 3e38. Is the right column the value?")
     return BlockRef.spill(ids) if known is None else None, BlockRef.spill(block), arrivals

@@ -6,7 +6,7 @@ from daskrec.engine.saved_folders import Writer, open_contents
 from daskrec.ids.blocked_vocabulary import BlockedVocabulary
 from daskrec.ids.vocabulary import Vocabulary
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import Events
+from daskrec.kernels.events import NO_TIMES, Events, OrderLines
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
@@ -18,27 +18,39 @@ from daskrec.storage.contents import Contents
 from daskrec.storage.store import Reader
 from daskrec.storage.urls import without_secrets
 
+_INTEREST = "interest-"  # followed by the kind of event
+
 
 def _encode_block(block: Array | MatrixBlock) -> dict[str, Array]:
     if not isinstance(block, MatrixBlock):
         return ARRAY.encode(block)
-    parts = {"pairs": block.pairs, "returned": block.returned, "rows": block.events.entries if block.events else None}
-    arrays = {f"{name}-{field}": array for name, csr in parts.items() if csr for field, array in csr._asdict().items()}
-    if block.events:
-        arrays["rows-times"] = block.events.times
-    return arrays
+    tables = {"pairs": block.pairs, "returned": block.returned, "bought": block.purchased}
+    rows = {"rows": block.events, "guests": block.guests and block.guests.rows}
+    rows |= {_INTEREST + kind: events for kind, events in block.interest.items()}
+    if block.orders and not block.events:
+        tables["lines"] = block.orders.rows.entries
+    tables |= {name: events.entries for name, events in rows.items() if events}
+    arrays = {f"{name}-{field}": array for name, csr in tables.items() if csr for field, array in csr._asdict().items()}
+    arrays |= {f"{name}-times": events.times for name, events in rows.items() if events}
+    keyed = {"orders": block.orders, "guests": block.guests}
+    return arrays | {f"{name}-keys": lines.keys for name, lines in keyed.items() if lines}
 
 
 def _decode_block(arrays: dict[str, Array]) -> Array | MatrixBlock:
     if "pairs-indptr" not in arrays:
         return ARRAY.decode(arrays)
-    parts = {
-        name: Csr(*(arrays[f"{name}-{field}"] for field in Csr._fields))
-        for name in ("pairs", "returned", "rows")
-        if f"{name}-indptr" in arrays
-    }
-    events = Events(parts["rows"], arrays["rows-times"]) if "rows" in parts else None
-    return MatrixBlock(parts["pairs"], parts.get("returned"), events)
+    names = [name.removesuffix("-indptr") for name in arrays if name.endswith("-indptr")]
+    tables = {name: Csr(*(arrays[f"{name}-{field}"] for field in Csr._fields)) for name in names}
+    rows = {name: Events(table, arrays.get(f"{name}-times", NO_TIMES)) for name, table in tables.items()}
+    return MatrixBlock(
+        tables["pairs"],
+        tables.get("returned"),
+        rows.get("rows"),
+        {name.removeprefix(_INTEREST): events for name, events in rows.items() if name.startswith(_INTEREST)},
+        tables.get("bought"),
+        OrderLines(rows.get("rows") or rows["lines"], arrays["orders-keys"]) if "orders-keys" in arrays else None,
+        OrderLines(rows["guests"], arrays["guests-keys"]) if "guests" in rows else None,
+    )
 
 
 TABLE_BLOCK = Codec(_encode_block, _decode_block)  # rows of the matrix, or of a dense or a sparse table

@@ -320,7 +320,7 @@ def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:
 
 def _shares_of_users(matrix: Interactions, liked_from: float | None) -> Array:
     """For each item, the share of the users who bought it or liked it."""
-    buyers = matrix.item_counts
+    buyers = matrix.item_buyers
     if matrix.facts.kind == "rating":
         buyers = matrix.item_totals("count-likes", _liked, matrix.purchases("binary", liked_from))
     return (buyers / matrix.shape[0]).astype(np.float32)

@@ -46,7 +46,7 @@ class Popular(Model[PopularParameters]):
         if self.days is not None:
             matrix.facts.require_dates("days")
         purchases, users = matrix.purchases("binary", self.liked_from), matrix.shape[0]
-        ever = matrix.item_counts
+        ever = matrix.item_buyers
         if purchases.liked_from is not None:
             ever = matrix.item_totals("count-buyers", _buyers, purchases, None, matrix.facts.strays)
         buyers = order = ever
@@ -99,7 +99,7 @@ class BuyAgain(Popular):
 
 def _buyers(block: MatrixBlock, purchases: Purchases, since: int | None, strays: Strays) -> Csr:
     if since is None or block.events is None:
-        return purchases(block.pairs)
+        return purchases(block.bought)
     ratings = purchases.liked_from is not None
     pairs, last = strays.mended(block.events).aggregate(RATING if ratings else AMOUNT)
     return purchases(pairs.where((last > since) & (ratings | (pairs.values > 0))))
@@ -107,7 +107,7 @@ def _buyers(block: MatrixBlock, purchases: Purchases, since: int | None, strays:
 
 def _occasions(purchases: Purchases, half_life: float | None, now: int, strays: Strays, block: MatrixBlock) -> Csr:
     if block.events is None:
-        return purchases(block.pairs)
+        return purchases(block.bought)
     if purchases.liked_from is None:
         pairs, _ = strays.mended(block.events).aggregate(OCCASIONS, half_life, now)
         return pairs.where(pairs.values > 0)

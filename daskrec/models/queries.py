@@ -193,6 +193,7 @@ def one_list(
         users = fitted.users(codes)
         if basket.entries.nnz:
             block = _block(fitted, _joined(users.block.rows_as_read(query.rules.n_items), basket))
+            block = fitted.matrix.aggregation.with_interest(block, users.block.interest)
             users = Users(block, fitted.model._fold_in_known(fitted, block, code))
     return ranker.lists(users, union(extra, query.rules.n_items) if extra else None, np.array([known]))
 

@@ -133,7 +133,7 @@ class Rules:
             pairs, last = self.strays.mended(matrix_block.events).aggregate(RATING if self.ratings else AMOUNT)
             blocks.append(pairs.where(last > self.seen_after))
         elif self.exclude_seen:
-            blocks.append(matrix_block.pairs)
+            blocks.append(matrix_block.bought)
         return union(blocks or [Csr.empty(len(matrix_block))], self.n_items)
 
 

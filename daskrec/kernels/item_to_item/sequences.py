@@ -40,9 +40,8 @@ class Timeline(NamedTuple):
     @classmethod
     def of(cls, block: MatrixBlock, purchases: Purchases) -> "Timeline":
         """Purchases of one moment are shuffled, since ids imply no order."""
-        assert block.events is not None
         bought = purchases(block.pairs)
-        entries, times = block.events
+        entries, times = block.all_events()
         pairs = bought.find(entries.entry_rows(), entries.indices)
         counted = pairs >= 0
         if purchases.liked_from is None:

@@ -51,11 +51,11 @@ class Examples:
         liked = train.purchases("binary", experiment.judging.get("liked_from"))
         for row, code in enumerate(codes.tolist()):
             past, relevant = pasts[row : row + 1], liked(futures[row : row + 1].pairs).indices
-            repeated = np.isin(relevant, past.pairs.indices)
+            repeated = np.isin(relevant, past.bought.indices)
             if not len(relevant) or (only_new and repeated.all()):
                 continue
             user, held_out = train.user_ids.take([code])[0].as_py(), self._held_out(relevant, repeated)
-            self.found.append(Example(user, self._history(past), len(past.pairs.indices), held_out, len(relevant)))
+            self.found.append(Example(user, self._history(past), len(past.bought.indices), held_out, len(relevant)))
             self.relevant.append(set(relevant.tolist()))
             if len(self.found) == count:
                 return
@@ -72,7 +72,7 @@ class Examples:
 
     def _history(self, past: MatrixBlock) -> list[dict[str, Any]]:
         ratings = self.train.facts.kind == "rating"
-        pairs, order = past.pairs, past.pairs.values
+        pairs, order = past.bought, past.bought.values
         if past.events:
             pairs, order = self.train.facts.strays.mended(past.events).aggregate(RATING if ratings else AMOUNT)
         places = [place for place in np.argsort(-order, kind="stable") if ratings or pairs.values[place] > 0]

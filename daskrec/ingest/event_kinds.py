@@ -1,0 +1,87 @@
+"""The settings of a log that has several kinds of event, and the signs that a log is one."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+from daskrec.errors import LogError, SettingError
+from daskrec.ids.types import flat
+from daskrec.ingest.conditions import categories, spelt
+from daskrec.ingest.inputs import Input, loose
+
+_COLUMN = re.compile(r"(event|action|behaviou?r|interaction|activity)(type|name|kind)?|type|kind")
+_PURCHASE = re.compile(
+    r"purchased?|buy|bought|transaction|order(ed|s|_?placed|_?completed)?|sale|sold|checkout_?completed?"
+)
+_BROWSING = re.compile(r"(?<!re)view|click|cart|basket|wish|^pv$|^fav")
+
+
+def is_event_column(name: str, kinds: Iterable[str]) -> bool:
+    """Whether a column's name and its distinct values, in lower case, show that it tells browsing from other events."""
+    kinds = list(kinds)
+    return bool(_COLUMN.fullmatch(loose(name))) and len(kinds) > 1 and any(map(_BROWSING.search, kinds))
+
+
+def purchase_kinds(kinds: Iterable[str]) -> list[str]:
+    """Those whose names say that they are purchases."""
+    return [kind for kind in kinds if _PURCHASE.fullmatch(kind.replace(" ", "_"))]
+
+
+def first_kinds(source: Input, position: int) -> list[str]:
+    """The distinct values at the start of a column."""
+    return categories(source.words(flat(source.sample(position)))).dictionary.to_pylist()
+
+
+def refuse_unnamed_events(source: Input, used: Iterable[int]) -> None:
+    """Fail if a column that is not read shows that some rows are views, which would all count as purchases."""
+    for position in sorted(set(range(len(source.columns))) - set(used)):
+        name = source.columns[position]
+        if not _COLUMN.fullmatch(loose(name)):
+            continue
+        try:
+            kinds = first_kinds(source, position)
+        except LogError:  # a column that is not read may hold anything
+            continue
+        if is_event_column(name, kinds):
+            purchase = next(iter(purchase_kinds(kinds)), "KIND")
+            raise LogError(
+                f"{source.name}: the column {name!r} tells kinds of event apart ({', '.join(kinds[:8])}), and every "
+                f"row would count as a purchase. Give event={name!r} and purchase={purchase!r} (--event, --purchase), "
+                "or choose rows with where= (--where). To count several kinds as purchases, name them all."
+            )
+
+
+def checked_purchase(event: Any, purchase: Any, rating: Any) -> tuple[str, ...]:
+    """The kinds that are purchases. There are none without an event column."""
+    if event is None:
+        if purchase is not None:
+            raise SettingError("purchase names a kind of event. Name the column of those with event= (--event).")
+        return ()
+    if rating is not None:
+        raise SettingError("A log of ratings has no kinds of event. Keep the rows that rate with where= (--where).")
+    kinds = () if purchase is None else spelt(purchase)
+    if not kinds or "" in kinds:
+        raise SettingError(f"Say which value of {event!r} stands for a purchase, with purchase= (--purchase).")
+    return kinds
+
+
+def checked_weights(weights: Any, purchase: tuple[str, ...]) -> dict[str, float]:
+    """The weights by kind in lower case."""
+    if weights is None:
+        return {}
+    if not purchase:
+        raise SettingError("event_weights needs the kinds of event. Give event= and purchase= (--event, --purchase).")
+    if not isinstance(weights, Mapping):
+        raise SettingError(f'event_weights must be a dict by kind, such as {{"view": 0.1}}, not {weights!r:.80}.')
+    checked = {}
+    for kind, weight in weights.items():
+        (name,) = spelt([kind])
+        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+            raise SettingError(f"The weight of the event {kind!r} must be a number from 0, not {weight!r}.")
+        if name not in purchase:
+            checked[name] = float(weight)
+        elif weight != 1:
+            raise SettingError(f"{kind!r} is a purchase, which weighs 1. Give the others' weights relative to that.")
+    return checked
