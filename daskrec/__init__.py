@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from daskrec._api import MODULES as _MODULES
 from daskrec._version import __version__ as __version__
 from daskrec.errors import DaskrecError as DaskrecError
+from daskrec.errors import GateError as GateError
 
 if TYPE_CHECKING:
     from daskrec._api import *  # noqa: F403

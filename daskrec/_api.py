@@ -6,6 +6,7 @@ MODULES = {
     "daskrec.evaluation": ["Evaluation", "folds", "hold_out", "split"],
     "daskrec.evaluation.evaluate": ["evaluate"],
     "daskrec.ingest": ["Log", "read_features", "read_ids", "read_log", "read_table"],
+    "daskrec.ingest.lists": ["ExternalLists", "read_lists"],
     "daskrec.ingest.movielens": ["MovieLens", "fetch_movielens"],
     "daskrec.matrix": ["Interactions", "pivot"],
     "daskrec.matrix.inspection": ["Inspection", "inspect"],
@@ -22,7 +23,7 @@ MODULES = {
     "daskrec.registry": ["load", "register"],
     "daskrec.reporting.watching": ["watch"],
     "daskrec.auto": ["Auto"],
-    "daskrec.selection.compare": ["Comparison", "compare"],
+    "daskrec.selection.compare": ["Backtest", "Comparison", "backtest", "compare"],
     "daskrec.selection.tune": ["Tuning", "tune"],
     "daskrec.session": ["cluster"],
 }
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from daskrec.evaluation import Evaluation, folds, hold_out, split
     from daskrec.evaluation.evaluate import evaluate
     from daskrec.ingest import Log, read_features, read_ids, read_log, read_table
+    from daskrec.ingest.lists import ExternalLists, read_lists
     from daskrec.ingest.movielens import MovieLens, fetch_movielens
     from daskrec.matrix import Interactions, pivot
     from daskrec.matrix.inspection import Inspection, inspect
@@ -48,6 +50,6 @@ if TYPE_CHECKING:
     from daskrec.models.user_knn import UserKNN
     from daskrec.registry import load, register
     from daskrec.reporting.watching import watch
-    from daskrec.selection.compare import Comparison, compare
+    from daskrec.selection.compare import Backtest, Comparison, backtest, compare
     from daskrec.selection.tune import Tuning, tune
     from daskrec.session import cluster

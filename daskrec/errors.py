@@ -1,5 +1,7 @@
 """The errors that input can cause. Each message names the cause and, where there is one, the remedy."""
 
+from typing import Any
+
 
 class DaskrecError(Exception):
     """Base of every error caused by input."""
@@ -23,6 +25,17 @@ class ClusterError(DaskrecError):
 
 class TrainingError(DaskrecError):
     """Training diverged, or a model was used before it was fitted."""
+
+
+class GateError(DaskrecError):
+    """`update(gate=True)` found a baseline clearly better on the new rows, and left the model as it was.
+
+    score: the model's and the baselines' figures on those rows, as a `LiveScore`.
+    """
+
+    def __init__(self, message: str, score: Any = None) -> None:
+        super().__init__(message)
+        self.score = score
 
 
 class FileGoneError(StoreError):

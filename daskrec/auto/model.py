@@ -188,7 +188,7 @@ class Auto(Model[AutoParameters]):
                 return model.vectors(side, normalize)
         raise SettingError("This Auto kept only neighbours, so it has no vectors. Train ExplicitALS for those.")
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         """What it chose, and how that scored against the baselines."""
         return summary(self.fitted)
 

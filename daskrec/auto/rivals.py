@@ -10,13 +10,13 @@ from daskrec.auto.examples import Asked
 from daskrec.auto.report import ANY, AUTO, NEW, Figure, clearly_positive
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.weights import OWN_ITEMS_LAST, Gate, Weights
-from daskrec.evaluation.measuring import Block, Request, Tally, measure
 from daskrec.kernels.events import DAY
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.metrics import Moments
 from daskrec.models.baselines import BuyAgain, Popular, PopularParameters
 from daskrec.models.fitted import Fitted
+from daskrec.ranking.measuring import Block, Request, Tally, measure
 from daskrec.ranking.ranker import Popularity, Ranker
 from daskrec.ranking.rules import Rules
 from daskrec.ranking.scorer import Scorer

@@ -15,9 +15,9 @@ from daskrec.auto.examples import Asked, Lesson
 from daskrec.auto.report import ANY, AUTO, NEW
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.weights import Weights
-from daskrec.evaluation.measuring import Tally
 from daskrec.kernels.csr import Csr, balanced
 from daskrec.kernels.jit import Array
+from daskrec.ranking.measuring import Tally
 from daskrec.storage.blocks import BlockRef
 
 TASK_PAIRS, USER_PAIRS = 100_000, 120  # a task takes users with this many pairs, if each counts for so many more

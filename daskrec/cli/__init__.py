@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from daskrec._version import __version__
-from daskrec.errors import DaskrecError
+from daskrec.errors import DaskrecError, GateError
 
 # Each is a function of the same name, in the module given.
 COMMANDS = {
@@ -26,6 +26,7 @@ COMMANDS = {
     "split": "split",
     "evaluate": "evaluate",
     "compare": "compare",
+    "backtest": "compare",
     "tune": "tune",
 }
 
@@ -77,7 +78,7 @@ def main() -> None:
             application()(prog_name="daskrec")
     except DaskrecError as error:
         print(f"Error: {printable(error, lines=True)}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, GateError) else 1)
     except SystemExit as leaving:
         if leaving.code == 130:
             _interrupted()

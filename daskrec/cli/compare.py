@@ -1,9 +1,13 @@
-"""daskrec compare"""
+"""daskrec compare and daskrec backtest"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from typer import Option
 
+from daskrec.cli.evaluate import ListOptions, lists_at
 from daskrec.cli.options import (
     AsJson,
     Cluster,
@@ -25,77 +29,132 @@ from daskrec.errors import SettingError
 LISTS = {"new": True, "repeats": False, None: None}
 
 
+@dataclass
+class Contest:
+    """The options that both commands have."""
+
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "--models",
+            "--model",
+            metavar="A,B",
+            help="Names, NAME:SETTING=X:SETTING=Y, or files of lists.  [default: all]",
+        ),
+    ] = None
+    list_options: ListOptions = None
+    n: Length = 10
+    lists: Annotated[str | None, Option(metavar="KIND", help="Judge only lists of new items, or repeats.")] = None
+    metric: Annotated[str | None, Option(metavar="NAME", help="Decides the order, such as ndcg or rmse.")] = None
+    liked_from: Annotated[float | None, Option(metavar="X", help="The lowest test rating that is relevant.")] = None
+    seed: Annotated[int, Option(metavar="N", help="Of the split and the examples.")] = 0
+    out: Annotated[str | None, Option("--out", "--report", metavar="FILE", help="Write the HTML report.")] = None
+    items: Annotated[
+        str | None, Option("--catalogue", "--items", metavar="FILE", help="A table of products, for their names.")
+    ] = None
+    items_id: Annotated[str | None, Option(metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]")] = None
+    names: Annotated[str | None, Option(metavar="COLUMN", help="Its column of names.")] = None
+    examples: Annotated[int, Option(metavar="N", help="Users whose histories the report and the JSON show.")] = 4
+    as_json: AsJson = False
+
+    @contextmanager
+    def running(
+        self,
+        log: list[str],
+        test: str | None,
+        columns: Columns,
+        weighting: Weighting,
+        features: Features,
+        cluster: Cluster,
+    ) -> Iterator[dict[str, Any]]:
+        """Check the options, start the cluster, and give the keywords of `daskrec.compare` or `daskrec.backtest`."""
+        import daskrec
+        from daskrec.selection.compare.lineup import names_lists
+        from daskrec.storage.outputs import Place, check_file
+
+        if self.lists not in LISTS:
+            raise SettingError(f"--lists must be new or repeats, not {self.lists!r}. Files of lists go in --models.")
+        if self.items and not self.names:
+            raise SettingError("Say which column of --catalogue has the names, with --names COLUMN.")
+        texts = [text.strip() for some in self.models or () for text in split_ids(some)]
+        files = [text for text in texts if names_lists(text)]
+        if self.out:
+            if self.out.lower().endswith((".json", ".csv", ".parquet")):
+                raise SettingError(
+                    f"The report is HTML, which {self.out} is not named as. For JSON, use --json > FILE."
+                )
+            check_file(
+                Place(self.out), [*columns.inputs(log), *features.paths(), *files, *filter(None, [test, self.items])]
+            )
+        features.table_options = with_encoding(features.table_options, columns.encoding)
+        chosen = [lists_at(text, self.list_options, columns) if text in files else _model(text) for text in texts]
+        with cluster.running():
+            rows = columns.read(log)
+            catalogue = Catalogue(self.items, self.items_id, self.names, features.table_options)
+            keywords = {name: getattr(self, name) for name in ("n", "metric", "seed", "examples", "liked_from")}
+            keywords |= {"names": catalogue.read(self.names, rows.settings["item"]), "exclude_seen": LISTS[self.lists]}
+            keywords |= {"models": chosen if self.models else None, "exact_ids": columns.exact_ids or None}
+            keywords |= features.read(rows.settings)
+            if test:
+                keywords["test"] = daskrec.read_log(test, **rows.settings)
+            yield keywords | {"log": daskrec.pivot(rows, **given(weighting)) if given(weighting) else rows}
+
+    def show(self, found: Any) -> None:
+        if self.as_json:
+            print_json(found.to_dict())
+        else:
+            say(str(found))
+        if self.out:
+            found.save(self.out)
+            note(f"Wrote {self.out}")
+
+
 @with_groups
 def compare(
     log: LogPath,
     columns: Columns,
     how: Split,
+    contest: Contest,
     weighting: Weighting,
     features: Features,
     cluster: Cluster,
-    models: Annotated[
-        list[str] | None,
-        Option("--models", "--model", metavar="A,B", help="Names, or NAME:SETTING=X:SETTING=Y.  [default: all]"),
-    ] = None,
     test: Annotated[str | None, Option(metavar="LOG", help="Test on this, in place of a split.")] = None,
-    n: Length = 10,
-    lists: Annotated[str | None, Option(metavar="KIND", help="Judge only lists of new items, or repeats.")] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help="Decides the order.  [default: ndcg, rmse]")] = None,
-    liked_from: Annotated[float | None, Option(metavar="X", help="The lowest test rating that is relevant.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Of the split and the examples.")] = 0,
-    out: Annotated[str | None, Option("--out", "--report", metavar="FILE", help="Write the HTML report.")] = None,
-    items: Annotated[str | None, Option(metavar="FILE", help="A table of products, for their names.")] = None,
-    items_id: Annotated[str | None, Option(metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]")] = None,
-    names: Annotated[str | None, Option(metavar="COLUMN", help="Its column of names.")] = None,
-    examples: Annotated[int, Option(metavar="N", help="Users whose histories the report and the JSON show.")] = 4,
-    as_json: AsJson = False,
 ) -> None:
     """Train every model that suits a log on one split, and compare their accuracy, time and memory.
 
     Example: daskrec compare sales/ --user customer --item sku --value quantity --time date --out report.html
     """
     import daskrec
-    from daskrec.storage.outputs import Place, check_file
 
-    if lists not in LISTS:
-        raise SettingError(f"--lists must be new or repeats, not {lists!r}.")
-    if items and not names:
-        raise SettingError("Say which column of --items has the names, with --names COLUMN.")
-    if out:
-        if out.lower().endswith((".json", ".csv", ".parquet")):
-            raise SettingError(f"The report is HTML, which {out} is not named as. For JSON, use --json > FILE.")
-        check_file(Place(out), [*columns.inputs(log), *features.paths(), *filter(None, [test, items])])
-    features.table_options = with_encoding(features.table_options, columns.encoding)
-    chosen = [_model(text) for some in models or () for text in split_ids(some)] if models else None
-    with cluster.running():
-        rows = columns.read(log)
-        titles = Catalogue(items, items_id, names, features.table_options).read(names, rows.settings["item"])
-        more = given(how) | features.read(rows.settings)
-        found = daskrec.compare(
-            daskrec.pivot(rows, **given(weighting)) if given(weighting) else rows,
-            chosen,
-            test=daskrec.read_log(test, **rows.settings) if test else None,
-            n=n,
-            exclude_seen=LISTS[lists],
-            metric=metric,
-            seed=seed,
-            names=titles,
-            examples=examples,
-            liked_from=liked_from,
-            exact_ids=columns.exact_ids or None,
-            **more,
-        )
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        say(str(found))
-    if out:
-        found.save(out)
-        note(f"Wrote {out}")
+    with contest.running(log, test, columns, weighting, features, cluster) as keywords:
+        found = daskrec.compare(**keywords, **given(how))
+    contest.show(found)
+
+
+@with_groups
+def backtest(
+    log: LogPath,
+    columns: Columns,
+    contest: Contest,
+    weighting: Weighting,
+    features: Features,
+    cluster: Cluster,
+    periods: Annotated[int, Option(metavar="N", help="Periods to test on, up to the log's last day.")] = 4,
+    days: Annotated[int, Option(metavar="N", help="In each period.")] = 7,
+) -> None:
+    """Test models on each of a log's last periods, after training on all the rows before that period.
+
+    Example: daskrec backtest sales/ --user customer --item sku --time date --models popular,auto --out report.html
+    """
+    import daskrec
+
+    with contest.running(log, None, columns, weighting, features, cluster) as keywords:
+        found = daskrec.backtest(**keywords, periods=periods, days=days)
+    contest.show(found)
 
 
 def _model(text: str) -> Any:
     from daskrec.registry import model_type
 
-    name, *settings = text.strip().split(":")
+    name, *settings = text.split(":")
     return model_type(name)(**assignments(settings, "--models"))

@@ -1,8 +1,9 @@
 """daskrec evaluate"""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from daskrec.cli.options import (
     AsJson,
@@ -10,27 +11,41 @@ from daskrec.cli.options import (
     Columns,
     Length,
     LogPath,
-    ModelPath,
+    assignments,
     split_ids,
     with_encoding,
     with_groups,
 )
 from daskrec.cli.output import print_json, say
 from daskrec.cli.recommend import Catalogue, ListRules
+from daskrec.errors import SettingError
 
-METRICS = "rmse, mae, ndcg, precision, recall, hit_rate, map, mrr, auc"
+METRICS = "rmse, mae, ndcg, precision, recall, hit_rate, map, mrr, auc, novelty, coverage, top20_share"
+ListOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--list-option", metavar="NAME=VALUE", help="How to read lists made elsewhere, such as rank=slot or fill=false."
+    ),
+]
 
 
 @with_groups
 def evaluate(
-    model: ModelPath,
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A folder written by `daskrec train`, or with --train a file of lists.")
+    ],
     log: LogPath,
     columns: Columns,
     rules: ListRules,
     catalogue: Catalogue,
     cluster: Cluster,
+    train: Annotated[
+        str | None,
+        Option(metavar="LOG", help="For lists made elsewhere: the rows before the test, or a model of them."),
+    ] = None,
+    list_options: ListOptions = None,
     n: Length = 10,
-    metrics: Annotated[str | None, Option(metavar="A,B", help=f"Of {METRICS}, coverage.  [default: all]")] = None,
+    metrics: Annotated[str | None, Option(metavar="A,B", help=f"Of {METRICS}.  [default: all]")] = None,
     candidates: Annotated[str | None, Option(metavar="FILE", help="Rank against these pairs alone.")] = None,
     liked_from: Annotated[float | None, Option(metavar="X", help="The lowest test rating that is relevant.")] = None,
     cold: Annotated[str, Option(metavar="HOW", help="Unknown users and items: drop, or fallback.")] = "drop",
@@ -40,7 +55,7 @@ def evaluate(
     in_sample: Annotated[bool, Option("--in-sample", help="Accept rows that the model was trained on.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a saved model on held-out rows.
+    """Measure a saved model, or lists that were made elsewhere, on held-out rows.
 
     The log is read with the settings saved in the model, unless others are given.
 
@@ -53,18 +68,18 @@ def evaluate(
     from daskrec.storage.outputs import Place
 
     catalogue.table_options = with_encoding(catalogue.table_options, columns.encoding)
-    tables = candidates, rules.allow, rules.deny, rules.exclude, catalogue.items
+    tables = candidates, rules.allow, rules.deny, rules.exclude, catalogue.items, train
     inputs = [model, *columns.inputs(log), *filter(None, tables)]
     with cluster.running():
-        fitted = daskrec.load(model)
+        judged, matrix, sources = _judged(model, train, columns, list_options)
         if per_user:
-            check_output(Place(per_user), None, [*inputs, *fitted.fitted.inputs])
-        matrix = fitted.fitted.matrix
+            check_output(Place(per_user), None, [*inputs, *sources])
         options = rules.keywords(matrix, catalogue) | {"exclude_seen": False if rules.include_seen else None}
         result = daskrec.evaluate(
-            fitted,
+            judged,
             columns.read(log, matrix.facts.settings),
             n,
+            train=None if train is None else matrix,
             candidates=candidates,
             metrics=None if metrics is None else [name.strip().lower() for name in split_ids(metrics)],
             liked_from=liked_from,
@@ -82,3 +97,31 @@ def evaluate(
         print_json(result.to_dict())
     else:
         say(str(result))
+
+
+def lists_at(path: str, list_options: list[str] | None, columns: Columns) -> Any:
+    """--encoding applies to the lists too, unless --list-option names another."""
+    import daskrec
+
+    return daskrec.read_lists(path, **assignments(with_encoding(list_options, columns.encoding), "--list-option"))
+
+
+def _judged(path: str, train: str | None, columns: Columns, list_options: list[str] | None) -> tuple[Any, Any, Any]:
+    """The model or the lists, the training matrix, and the files behind them."""
+    import daskrec
+    from daskrec.ingest.id_lists import has_table_suffix
+    from daskrec.storage.outputs import Place
+    from daskrec.storage.store import MANIFEST
+
+    if train is None:
+        if has_table_suffix(path) or list_options:
+            raise SettingError("To judge lists that were made elsewhere, give the rows before the test as --train LOG.")
+        model = daskrec.load(path)
+        return model, model.fitted.matrix, model.fitted.inputs
+    lists = lists_at(path, list_options, columns)
+    place = Place(train)
+    if place.fs.exists(f"{place.path}/{MANIFEST}"):
+        matrix = daskrec.Interactions.open(train)
+    else:  # --since and --until choose the rows of the test, so they do not apply here
+        matrix = daskrec.pivot(replace(columns, since=None, until=None).read([train]))
+    return lists, matrix, (*matrix.facts.sources, *lists.open().files)

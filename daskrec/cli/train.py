@@ -1,6 +1,6 @@
 """daskrec train"""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -154,6 +154,7 @@ def report(model: "Model", out: str, as_json: bool) -> None:
         rows |= {"stray_times": matrix.facts.stray_times, "stray_ratings": matrix.facts.stray_ratings}
         sizes = {"users": users, "items": items, "pairs": matrix.nnz}
         learnt = {"settings": model.get_params(), "history": history, "summary": model.summary()}
+        learnt["live_scores"] = [asdict(score) for score in model.fitted.live_scores]
         return print_json({"model": model.name, "path": out} | rows | sizes | learnt)
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
     say(f"Read {read:,} rows" + (f" and dropped {sum(dropped.values()):,} ({reasons})." if dropped else "."))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-METRICS = "rmse", "mae", "ndcg", "precision", "recall", "hit_rate", "map", "mrr", "auc", "coverage"
 ERRORS = "rmse", "mae"  # lower is better
+OF_ALL_LISTS = "coverage", "top20_share"  # no single user has a value of these, so they have no interval
+METRICS = *ERRORS, "ndcg", "precision", "recall", "hit_rate", "map", "mrr", "auc", "novelty", *OF_ALL_LISTS
 
 
 def label(metric: str, n: int) -> str:
     """A metric's name in a table."""
-    words = metric.upper() if len(metric) <= 4 else metric.replace("_", " ")
+    words = metric.upper() if len(metric) <= 4 else metric.replace("_", " ").replace("top20", "top-20")
     return words if metric in (*ERRORS, "auc") else f"{words}@{n}"
 
 
@@ -21,7 +22,7 @@ def label(metric: str, n: int) -> str:
 class Evaluation(Mapping[str, float]):
     """Each metric by name, as in `result["ndcg"]` or `result.ndcg`.
 
-    intervals: each metric's 95% confidence interval over users. Coverage has none.
+    intervals: each metric's 95% confidence interval over users. Coverage and the top-20 share have none.
     counts: of test rows, cold rows, pairs and users. settings: how the model was evaluated.
     per_user: if asked for, each user's own metrics.
     """
@@ -71,6 +72,7 @@ class Evaluation(Mapping[str, float]):
             what = "items new to each user" if settings["exclude_seen"] else "all items, repeats included"
             what = "the given candidates" if settings["candidates"] else what
             notes.append(f"Ranked for {counts['users']:,} users with {counts['relevant_pairs']:,} relevant: {what}.")
+        notes += self.list_notes()
         if counts["users_without_candidates"]:
             notes.append(f"{counts['users_without_candidates']:,} users have no candidates and were not ranked.")
         if counts["unknown_candidates"]:
@@ -86,9 +88,35 @@ class Evaluation(Mapping[str, float]):
             notes.append("Every test pair is also in the training data.")
         return notes
 
+    def list_notes(self) -> list[str]:
+        """For lists that were made elsewhere: what was done to them, so that they are judged as a model's are."""
+        counts, settings = self.counts, self.settings
+        if "list_rows" not in counts:
+            return []
+        barred = "that the user had before or that a rule bars" if settings["exclude_seen"] else "that a rule bars"
+        sentences = {
+            "later_list_rows": "were made after the test began, and were not used.",
+            "incomplete_list_rows": "lack a user, a rank, a score or a time, and were left out.",
+            "unknown_user_list_rows": "are for users that training lacks, who are not evaluated.",
+            "unknown_item_list_rows": "name items that training lacks. They were skipped, and later items moved up.",
+        }
+        rows = f"of the lists' {counts['list_rows']:,} rows"
+        notes = [f"{counts[name]:,} {rows} {sentence}" for name, sentence in sentences.items() if counts[name]]
+        places = f"of the {counts['users'] * settings['n']:,} places"
+        sentences = {
+            "users_without_list": f"of the {counts['users']:,} evaluated users have no list.",
+            "barred_places": f"{places} held items {barred}. They were skipped, and later items moved up.",
+            "duplicate_rows": "rows repeat an item within a list. Each item kept its best place.",
+            "tied_places": "items tie with the one before. The lower item id came first.",
+            "filled_places": f"{places} were left empty, and were filled with bestsellers, as a model's would be.",
+            "empty_places": f"{places} stayed empty, and count as misses.",
+        }
+        notes += [f"{counts[name]:,} {sentence}" for name, sentence in sentences.items() if counts[name]]
+        return notes or ["Every evaluated user had a full list, which was judged as it was given."]
+
     def __repr__(self) -> str:
-        lines = [f"{'metric':<16}{'value':>8}  95% interval"]
+        lines = [f"{'metric':<18}{'value':>8}  95% interval"]
         for name, value in self.items():
             ends = "{:.4f} to {:.4f}".format(*self.intervals[name]) if name in self.intervals else ""
-            lines.append(f"{label(name, self.settings['n']):<16}{value:8.4f}  {ends}".rstrip())
+            lines.append(f"{label(name, self.settings['n']):<18}{value:8.4f}  {ends}".rstrip())
         return "\n".join([*lines, "", *self.notes()])

@@ -8,7 +8,6 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.evaluation.measuring import Block
 from daskrec.ingest import Log
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -21,6 +20,7 @@ from daskrec.matrix.held_out import held_out
 from daskrec.matrix.pivoting import read_tasks
 from daskrec.models.fitted import SPAN_BYTES, Fitted
 from daskrec.models.queries import users_by_code
+from daskrec.ranking.measuring import Block
 from daskrec.ranking.rules import Exclusions
 from daskrec.ranking.scorer import Users
 from daskrec.storage.blocks import BlockRef
@@ -82,6 +82,12 @@ class Truth:
                 self.matrix.by_user.divisions, limit, PAIR_BYTES, fitted.row_bytes(n)
             )
         return [span for span, pairs in zip(pairwise(divisions.tolist()), truth.cost(divisions), strict=True) if pairs]
+
+    def rows_of(self, aligned: Interactions, span: tuple[int, int]) -> Any:
+        """The rows of a matrix with the model's ids for a span of the test's users, as an argument for a task."""
+        if self.codes is None:
+            return engine.span(aligned.by_user, *span)
+        return BlockRef.spill(aligned.by_user.rows(np.maximum(self.codes[0][slice(*span)], 0)))
 
     def block(
         self,

@@ -11,7 +11,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.progress import accounted_as
-from daskrec.errors import SettingError, TrainingError
+from daskrec.errors import GateError, SettingError, TrainingError
 from daskrec.ingest import Log, read_log
 from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
@@ -20,14 +20,16 @@ from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.features import FeatureTable
 from daskrec.matrix.growing import grown
-from daskrec.models import queries
+from daskrec.models import live_scores, queries
 from daskrec.models.fitted import Fitted
+from daskrec.models.monitoring import score_on_new_rows
 from daskrec.models.parameters import Parameters, check_parameters
 from daskrec.models.queries import ListOptions
 from daskrec.models.recommender import Recommender
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
 from daskrec.models.terms import Term
+from daskrec.ranking.rules import check_length
 from daskrec.ranking.scorer import Scorer
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import check_destination
@@ -113,7 +115,7 @@ class Model(Settings, ABC, Generic[P]):
         """Refuse a log of this kind, "amount" or "rating", if the model cannot learn from it."""
         return
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         """What training found that its user should know, as plain text."""
         return ""
 
@@ -124,14 +126,28 @@ class Model(Settings, ABC, Generic[P]):
         return self._train(self._matrix_of(data, checkpoint), FitOptions(checkpoint=checkpoint))
 
     @serial_blas()
-    def update(self, log: Any, *, all_new: bool = False, exact_ids: bool = False) -> Self:
+    def update(
+        self,
+        log: Any,
+        *,
+        all_new: bool = False,
+        exact_ids: bool = False,
+        gate: bool = False,
+        n: int = 10,
+        exclude_seen: bool = True,
+    ) -> Self:
         """Take in new rows, with new users and items, from a warm start. Rows given twice are not counted twice.
+
+        First the model as it stands is scored on the new rows, beside the baselines, and that joins `live_scores`.
 
         log: a Log, or a source that is read with the settings of the log that the model was trained on.
         all_new: rows that look like ones the model has are repeat purchases, and count.
         exact_ids: ids that look like damaged forms of the model's, such as 101 for 0101, really are different.
+        gate: if a baseline is clearly better on the new rows, raise GateError and leave the model as it is.
+        n, exclude_seen: the lists that are scored, as in `recommend`.
         """
         fitted = self.fitted
+        n = check_length(n)
         if not isinstance(log, Log):
             log = _read_like(fitted.matrix, log, exact_ids)
         matrix = grown(fitted.matrix, log, all_new=all_new, exact_ids=exact_ids)
@@ -139,7 +155,11 @@ class Model(Settings, ABC, Generic[P]):
             logging.getLogger("daskrec").info("The model has these rows already, and is unchanged")
             fitted.lineage.extended = True  # a job that saves it all the same must not undo another's update
             return self
-        return self._extend(fitted, matrix, fitted.model._warm_fit(fitted, matrix))
+        score = score_on_new_rows(fitted, log, n, exclude_seen)
+        if gate and score.beaten_by:
+            raise GateError(f"{score.verdict()} The model was left as it was.", score)
+        scored = replace(fitted, live_scores=(*fitted.live_scores, score))
+        return self._extend(scored, matrix, fitted.model._warm_fit(fitted, matrix))
 
     def _matrix_of(self, data: Interactions | Log, checkpoint: PathLike | None = None) -> Interactions:
         """Refuse what can be refused before any long work, and then pivot."""
@@ -204,6 +224,16 @@ class Model(Settings, ABC, Generic[P]):
         import pandas as pd
 
         return pd.DataFrame(self.fitted.parameters.history)
+
+    @property
+    def live_scores(self) -> "pd.DataFrame":
+        """One row for each update: the NDCG of the model and of the baselines on the new rows, before it saw them."""
+        return live_scores.as_frame(self.fitted.live_scores)
+
+    def summary(self) -> str:
+        """What training found that its user should know, and how the model has done since, as plain text."""
+        scores = self.fitted.live_scores if self.is_fitted else ()
+        return "\n\n".join(filter(None, [self._summary(), live_scores.as_text(scores)]))
 
     def plot_history(self) -> "Figure":
         """The learning curves. Needs matplotlib."""

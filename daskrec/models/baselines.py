@@ -2,17 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import AMOUNT, DAY, NEVER, OCCASIONS, RATING
 from daskrec.kernels.jit import Array
-from daskrec.kernels.matrix_block import MatrixBlock, Purchases, Strays
 from daskrec.matrix import Interactions
 from daskrec.models.base import FitOptions, Model
+from daskrec.models.counting import bestsellers, own_items
 from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters
 from daskrec.models.settings import number
@@ -45,18 +41,8 @@ class Popular(Model[PopularParameters]):
     def _fit(self, matrix: Interactions, options: FitOptions) -> PopularParameters:
         if self.days is not None:
             matrix.facts.require_dates("days")
-        purchases, users = matrix.purchases("binary", self.liked_from), matrix.shape[0]
-        ever = matrix.item_buyers
-        if purchases.liked_from is not None:
-            ever = matrix.item_totals("count-buyers", _buyers, purchases, None, matrix.facts.strays)
-        buyers = order = ever
-        if self.days is not None:
-            since = max(matrix.facts.last_time - int(self.days * DAY), int(NEVER))
-            buyers = matrix.item_totals("count-buyers", _buyers, purchases, since, matrix.facts.strays)
-            order = buyers + ever / (2 * users)
-        shares = buyers / users
-        popularity = np.minimum(order / users, 1)
-        return PopularParameters(shares=shares.astype(np.float32), popularity=popularity.astype(np.float32))
+        shares, popularity = bestsellers(matrix, self.days, self.liked_from)
+        return PopularParameters(shares=shares, popularity=popularity)
 
     def _scorer(self, fitted: Fitted[PopularParameters], repeats: bool) -> Scorer:
         return PopularScorer(fitted.popularity, fitted.parameters.shares)
@@ -83,34 +69,9 @@ class BuyAgain(Popular):
             matrix.facts.require_dates("half_life")
         return super()._fit(matrix, options)
 
-    def _counter(self, matrix: Interactions) -> Any:
-        """A function from a block of users to their own items, with their scores."""
-        half_life = self.half_life or matrix.facts.half_life
-        purchases = matrix.purchases("linear", self.liked_from)
-        return partial(_occasions, purchases, half_life, matrix.facts.last_time, matrix.facts.strays)
-
     def _scorer(self, fitted: Fitted[PopularParameters], repeats: bool) -> Scorer:
-        return OwnScorer(self._counter(fitted.matrix), fitted.popularity)
+        return OwnScorer(own_items(fitted.matrix, self.half_life, self.liked_from), fitted.popularity)
 
     def _contributions(self, fitted: Fitted[PopularParameters], user: int, item: int) -> list[Term]:
-        own = self._counter(fitted.matrix)(fitted.users(np.array([user])).block)
+        own = own_items(fitted.matrix, self.half_life, self.liked_from)(fitted.users(np.array([user])).block)
         return [("own purchases", item, float(value)) for value in own.values[own.indices == item]]
-
-
-def _buyers(block: MatrixBlock, purchases: Purchases, since: int | None, strays: Strays) -> Csr:
-    if since is None or block.events is None:
-        return purchases(block.bought)
-    ratings = purchases.liked_from is not None
-    pairs, last = strays.mended(block.events).aggregate(RATING if ratings else AMOUNT)
-    return purchases(pairs.where((last > since) & (ratings | (pairs.values > 0))))
-
-
-def _occasions(purchases: Purchases, half_life: float | None, now: int, strays: Strays, block: MatrixBlock) -> Csr:
-    if block.events is None:
-        return purchases(block.bought)
-    if purchases.liked_from is None:
-        pairs, _ = strays.mended(block.events).aggregate(OCCASIONS, half_life, now)
-        return pairs.where(pairs.values > 0)
-    pairs, last = strays.mended(block.events).aggregate(RATING)
-    weights = 0.5 ** ((now - last) / (DAY * (half_life or math.inf)))
-    return pairs.with_values(weights).where(pairs.values >= np.float32(purchases.liked_from))

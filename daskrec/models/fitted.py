@@ -13,6 +13,7 @@ from daskrec.ids.blocked_vocabulary import BlockedVocabulary
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
+from daskrec.models.live_scores import LiveScore
 from daskrec.models.parameters import NamedParameters, Parameters
 from daskrec.models.terms import Term
 from daskrec.ranking.ranker import Popularity
@@ -37,6 +38,7 @@ class Fitted(Generic[P]):
 
     model: an unfitted model with the settings of this fit, whatever the user's own object has been set to since.
     inputs: paths that results must not replace.
+    live_scores: for each update since the fit, how the model did on the new rows before it took them in.
     """
 
     model: "Model[P]"
@@ -44,6 +46,7 @@ class Fitted(Generic[P]):
     parameters: P
     inputs: tuple[str, ...] = ()
     lineage: Lineage = field(default_factory=Lineage)
+    live_scores: tuple[LiveScore, ...] = ()
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -55,7 +58,7 @@ class Fitted(Generic[P]):
         return cls(model, matrix, model.parameters_type.from_named(migrated), inputs, lineage)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fitted, (self.model, self.matrix, self.parameters, self.inputs, self.lineage)
+        return Fitted, (self.model, self.matrix, self.parameters, self.inputs, self.lineage, self.live_scores)
 
     def as_model(self) -> "Model[P]":
         """A new model that has this state."""
@@ -71,9 +74,10 @@ class Fitted(Generic[P]):
         return self.parameters.to_named()
 
     def following(self, earlier: "Fitted[P]") -> "Fitted[P]":
-        """This fit as the extension of an earlier one, whose inputs and saved folders it inherits."""
+        """This fit as the extension of an earlier one, whose inputs, saved folders and scores it inherits."""
         inputs = tuple(dict.fromkeys([*earlier.inputs, *self.inputs]))
-        return replace(self, inputs=inputs, lineage=Lineage(dict(earlier.lineage.versions), extended=True))
+        lineage = Lineage(dict(earlier.lineage.versions), extended=True)
+        return replace(self, inputs=inputs, lineage=lineage, live_scores=earlier.live_scores)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that follows from this fit, made when it is first asked for."""

@@ -1,11 +1,13 @@
 """A fitted model in a saved folder. docs/formats.md describes the files."""
 
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from daskrec import engine
 from daskrec.engine.saved_folders import saving
 from daskrec.matrix import Interactions, storage
 from daskrec.models.fitted import Fitted
+from daskrec.models.live_scores import LiveScore
 from daskrec.models.parameters import NamedParameters
 from daskrec.storage.outputs import Place
 from daskrec.storage.store import Lineage, Reader
@@ -22,6 +24,7 @@ def save_fitted(fitted: Fitted, model: str, place: Place) -> None:
         names = {part: list(getattr(named, part)) for part in ("users", "items", "arrays")}
         writer.facts |= {"model": model, "settings": fitted.settings, "learnt": names}
         writer.facts |= {"facts": named.facts, "history": named.history}
+        writer.facts["live_scores"] = [asdict(score) for score in fitted.live_scores]
         for side, tables in ("user", named.users), ("item", named.items):
             for name, table in tables.items():
                 writer.row_blocks(f"{side}-{name}", f"{side}s", table, storage.TABLE_BLOCK)
@@ -43,4 +46,5 @@ def read_fitted(reader: Reader, model: "Model") -> Fitted:
     matrix = Interactions.of(saved_matrix)
     folder = reader.place.address
     lineage = Lineage({folder: reader.facts["data"]})
-    return Fitted.from_named(model, matrix, named, (*matrix.facts.sources, folder), lineage)
+    fitted = Fitted.from_named(model, matrix, named, (*matrix.facts.sources, folder), lineage)
+    return replace(fitted, live_scores=tuple(map(LiveScore.from_dict, reader.facts.get("live_scores", ()))))

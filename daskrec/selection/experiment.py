@@ -10,6 +10,7 @@ import pyarrow as pa
 from daskrec.errors import SettingError
 from daskrec.evaluation import Evaluation, evaluate, hold_out
 from daskrec.evaluation.cuts import Plan
+from daskrec.evaluation.external import AlignedLists
 from daskrec.evaluation.result import ERRORS, METRICS
 from daskrec.ingest import Log
 from daskrec.limits import Limits
@@ -69,14 +70,13 @@ class Experiment:
         n: int,
         seed: int,
         options: dict[str, Any],
+        until: str | None = None,
     ) -> "Experiment":
-        """`models`: those that will be fitted, if they are known yet."""
-        (kind, has_time), (how, features, rules, judging) = kind_of(data), _grouped(options)
+        """models: those that will be fitted, if they are known yet. until: the last day to test on."""
+        kind, has_time = kind_of(data)
+        how, features, rules, judging = grouped_options(options, models)
         n, seed = check_length(n), Limits(int, low=0).checked("seed", seed)
         exact_ids = rules.get("exact_ids", False)
-        for name in features:
-            if models is not None and not any(name in model.takes for model in models):
-                raise SettingError(f"No model here takes {name}. Those that do are hybrid, fm and auto.")
         if test is not None:
             if how:
                 raise SettingError(f"With a log to judge on there is no split to make, so leave out {', '.join(how)}.")
@@ -90,7 +90,7 @@ class Experiment:
             asked: dict[str, Any] = dict.fromkeys(("by", "at", "fraction")) | how
             by = Plan.of(kind, has_time, unit, seed=seed, **asked).by  # checks the options before the log is read
             whole = pivot(data) if isinstance(data, Log) else data
-            train, truth = hold_out(whole, seed=seed, **how)
+            train, truth = hold_out(whole, seed=seed, until=until, **how)
         # Every model ranks the same items, whichever more it may know from its features or from the test period's ids.
         listable = (truth if by == "item-cold" else train).item_counts > 0
         if "allow" in rules:
@@ -103,7 +103,9 @@ class Experiment:
         taken = {name: value for name, value in offered.items() if name in model.takes}
         return model.fit(self.train if matrix is None else matrix, **taken, **more)
 
-    def evaluate(self, model: Model, task: str, metrics: Any = None, per_user: bool = False) -> Evaluation:
+    def evaluate(
+        self, model: Model | AlignedLists, task: str, metrics: Any = None, per_user: bool = False
+    ) -> Evaluation:
         metrics = metrics or (ERRORS if task == RATINGS else RANKING_METRICS)
         seen = None if task == RATINGS or "repeat_after" in self.rules else task == NEW
         options: dict[str, Any] = self.rules | self.judging | {"in_sample": True}  # `of` has ruled out a leak already
@@ -146,15 +148,23 @@ def notes(data: dict[str, Any]) -> list[str]:
     found = [how, f"{sizes}; {data['test_pairs']:,} pairs to test on."]
     if data["cold_rows"]:
         found.append(f"{data['cold_rows']:,} test rows have a user or an item that training lacks, and were left out.")
+    return found + notes_on_reading(data)
+
+
+def notes_on_reading(data: dict[str, Any]) -> list[str]:
+    found = []
     if data["dropped"]:
         found.append(f"Rows dropped: {', '.join(f'{why} {count:,}' for why, count in data['dropped'].items())}.")
     return found + data["strays"]
 
 
-def _grouped(options: dict[str, Any]) -> list[dict[str, Any]]:
+def grouped_options(options: dict[str, Any], models: Iterable[Model] | None) -> list[dict[str, Any]]:
     """The options that are set, by where they go."""
     groups, given = (SPLITTING, FEATURES, RULES, JUDGING), {k: v for k, v in options.items() if v is not None}
     known = [name for group in groups for name in group]
     for unknown in given.keys() - known:
         raise SettingError(f"There is no option {unknown!r}. Beside the named ones, there are {', '.join(known)}.")
+    for name in given.keys() & FEATURES:
+        if models is not None and not any(name in model.takes for model in models):
+            raise SettingError(f"No model here takes {name}. Those that do are hybrid, fm and auto.")
     return [{name: given[name] for name in group if name in given} for group in groups]

@@ -63,3 +63,36 @@ def test_an_axis_covers_its_values_with_a_few_distinct_ticks(values):
     assert all(0 <= axis(value) <= 100 for value in values)
     assert axis.ticks[0] - axis.step / 1e6 <= min(values) and max(values) <= axis.ticks[-1] + axis.step / 1e6
     assert 2 <= len(set(map(axis.text, axis.ticks))) == len(axis.ticks) <= 8
+
+
+@pytest.fixture(scope="module")
+def backtest():
+    frame = shop(9000, users=60, items=400)
+    lists = daskrec.Popular().fit(log_of(frame[:3000])).recommend(frame["user"].unique())
+    models = {
+        "Last year's e-mail, as the agency sent it to everyone": lists,
+        "item-knn": "item-knn",
+        "popular": "popular",
+    }
+    return daskrec.backtest(log_of(frame), models, periods=3, days=40)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_manager_sees_the_verdict_the_winner_and_whole_names(backtest, page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.set_content(backtest.to_html())
+    verdict = page.locator(".verdict").text_content()
+    assert "clearly ahead" in verdict or "too close to call" in verdict
+    for winner in ".verdict", ".row.best .name", ".row.best circle":
+        box = page.locator(winner).bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= width and box["y"] + box["height"] <= 800
+    clipped = "nodes => nodes.filter(node => node.scrollWidth > node.clientWidth + 1).length"
+    assert not page.locator(".name, h4, li, dt").evaluate_all(clipped)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".trend circle").count() == 9
+    assert set(page.locator(".models dt").all_text_contents()) == set(backtest.overall.entries)
+    assert "the leader" in page.locator(".chart .key").text_content()
+    assert page.locator("li.hit").count() and any(one.held_out_size > 10 for one in backtest.overall.examples)
+    for article in page.locator("article").all():
+        bought = article.locator(".facts > div:last-child bdi").all_text_contents()
+        assert set(article.locator("li.hit bdi").all_text_contents()) <= set(bought)

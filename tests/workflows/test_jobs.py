@@ -56,7 +56,7 @@ def test_the_weekly_job_publishes_nothing_for_a_model_that_loses_to_bestsellers(
     weeks(shift=1)
     (tmp_path / "lists.csv").write_text("last week's")
     assert workflow("weekly_job.py", "model", "week.csv", "--out", "lists.csv") == 2
-    assert "do better than the model" in capsys.readouterr().err
+    assert "clearly behind the baseline" in capsys.readouterr().err
     assert (tmp_path / "lists.csv").read_text() == "last week's"
     assert daskrec.load("model").fitted.matrix.facts.read == 5400
 

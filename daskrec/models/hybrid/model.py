@@ -274,7 +274,7 @@ class Hybrid(FactorModel[HybridParameters]):
     def item_biases(self) -> "pd.Series":
         return self._biases(ITEMS)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         fitted = self.fitted
         lines = (one.features.summary(fitted.matrix, one.side) for one in fitted.parameters.sides)
         return "\n".join(filter(None, lines))

@@ -134,7 +134,7 @@ class EASE(RegressionModel[EaseParameters]):
         table, method = ease_table(matrix, self._purchases(matrix), self.user_damping, recipe, self.exact)
         return EaseParameters(item_weights=table, method=method)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         """Whether the solution is exact and, if it is not, why not."""
         fitted = self.fitted
         method = fitted.parameters.method

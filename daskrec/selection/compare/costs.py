@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from operator import attrgetter
 
 import psutil
 from numba.core import event
@@ -13,6 +12,8 @@ from numba.core import event
 from daskrec import engine
 from daskrec.engine.resources import active_client, worker_states
 from daskrec.errors import ClusterError
+from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.base import Model
 
 LOOK_EVERY, ASK_WORKERS_EVERY = 0.02, 0.25  # seconds
@@ -52,9 +53,14 @@ def measured() -> Iterator[Cost]:
         watcher.join()
 
 
+def _block_bytes(block: Array | MatrixBlock) -> int:
+    """A sparse table, such as that of an item's neighbours, is held as MatrixBlocks."""
+    return sum(array.nbytes for array in block.pairs) if isinstance(block, MatrixBlock) else block.nbytes
+
+
 def model_bytes(model: Model) -> int:
     """What a model has learnt, without the users' histories, which all models hold alike."""
     named = model.fitted.named
     tables = *named.users.values(), *named.items.values()
-    block_sizes = [table.map(attrgetter("nbytes")) for table in tables]
+    block_sizes = [table.map(_block_bytes) for table in tables]
     return sum(map(sum, block_sizes)) + sum(array.nbytes for array in named.arrays.values())

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from daskrec.evaluation.external import AlignedLists
 from daskrec.ids.types import labels
 from daskrec.kernels.events import AMOUNT, RATING
-from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.base import Model
+from daskrec.models.queries import parse_query
 from daskrec.ranking.rules import by_item
 from daskrec.selection.experiment import NEW, Experiment
 
@@ -22,7 +23,8 @@ ENOUGH_HISTORY = 3
 class Example:
     """Items are dicts with `item`, `name`, and for a history `value`; in a list, `hit` says if it was held out.
 
-    history: the latest first, or without times the largest. lists: by task, then by model.
+    history: the latest first, or without times the largest. held_out: with every hit of any list.
+    lists: by task, then by model.
     """
 
     user: Any
@@ -42,7 +44,8 @@ class Examples:
         exact_ids = self.rules.get("exact_ids", False)
         self.names = None if names is None else by_item(train.item_ids, names, "names", exact_ids)
         self.found: list[Example] = []
-        self.relevant: list[set[int]] = []
+        self.codes: list[int] = []
+        self.relevant: list[dict[int, bool]] = []  # for each user's relevant items, whether they are repeats
         codes = np.random.default_rng(experiment.judging["seed"]).permutation(np.flatnonzero(truth.user_counts))
         if not count or not len(codes := codes[:DRAWN]):
             return
@@ -54,20 +57,24 @@ class Examples:
             repeated = np.isin(relevant, past.bought.indices)
             if not len(relevant) or (only_new and repeated.all()):
                 continue
-            user, held_out = train.user_ids.take([code])[0].as_py(), self._held_out(relevant, repeated)
-            self.found.append(Example(user, self._history(past), len(past.bought.indices), held_out, len(relevant)))
-            self.relevant.append(set(relevant.tolist()))
+            user = train.user_ids.take([code])[0].as_py()
+            self.found.append(Example(user, self._history(past), len(past.bought.indices), [], len(relevant)))
+            self.codes.append(code)
+            self.relevant.append(dict(zip(relevant.tolist(), repeated.tolist(), strict=True)))
             if len(self.found) == count:
                 return
 
-    def add(self, label: str, model: Model, task: str) -> None:
+    def add(self, label: str, model: Model | AlignedLists, task: str) -> None:
         """Note a model's list for each of the users."""
         rules = self.rules | {
             "n": min(self.rules["n"], SHOWN),
             "exclude_seen": task == NEW or "repeat_after" in self.rules,
         }
-        for example, relevant in zip(self.found, self.relevant, strict=True):
-            codes = self.train.item_ids.codes(labels(model.recommend([example.user], **rules)["item"]))
+        for example, user, relevant in zip(self.found, self.codes, self.relevant, strict=True):
+            if isinstance(model, AlignedLists):
+                codes = model.list_of(user, parse_query(model.bestsellers, **rules))
+            else:
+                codes = self.train.item_ids.codes(labels(model.recommend([example.user], **rules)["item"]))
             example.lists.setdefault(task, {})[label] = [self._item(c, hit=c in relevant) for c in codes.tolist()]
 
     def _history(self, past: MatrixBlock) -> list[dict[str, Any]]:
@@ -78,9 +85,20 @@ class Examples:
         places = [place for place in np.argsort(-order, kind="stable") if ratings or pairs.values[place] > 0]
         return [self._item(pairs.indices[p], value=float(f"{pairs.values[p]:.7g}")) for p in places[:SHOWN]]
 
-    def _held_out(self, relevant: Array, repeated: Array) -> list[dict[str, Any]]:
-        new_first = np.argsort(repeated, kind="stable")
-        return [self._item(relevant[place], repeat=bool(repeated[place])) for place in new_first[:SHOWN]]
+    def finished(self) -> list[Example]:
+        """The examples with their held-out items: every hit of any list, and then others, the new ones first."""
+        for example, relevant in zip(self.found, self.relevant, strict=True):
+            hits = {
+                item["item"]
+                for lists in example.lists.values()
+                for items in lists.values()
+                for item in items
+                if item["hit"]
+            }
+            items = [self._item(code, repeat=repeat) for code, repeat in relevant.items()]
+            items.sort(key=lambda item: (item["item"] not in hits, item["repeat"]))
+            example.held_out = sorted(items[: max(SHOWN, len(hits))], key=lambda item: item["repeat"])
+        return self.found
 
     def _item(self, code: Any, **facts: Any) -> dict[str, Any]:
         name = None if self.names is None else self.names[int(code)].as_py()

@@ -21,9 +21,9 @@ TITLES = {RATINGS: "Predicting ratings", NEW: "Lists of new items", REPEATS: "Li
 
 @dataclass(frozen=True)
 class Entry:
-    """One model's training. `model` has its settings, and is not fitted."""
+    """One model's training. `model` has its settings, and is not fitted. It is None for lists made elsewhere."""
 
-    model: Model
+    model: Model | None
     fit_seconds: float
     peak_bytes: int
     model_bytes: int
@@ -70,14 +70,21 @@ class Task:
     def verdict(self) -> str:
         best, *others = self.standings
         value = best.evaluation[self.metric]
-        sentences = [f"{best.label} {'leads with' if others else 'has'} {self.label()} {value:.4f}."]
-        if tied := [other.label for other in others if other.tied]:
-            sentences.append(f"Too close to call: {'; '.join(tied)}.")
+        figure = f"{self.label()} {value:.4f}"
+        tied = [other for other in others if other.tied]
+        if not others:
+            sentences = [f"{best.label} has {figure}."]
+        elif tied:
+            rivals = " and ".join(f"{other.label}, with {other.evaluation[self.metric]:.4f}," for other in tied)
+            sentences = [f"It is too close to call between {best.label}, with {figure}, and {rivals[:-1]}."]
+        else:
+            runner_up = f"{others[0].evaluation[self.metric]:.4f} for {others[0].label}"
+            sentences = [f"{best.label} is clearly ahead, with {figure} against {runner_up}."]
         if self.baseline is best and others:
             sentences.append("No model beats this baseline.")
         elif self.baseline and self.baseline is not best and (plain := self.baseline.evaluation[self.metric]):
             lead = f"{value / plain - 1:.0%} above the best baseline, {self.baseline.label}"
-            sentences.insert(1, f"That is {lead}.")
+            sentences.append(f"{best.label} is {lead}.")
         if self.mean_rmse is not None:
             sentences.append(f"Predicting the mean rating gives RMSE {self.mean_rmse:.4f}.")
         return " ".join(sentences)
@@ -104,19 +111,23 @@ class Comparison:
     inputs: tuple[str, ...] = ()
 
     def best(self, task: str | None = None) -> Model:
-        """An unfitted model with the settings of a task's leader; by default, the first task's."""
+        """An unfitted model with the settings of a task's best model; by default, the first task's."""
         if task is not None and task not in self.tasks:
             raise SettingError(f"This comparison has no task {task!r}; it has {', '.join(self.tasks)}.")
-        return model_of(self.entries[self.tasks[task or next(iter(self.tasks))].standings[0].label].model)
+        for standing in self.tasks[task or next(iter(self.tasks))].standings:
+            if (model := self.entries[standing.label].model) is not None:
+                return model_of(model)
+        raise SettingError("Only lists that were made elsewhere were compared, so there is no model to return.")
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each task and model. `low` and `high` bound the task's `metric`."""
+        """One for each task and model. `low` and `high` bound the task's `metric`, and `behind_...` its gap."""
         rows = []
         for task in self.tasks.values():
             for standing in task.standings:
                 entry, (low, high) = self.entries[standing.label], standing.evaluation.intervals[task.metric]
                 row = {"task": task.name, "model": standing.label, "metric": task.metric, **standing.evaluation}
                 row |= {"low": low, "high": high, "tied_with_best": standing.tied}
+                row |= {"behind_low": standing.behind[0], "behind_high": standing.behind[1]}
                 row |= {"fit_seconds": entry.fit_seconds, "evaluate_seconds": standing.seconds}
                 rows.append(row | {"peak_bytes": entry.peak_bytes, "model_bytes": entry.model_bytes})
         return rows
@@ -140,7 +151,8 @@ class Comparison:
             for task in self.tasks.values()
         }
         models = {
-            name: vars(entry) | {"model": entry.model.name, "settings": entry.model.get_params()}
+            name: vars(entry)
+            | {"model": entry.model and entry.model.name, "settings": entry.model and entry.model.get_params()}
             for name, entry in self.entries.items()
         }
         found = {"data": self.data, "results": self.rows(), "tasks": tasks, "models": models}
@@ -157,10 +169,7 @@ class Comparison:
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write `to_html` to a file. It shows the example users' ids and histories."""
-        check_file(place := Place(path, storage_options), self.inputs)
-        page = self.to_html().encode(errors="replace")
-        with failing_clearly(place), whole_file(place) as file:
-            file.write(page)
+        save_page(self.to_html(), path, storage_options, self.inputs)
 
     def _repr_html_(self) -> str:
         from daskrec.selection.compare.report.page import summary
@@ -171,3 +180,9 @@ class Comparison:
         from daskrec.selection.compare.report.tables import as_text
 
         return as_text(self)
+
+
+def save_page(page: str, path: PathLike, storage_options: dict[str, Any] | None, inputs: tuple[str, ...]) -> None:
+    check_file(place := Place(path, storage_options), inputs)
+    with failing_clearly(place), whole_file(place) as file:
+        file.write(page.encode(errors="replace"))

@@ -54,7 +54,7 @@ def tune(
     model.check_kind(kind)
     seconds = Limits(float, low=0, above=True, optional=True).checked("seconds", seconds)
     trials = Limits(int, low=1, optional=True).checked("trials", trials)
-    Limits(str, choices=METRICS, optional=True).checked("metric", metric)
+    Limits(str, choices=[name for name in METRICS if name != "top20_share"], optional=True).checked("metric", metric)
     exclude_seen = Limits(bool, optional=True).checked("exclude_seen", exclude_seen) is not False
     if model.lists_seen and options.get("repeat_after") is None:
         exclude_seen = False

@@ -63,7 +63,7 @@ def test_the_gap_to_the_best_is_paired_by_user():
 
 
 def test_equal_models_are_too_close_to_call():
-    assert "Too close to call: twin." in daskrec.compare(LOG, {"one": ALS, "twin": ALS}).tasks["new"].verdict()
+    assert "too close to call between one" in daskrec.compare(LOG, {"one": ALS, "twin": ALS}).tasks["new"].verdict()
 
 
 def test_the_examples_show_real_histories_and_lists(everything):

@@ -64,7 +64,10 @@ class Block(NamedTuple):
 
 @dataclass
 class Tally:
-    """What a block adds to the result. listed: a flag for each item. each: for a metric, users' codes and values."""
+    """What a block adds to the result.
+
+    listed: how many places each item has, and then how many are empty. each: for a metric, users' codes and values.
+    """
 
     moments: dict[str, Moments] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
@@ -76,13 +79,15 @@ class Tally:
             self.moments[name] = self.moments.get(name, Moments()).plus(moments)
         self.counts.update(other.counts)
         if other.listed is not None:
-            self.listed = other.listed if self.listed is None else self.listed | other.listed
+            self.listed = other.listed if self.listed is None else self.listed + other.listed
         for name, parts in other.each.items():
             self.each.setdefault(name, []).extend(parts)
 
 
-def measure(request: Request, ranker: Ranker, predictor: Scorer | None, block: Block) -> Tally:
-    """`predictor` is the scorer behind `model.predict`, if ratings are wanted."""
+def measure(
+    request: Request, ranker: Ranker, predictor: Scorer | None, block: Block, novelty: Array | None = None
+) -> Tally:
+    """predictor: the scorer behind `model.predict`, if ratings are wanted. novelty: of each item, if that is wanted."""
     tally = Tally()
 
     def record(name: str, codes: Array, totals: Array, weights: Array | None = None) -> None:
@@ -123,11 +128,16 @@ def measure(request: Request, ranker: Ranker, predictor: Scorer | None, block: B
         if block.candidates:
             items = _best([relevant.where(relevant.indices < n_items), others], ranker.rules.n, n_items)
         else:
-            items = ranker.lists(block.users, block.extra, block.known).items
+            items, _, given = ranker.lists(block.users, block.extra, block.known)
+            empty = int(np.count_nonzero(items < 0))
+            tally.counts.update(empty_places=empty, filled_places=items.size - empty - int(given.sum()))
         for name, values in zip(LIST_METRICS, list_metrics(items, relevant, request.n), strict=True):
             record(name, block.codes, values)
-        tally.listed = np.zeros(n_items + 1, bool)  # an empty place, −1, lands in the spare one
-        tally.listed[items] = True
+        tally.listed = np.roll(np.bincount(items.ravel() + 1, minlength=n_items + 1), -1)  # an empty place is −1
+        if novelty is not None:
+            filled = items >= 0
+            with np.errstate(invalid="ignore"):  # an empty list has no novelty
+                record("novelty", block.codes, novelty[items].sum(axis=1, where=filled) / filled.sum(axis=1))
     if request.auc:
         areas = auc(relevant, others) if block.candidates else _auc(request, ranker, block, relevant, excluded)
         record("auc", block.codes, areas)

@@ -1,0 +1,104 @@
+"""Lists that were made elsewhere, and the metrics of reach."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskrec
+from daskrec.errors import LogError, SettingError, StoreError
+from tests.samples import log_of, quick, shop, table
+
+FRAME = shop()
+TRAIN, TEST = log_of(FRAME[:2400]), log_of(FRAME[2400:])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return quick("implicit-als").fit(daskrec.pivot(TRAIN, blocks=3))
+
+
+@pytest.fixture(scope="module")
+def lists(model):
+    return model.recommend(FRAME["user"].unique(), n=12)
+
+
+def forms(model, lists, folder):
+    model.lists(n=12).write(folder / "long.csv")
+    model.lists(n=12, wide=True).write(folder / "wide.csv")
+    model.lists(n=12, wide=True).write(folder / "wide.parquet")
+    model.lists(n=12).write(folder / "parts")
+    renamed = lists.rename(columns={"user": "Customer ID", "item": "SKU"}).drop(columns="rank")
+    renamed.sample(frac=1, random_state=0).to_csv(folder / "excel.csv", sep=";", decimal=",", encoding="utf-8-sig")
+    nested = lists.groupby("user")["item"].agg(list)
+    nested.reset_index().to_parquet(folder / "nested.parquet")
+    yield from sorted(folder.iterdir())
+    yield from (lists, dd.from_pandas(lists, npartitions=3), nested.to_dict())
+    yield lists.assign(score=1 - lists["rank"] * 1e-12).drop(columns="rank")  # equal as float32
+    yield daskrec.read_lists(lists[["rank", "item", "user"]].set_axis(list("abc"), axis=1), "c", "b", rank="a")
+
+
+def test_a_models_lists_score_exactly_as_the_model_in_every_form(model, lists, tmp_path):
+    expected = daskrec.evaluate(model, TEST)
+    for form in forms(model, lists, tmp_path):
+        found = daskrec.evaluate(form, TEST, train=model)
+        assert dict(found) == pytest.approx({k: v for k, v in expected.items() if k != "auc"}, abs=1e-12), form
+        assert found.list_notes() == ["Every evaluated user had a full list, which was judged as it was given."]
+
+
+def test_novelty_and_the_top_20_share_follow_their_definitions(model):
+    found = daskrec.evaluate(model, TEST, per_user=True)
+    listed = model.recommend(found.per_user.index)
+    bought = FRAME[:2400].groupby(["user", "item"])["value"].sum().loc[lambda sums: sums > 0].reset_index()
+    bits = -np.log2(bought["item"].value_counts() / bought["user"].nunique())
+    assert found.novelty == pytest.approx(listed["item"].map(bits).groupby(listed["user"]).mean().mean())
+    assert found.top20_share == pytest.approx(listed["item"].value_counts()[:20].sum() / len(listed))
+    assert found.top20_share < 1 < found.intervals["novelty"][0]
+
+
+def test_seen_items_duplicates_ties_and_missing_users_are_handled_and_counted():
+    past = [(1, "a"), (2, "a"), (3, "a"), (4, "b"), (5, "b"), (6, "c"), (7, "d")]
+    train, test = (daskrec.read_log(table(rows), "user", "item") for rows in (past, [(1, "d"), (2, "b"), (3, "d")]))
+    rows = [(1, "a", 1), (1, "x", 2), (1, "d", 3), (1, "c", 4), (1, "d", 5), (3, "d", 1), (3, "c", 1), (9, "a", 1)]
+    given = table(rows, ["user", "item", "rank"])
+    found = daskrec.evaluate(given, test, n=2, train=train, per_user=True)
+    assert found.per_user["mrr"].to_dict() == {1: 1, 2: 1, 3: 0.5}
+    names = "users_without_list", "barred_places", "duplicate_rows", "tied_places", "filled_places"
+    assert [found.counts[name] for name in names] == [1, 1, 1, 1, 2]
+    assert found.counts["unknown_user_list_rows"] == found.counts["unknown_item_list_rows"] == 1
+    assert "1 of the 3 evaluated users have no list" in str(found)
+    bare = daskrec.evaluate(daskrec.read_lists(given, fill=False), test, n=2, train=train)
+    assert (bare.mrr, bare.counts["empty_places"]) == (0.5, 2)
+
+
+def test_lists_join_a_comparison_and_their_file_is_kept(model, lists, tmp_path):
+    lists.to_csv(path := tmp_path / "old.csv")
+    found = daskrec.compare(TRAIN, [path, "popular", lists], test=TEST, exclude_seen=True)
+    assert found.table.loc["new", "ndcg"][:2].to_dict() == pytest.approx(
+        dict.fromkeys(["old.csv", "your lists"], daskrec.evaluate(model, TEST).ndcg)
+    )
+    example = found.examples[0]
+    shown = [item["item"] for item in example.lists["new"]["old.csv"]]
+    assert shown == model.recommend([example.user])["item"].tolist()
+    assert found.best().name == "popular" and found.to_dict()["models"]["old.csv"]["model"] is None
+    with pytest.raises(StoreError, match="would replace"):
+        found.save(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda lists: lists[["user", "item"]], {}, "order within a list"),
+        (lambda lists: lists.rename(columns={"user": "who"}), {}, "named as the user"),
+        (lambda lists: lists.assign(user=lists["user"] + 5000), {}, "No user in the lists"),
+        (lambda lists: lists.assign(user="0" + lists["user"].astype(str)), {}, "leading zeros"),
+        (lambda lists: lists.assign(item="a|b"), {}, "one id of the log"),
+        (lambda lists: lists.assign(date=pd.Timestamp("2030-01-01")), {}, "may know the answers"),
+        (lambda lists: lists, {"metrics": "auc"}, "AUC needs"),
+        (lambda lists: lists, {"cold": "fallback"}, "leave out cold"),
+        (lambda lists: lists, {"train": None}, "train="),
+    ],
+)
+def test_lists_that_cannot_be_judged_are_refused(model, lists, change, options, message):
+    with pytest.raises((LogError, SettingError), match=message):
+        daskrec.evaluate(change(lists), TEST, **{"train": model} | options)
