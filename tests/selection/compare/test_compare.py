@@ -58,7 +58,7 @@ def test_the_gap_to_the_best_is_paired_by_user():
     assert second.behind == pytest.approx(
         (als - plain).mean() + np.array([-1.96, 1.96]) * (als - plain).sem(), abs=1e-5
     )
-    assert f"{als.mean() / plain.mean() - 1:.0%} above the best baseline, plain" in str(found)
+    assert f"{als.mean() / plain.mean() - 1:.0%} above the best baseline, plain" in " ".join(str(found).split())
     assert "_state" not in vars(ALS)
 
 
@@ -132,7 +132,7 @@ def test_options_that_only_evaluate_takes_leave_the_examples_alone():
 def test_a_model_that_fails_is_reported_and_the_others_go_on():
     @dataclass(kw_only=True, eq=False)
     class Broken(daskrec.Popular):
-        def learn(self, matrix, checkpoint=None):
+        def _fit(self, matrix, options):
             raise TrainingError("It diverged.")
 
     found = daskrec.compare(LOG, {"broken": Broken, "fine": "popular"})
