@@ -70,7 +70,9 @@ def cluster(
         if scheduler is None:
             address: Any = embedded(cleanup, workers, threads, memory_limit, dashboard_port)
         elif (workers, threads, memory_limit) != (None, None, None):
-            raise SettingError("workers, threads and the memory limit describe the embedded cluster, not a scheduler.")
+            raise SettingError(
+                "With a scheduler, set workers, threads and the memory limit where you start its workers."
+            )
         else:
             address = scheduler
         try:

@@ -15,14 +15,14 @@ def add(
     model: ModelPath,
     features: Features,
     cluster: Cluster,
-    out: Annotated[str | None, Option(metavar="MODEL", help="[default: the model's own folder]")] = None,
+    out: Annotated[str | None, Option(metavar="MODEL", help="Where to save it.  [default: in place]")] = None,
     encoding: TableEncoding = None,
     exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
     """Add users or items to an auto, hybrid or fm model by their features, with no training.
 
-    Those that the model has already get the table's values. Values that training never met are ignored and counted.
+    Ids that the model already has get the table's values. Values that were not seen in training are ignored.
 
     Example: daskrec add model --item-features launches.csv
     """
@@ -37,7 +37,7 @@ def add(
         learner = daskrec.load(model)
         if not isinstance(learner, daskrec.Hybrid | daskrec.Auto):
             raise SettingError(
-                f"{model} holds a model {learner.name}, which cannot add users or items by their features. Train with "
+                f"The {learner.name} model in {model} cannot add users or items by their features. Train with "
                 "--model hybrid and features, or take in their rows with `daskrec update`."
             )
         report: dict[str, dict[str, Any]] = {}
@@ -53,5 +53,5 @@ def add(
     for side, counts in report.items():
         say(f"{side.title()} added: {counts['added']:,}. Known, and given these values: {counts['known']:,}.")
         if unseen := ", ".join(f"{column}: {count:,}" for column, count in counts["unseen"].items()):
-            say(f"Ignored values that training never met ({unseen}).")
+            say(f"Ignored values that were not seen in training ({unseen}).")
     say(f"Saved {learner.name} to {out or model}")

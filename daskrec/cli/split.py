@@ -34,7 +34,7 @@ def split(
     how: Split,
     cluster: Cluster,
     folds: Annotated[int | None, Option(metavar="K", help="Write K folds, whose test files make up the log.")] = None,
-    seed: Annotated[int, Option(metavar="N")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The seed of a random split.")] = 0,
     form: Annotated[str, Option("--format", metavar="NAME", help="parquet or csv.")] = "parquet",
     as_json: AsJson = False,
 ) -> None:
@@ -53,7 +53,7 @@ def split(
     Limits(str, choices=("parquet", "csv")).checked("--format", form)
     Limits(int, low=2, high=MOST_FOLDS, optional=True).checked("--folds", folds)
     if folds and given(how).keys() - {"by"}:
-        raise SettingError("--folds shares out the whole log, so --at, --fraction and --basket-minutes do not apply.")
+        raise SettingError("--folds divides the whole log, so --at, --fraction and --basket-minutes do not apply.")
     endings = [f"-{fold + 1}-of-{folds}" for fold in range(folds)] if folds else [""]
     folder = out if Place(out).path == "/" else out.rstrip("/")
     paths = [[f"{folder}/{side}{ending}.{form}" for side in ("train", "test")] for ending in endings]

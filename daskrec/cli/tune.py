@@ -34,15 +34,22 @@ def tune(
     features: Features,
     cluster: Cluster,
     model: Annotated[
-        str | None, Option(metavar="NAME", help=f"{NAMES.removeprefix('auto, ')}.  [default: the ALS that suits]")
+        str | None,
+        Option(
+            metavar="NAME", help=f"{NAMES.removeprefix('auto, ')}.  [default: implicit-als, or explicit-als on ratings]"
+        ),
     ] = None,
-    seconds: Annotated[float | None, Option(metavar="N", help="The time to take.  [default: 60]")] = None,
-    trials: Annotated[int | None, Option(metavar="N", help="The most trials. Alone, it lifts the time limit.")] = None,
+    seconds: Annotated[float | None, Option(metavar="N", help="The time limit.  [default: 60]")] = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="The most trials. Without --seconds, there is then no time limit.")
+    ] = None,
     space: Annotated[
         list[str] | None, Option(metavar="NAME=VALUES", help="Search a range LOW..HIGH, or the choices A,B,C.")
     ] = None,
-    validation: Annotated[str | None, Option(metavar="LOG", help="Judge on this, in place of a split.")] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help="[default: rmse on ratings, else ndcg]")] = None,
+    validation: Annotated[str | None, Option(metavar="LOG", help="Score trials on this log, not on a split.")] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="The metric to optimise.  [default: rmse on ratings, else ndcg]")
+    ] = None,
     n: Length = 10,
     include_seen: Annotated[bool, Option("--include-seen", help="Tune for lists with repeats.")] = False,
     out: Annotated[str | None, Option(metavar="MODEL", help="Fit the best on the whole log, and save it.")] = None,

@@ -151,7 +151,7 @@ class _Loop:
             divisions = matrix.blocks_by(side).divisions
             if len(divisions) <= available.threads < counts.pairs // SMALLEST_BLOCK:  # saved on a smaller machine
                 divisions = counts.balanced(2 * available.threads, ROW_COST)
-        available.require(f"train at rank {self.solver.rank}", task=pair_bytes * counts.largest + row_bytes)
+        available.require(f"train {self.solver.rank} factors", task=pair_bytes * counts.largest + row_bytes)
         return Layout(counts, counts.rechunk(divisions, available.task_bytes, pair_bytes, row_bytes))
 
     def _prepared(self, blocks: RowBlocks[MatrixBlock], side: int) -> list[BlockRef[Csr]]:

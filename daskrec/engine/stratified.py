@@ -80,7 +80,7 @@ def require_memory(rule: Descent, bounds: Array, users: RowCounts, sides: Sides)
     rows = np.diff(bounds).max() + len(items.active) / blocks
     copies = sum(min(blocks * side.n_features, side.features.nnz) for side in sides)
     table = (copies + 3 * sum(side.n_features for side in sides)) * row + 8 * items.features.nnz
-    purpose = f"train at rank {rule.rank} with blocks={blocks}"
+    purpose = f"train {rule.rank} factors with blocks={blocks}"
     resources().require(purpose, task=max(2 * rows * row, 24 * pairs), table=table + 24 * len(items.active))
 
 

@@ -152,9 +152,9 @@ class Plan:
         if by == "time" and not has_time:
             raise SettingError('A split by time needs times. Name the column with time= (--time), or use by="random".')
         if at is not None and by != "time":
-            raise SettingError(f'at is the moment of a split by time, so it does not go with by="{by}".')
+            raise SettingError(f'at= (--at) is the date of a split by time, so it does not go with by="{by}".')
         if fraction is not None and (at is not None or by == "leave-one-out"):
-            raise SettingError(f"fraction does not go with {'leave-one-out' if at is None else 'at'}. Give one.")
+            raise SettingError(f"Give only one of fraction= and {'leave-one-out' if at is None else 'at='}.")
         if Limits(float, low=0, high=1e9).checked("basket_minutes", basket_minutes) and not (
             by == "leave-one-out" and has_time and kind != "rating"
         ):

@@ -37,8 +37,8 @@ def hold_out(
     """What `split` does, for a matrix: one to train on and one to give to `evaluate`, both with the matrix's ids.
 
     The training matrix is weighted like the original, with any half-life counted from its own last row.
-    until: leave later rows out of the truth, so that `at` and `until` make a window.
-    keep_cold: keep in the truth the users and items that have nothing in training, as the cold splits always do.
+    until: leave later rows out of the test matrix, so that `at` and `until` make a window.
+    keep_cold: keep test users and items that have no training rows, as the cold splits always do.
     """
     if not isinstance(matrix, Interactions):
         raise SettingError(f"hold_out takes a matrix, not a {type(matrix).__name__}. Split a log with daskrec.split.")

@@ -48,6 +48,7 @@ class Results:
             yield from stream_resuming(self.name, [engine.Call(then, call, *args) for call in self.calls], progress)
 
     def to_dask(self) -> "dd.DataFrame":
+        """The table as a lazy Dask DataFrame."""
         meta = to_pandas(self.schema.empty_table())
         return result_frame(
             lazy_tasks(self.name, (engine.Call(to_pandas, call) for call in self.calls)),

@@ -68,10 +68,12 @@ class BlockedMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items."""
         return len(self.user_ids), len(self.item_ids)
 
     @property
     def nnz(self) -> int:
+        """The number of stored pairs of user and item."""
         return self.user_rows.pairs
 
     @property

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class Interactions(BlockedMatrix):
-    """Made by `pivot`. Rows are users and columns are items, both in the order of their ids."""
+    """The sparse matrix that `pivot` makes. Rows are users and columns are items, both in the order of their ids."""
 
     @classmethod
     def from_sparse(
@@ -55,15 +55,18 @@ class Interactions(BlockedMatrix):
         return cls.of(Reader(Place(path, storage_options), "matrix", "model").whole(storage.read))
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
+        """Write a folder that `Interactions.open` reads."""
         with saving(Place(path, storage_options), "matrix", self.facts.sources) as writer:
             storage.write(self, writer)
 
     @property
     def users(self) -> "pd.Index":
+        """The id of each row. This gathers them all in this process."""
         return Vocabulary(self.user_ids.ids).index.rename("user")
 
     @property
     def items(self) -> "pd.Index":
+        """The id of each column."""
         return self.item_ids.index.rename("item")
 
     def __repr__(self) -> str:

@@ -70,7 +70,7 @@ def check_weighting(kind: str, has_time: bool, signal: str, half_life: float | N
         raise SettingError(f"half_life must be a number of days above 0, not {half_life!r}.")
     if signal == "occasions" or half_life is not None:
         if kind == "rating":
-            raise SettingError("signal and half_life weigh amounts. A pair of a rating log keeps its latest rating.")
+            raise SettingError("signal and half_life weigh amounts, and this log has ratings. Leave them out.")
         if not has_time:
             raise SettingError('signal="occasions" and half_life need times. Name the column with time= (--time).')
 

@@ -250,7 +250,7 @@ def _assemble(
     else:
         block = aggregation(Events.sort(rows, items, values, times, shape), timed)
     if not np.isfinite(block.pairs.values).all():
-        raise LogError("The amounts of one user and item add up to more than 3e38. Is the right column the value?")
+        raise LogError("The amounts of one user and item add up to more than 3e38. Check value= (--value).")
     return BlockRef.spill(ids) if known is None else None, BlockRef.spill(block), arrivals
 
 

@@ -143,7 +143,7 @@ class ExplicitALS(AlternatingModel):
         """The baseline is the mean plus the item's bias. The user's bias is part of their ratings' terms."""
         if self.nonnegative:
             raise SettingError(
-                "A non-negative solution is no sum over past ratings, so it cannot be explained by them."
+                "With nonnegative=True, a score is not a sum over past ratings, so it cannot be explained by them."
             )
         solver = self._fitted_solver(fitted)
         terms, product = self._least_squares_terms(fitted, user, item, "rating")
@@ -156,10 +156,12 @@ class ExplicitALS(AlternatingModel):
 
     @property
     def user_biases(self) -> "pd.Series":
+        """Each user's bias, indexed by id."""
         return self._biases(USERS, self._anchor)
 
     @property
     def item_biases(self) -> "pd.Series":
+        """Each item's bias, indexed by id."""
         return self._biases(ITEMS, self._anchor)
 
     @property

@@ -52,6 +52,7 @@ class Settings:
 
     @classmethod
     def setting_names(cls) -> list[str]:
+        """The names of the model's hyperparameters."""
         return [known.name for known in fields(cls)]  # type: ignore[arg-type]
 
     @classmethod
@@ -62,6 +63,7 @@ class Settings:
             raise SettingError(f"{cls.__name__} has no setting {name!r}; it has {', '.join(names) or 'none'}.{hint}")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The hyperparameters as a dict, as in scikit-learn."""
         return {name: getattr(self, name) for name in self.setting_names()}
 
     def set_params(self, **params: Any) -> Self:

@@ -187,7 +187,7 @@ def test_a_window_of_a_matrix_counts_and_drops_what_training_lacks():
     [
         ({"by": "luck"}, "by must be one of"),
         ({"by": "random", "at": "2025-02-01"}, "does not go with"),
-        ({"at": "2025-02-01", "fraction": 0.1}, "Give one"),
+        ({"at": "2025-02-01", "fraction": 0.1}, "Give only one"),
         ({"at": "soon"}, "Give a time"),
         ({"fraction": 20}, "above 0 and below 1"),
         ({"fraction": float("nan")}, "above 0 and below 1"),

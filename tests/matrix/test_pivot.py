@@ -121,7 +121,7 @@ def test_to_and_from_sparse_matrices():
         (lambda: daskrec.pivot(log_of(shop()), signal="days"), "signal must be"),
         (lambda: daskrec.pivot(log_of(shop()), half_life=-1), "half_life must be"),
         (lambda: daskrec.pivot(log_of(shop(), time=False), half_life=9), "need times"),
-        (lambda: daskrec.pivot(log_of(shop(), "rating"), signal="occasions"), "latest rating"),
+        (lambda: daskrec.pivot(log_of(shop(), "rating"), signal="occasions"), "this log has ratings"),
         (lambda: daskrec.pivot(log_of(shop()[:0])), "no (usable )?rows"),
         (lambda: daskrec.pivot(log_of(table([(None, "a", 1)]))), "All were dropped"),
         (lambda: daskrec.pivot(log_of(table([(1, "a", 1), (1, "a", -1)]))), "cancelled by a return"),

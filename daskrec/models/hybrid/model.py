@@ -53,7 +53,7 @@ class Hybrid(FactorModel[HybridParameters]):
     """Matrix factorisation over features (Kula, 2015): a pair scores b_u + b_i + p·q, each a sum over features.
 
     loss: "warp" or "bpr" rank purchases above other items, "logistic" classifies them, "squared" predicts ratings.
-    learning_rate: Adagrad's. By default it follows the loss and the rank.
+    learning_rate: Adagrad's. By default it follows the loss and the number of factors.
     regularization: the L2 penalty in each step; by default it follows the loss and the size of the data.
     user_regularization, item_regularization: one side's, in its place.
     max_sampled: the most negatives that are drawn for a pair.

@@ -31,6 +31,7 @@ class Tuning:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The best model's hyperparameters."""
         return self.model.get_params()
 
     @property
@@ -41,6 +42,7 @@ class Tuning:
         return pd.DataFrame([{k: v for k, v in one.items() if k != "tried"} | one["tried"] for one in self.records])
 
     def to_dict(self) -> dict[str, Any]:
+        """The settings, the scores and the trials, ready for JSON."""
         found = {"model": self.model.name, "settings": self.settings, "weighting": self.weighting}
         values = {"metric": self.metric, "value": self.value, "start_value": self.start_value}
         return found | values | {"trials": self.records, "data": self.data}
@@ -57,4 +59,6 @@ class Tuning:
         best = next(one["tried"] for one in self.records if one["value"] == self.value)
         lines.append(f"{metric} went from {self.start_value:.4f} to {self.value:.4f} with")
         lines.append("  " + ", ".join(f"{name}={value}" for name, value in best.items()))
-        return "\n".join([*lines, "The best of many trials flatters itself: measure it on rows that tuning never saw."])
+        return "\n".join(
+            [*lines, "The best score of many trials is optimistic. Check it on rows that tuning never saw."]
+        )
