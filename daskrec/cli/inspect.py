@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -13,7 +14,7 @@ from daskrec.cli.output import command_line, print_json, print_table, printable,
 if TYPE_CHECKING:
     from daskrec.matrix.inspection import Inspection
 
-_ROLES = ("user", "item", "value", "rating", "time")
+_ROLES = ("user", "item", "value", "rating", "time", "event", "order")
 _SWITCHES = {
     "header": ("--no-header", "--header"),
     "dayfirst": ("--monthfirst", "--dayfirst"),
@@ -77,9 +78,11 @@ def _list_columns(paths: list[str], options: dict[str, Any], as_json: bool) -> N
     undecoded = [
         c.undecoded
         for c in found.columns
-        if c.undecoded and (c.undecoded == c.name or {c.name, c.position} & set(suggested.values()))
+        if c.undecoded and (c.undecoded == c.name or any(name in (c.name, c.position) for name in suggested.values()))
     ]
-    command = _command("inspect", paths, roles | options | ({"encoding": "ENCODING"} if undecoded else {}))
+    roles |= _other_options(suggested)
+    sources = [_nearby(name) for name in found.lines] or paths
+    command = _command("inspect", sources, roles | options | ({"encoding": "ENCODING"} if undecoded else {}))
     if as_json:
         return print_json(asdict(found) | {"suggested": suggested, "command": command})
     if found.files > 1:
@@ -91,9 +94,41 @@ def _list_columns(paths: list[str], options: dict[str, Any], as_json: bool) -> N
     if undecoded:
         say(f"\n{undecodable(undecoded[0], options.get('encoding', 'utf-8'))}. To check it against the samples, run:")
         say(f"  {_command('inspect', paths, options | {'encoding': 'ENCODING'})}")
+    for note in _notes(suggested):
+        say(f"\n{note}")
     complete = "user" in suggested and "item" in suggested
     say("\nIf these are the right columns, run:" if complete else "\nName the columns of users and items, and run:")
     say(f"  {command}")
+
+
+def _other_options(suggested: dict[str, Any]) -> dict[str, Any]:
+    """The suggestions that are no single column, as the command line spells them."""
+    options: dict[str, Any] = {}
+    if "purchase" in suggested:
+        options["purchase"] = ",".join(suggested["purchase"]) or "KIND"
+    if "where" in suggested:
+        options["where"] = [f"{name}!={','.join(values['not'])}" for name, values in suggested["where"].items()]
+    if "join" in suggested:
+        on = suggested["on"]
+        options |= {"join": _nearby(suggested["join"]), "on": on if isinstance(on, str) else "=".join(on)}
+    return options
+
+
+def _nearby(path: str) -> str:
+    """A path without the working folder in front of it."""
+    return path.removeprefix(f"{Path.cwd().as_posix()}/")
+
+
+def _notes(suggested: dict[str, Any]) -> Iterator[str]:
+    if "join" in suggested:
+        yield f"These are lines of orders, whose customers --join reads from {printable(_nearby(suggested['join']))}."
+    if "purchase" in suggested:
+        yield (
+            f"{suggested.get('event', 'A column')!r} holds kinds of event. --purchase names those that are purchases, "
+            "and the others show interest."
+        )
+    for name in suggested.get("where", ()):
+        yield f"{name!r} shows rows that are no sales, which --where leaves out. Later rows may have other such values."
 
 
 def _cut(text: str) -> str:
@@ -122,6 +157,13 @@ def _figures(found: "Inspection") -> Iterator[tuple[str, str]]:
     if not found.rows_used:
         return
     amounts = found.kind == "amount"
+    for number, (kind, event) in enumerate(found.events.items()):
+        yield (
+            "" if number else "Other events",
+            f"{event['rows']:,} {printable(kind)}, each worth {event['weight']:g} of a purchase",
+        )
+    if found.orders is not None:
+        yield "Orders", f"{found.orders['all']:,}, of which {found.orders['guests']:,} are guests'"
     yield "Users", f"{found.users:,}"
     yield "Items", f"{found.items:,}"
     yield "Pairs", f"{found.pairs:,} ({100 * found.pairs / found.users / found.items:.3g}% of users x items)"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from daskrec.ingest import Log
 
 LogPath = Annotated[
-    list[str], Argument(metavar="LOG...", help="Parquet, text or Excel files, a folder, a glob or a URL.")
+    list[str], Argument(metavar="LOG...", help="Parquet, text, JSON Lines or Excel files, a folder, a glob or a URL.")
 ]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A folder written by `daskrec train`.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
@@ -183,6 +183,10 @@ class Columns:
         str | None, Option(metavar="KIND=W,...", help="Beside a purchase, such as view=0.1,cart=0.5.")
     ] = None
     order: Annotated[str | None, Option(metavar="COLUMN", help="Order ids: which rows were bought together.")] = None
+    join: Annotated[str | None, Option(metavar="ORDERS", help="A table with a row for each order of these lines.")] = (
+        None
+    )
+    on: Annotated[str | None, Option(metavar="COLUMN", help="The order id in both, or IN_LINES=IN_ORDERS.")] = None
     since: Annotated[str | None, Option(metavar="DATE", help="Keep rows from this date on.")] = None
     until: Annotated[str | None, Option(metavar="DATE", help="Keep rows up to and including this date.")] = None
     min_user_interactions: Annotated[int | None, Option(metavar="N", help="Drop users with fewer rows.")] = None
@@ -205,7 +209,7 @@ class Columns:
 
     def inputs(self, paths: list[str]) -> list[str]:
         """The files that `read` may open, which no output must replace."""
-        return [*paths, *filter(None, [self.exclude_items])]
+        return [*paths, *filter(None, [self.exclude_items, self.join])]
 
     def read(self, paths: list[str], saved: dict[str, Any] | None = None) -> "Log":
         """`saved`: a model's reading settings, which apply wherever no option is given."""
@@ -214,6 +218,8 @@ class Columns:
         options = given(self)
         for role in options.keys() & {"user", "item", "value", "rating", "time", "event", "order"}:
             options[role] = column(options[role])
+        if self.on is not None and "=" in self.on:
+            options["on"] = self.on.split("=", 1)
         if self.where:
             options["where"] = conditions(self.where)
         if self.purchase is not None:

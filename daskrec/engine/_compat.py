@@ -218,3 +218,23 @@ def _groups_layout(page: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         nodes[name] = {"x": column, "y": heights[column]}
         heights[column] += 1
     return nodes, {name: {"nstart": some, "nend": [name] * len(some)} for name, some in sources.items()}
+
+
+def dependencies(graph: Any, key: Any) -> set[Any]:
+    """The keys that a task of a collection's graph needs. Fallback: its callers use `to_delayed` instead."""
+    from dask.core import get_dependencies
+
+    return get_dependencies(graph, key)
+
+
+def inline_runner() -> Callable[..., Any]:
+    """`run(tasks, key, given)`, which computes a key on this thread from given values. Fallback: as above."""
+    _run_inline({}, "probe", {"probe": 0})
+    return _run_inline
+
+
+def _run_inline(tasks: Any, key: Any, given: dict[Any, Any]) -> Any:
+    from dask.core import get
+    from dask.task_spec import DataNode
+
+    return get({**tasks, **{other: DataNode(other, value) for other, value in given.items()}}, [key])[0]

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError
+from daskrec.ids.arrow_streams import gathered, is_stream
 
 TEXT = pa.large_string()
 _TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
@@ -51,10 +52,14 @@ def canonical(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def labels(values: Any) -> pa.Array:
-    """`canonical` for the ids in a query: one id, or a list, set, array, Series or Index of them."""
+    """`canonical` for the ids in a query: one id, or a list, set, array, Series, Index or Arrow stream of them."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return _refuse_flags() if pa.types.is_boolean(values.type) else canonical(values)
-    if isinstance(values, pa.Table | pa.RecordBatch) or getattr(values, "ndim", 1) > 1:
+    if not isinstance(values, list | str | np.ndarray) and is_stream(values):
+        values = gathered(values)
+        if isinstance(values, pa.ChunkedArray) or values.num_columns == 1:
+            return labels(values[0] if isinstance(values, pa.Table) else values)
+    if isinstance(values, pa.Table) or getattr(values, "ndim", 1) > 1:
         raise LogError(f"ids must be one flat list, not a table of shape {values.shape}; pass one column")
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]

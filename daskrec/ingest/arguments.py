@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
+from daskrec.ids.arrow_streams import in_pandas, is_stream
 from daskrec.ids.sorted_ids import SortedIds
 from daskrec.ids.types import TEXT, alike, labels
 from daskrec.ingest.id_lists import has_table_suffix, wide_columns
@@ -41,12 +42,19 @@ def listed_ids(values: Any, known: SortedIds | None, name: str) -> pa.Array:
     return ids
 
 
+def keyed_by_id(values: Any) -> Any:
+    """Frames of other libraries have no index, so one with two columns is read as ids and their values."""
+    table = in_pandas(values)
+    return table.set_index(table.columns[0]).iloc[:, 0] if table is not values and table.shape[1:] == (2,) else table
+
+
 def pairs_of(pairs: Any, known: SortedIds, name: str) -> tuple[pa.Array, pa.Array]:
     """The users and the items of a dict of lists by user, or of a DataFrame that is long or wide."""
     if isinstance(pairs, Mapping):
         lists = [listed_ids(some, known, name).to_pylist() for some in pairs.values()]
         users = labels(list(pairs)).take(np.repeat(np.arange(len(lists)), [len(some) for some in lists]))
         return users, labels([item for some in lists for item in some])
+    pairs = in_pandas(pairs)
     columns = list(getattr(pairs, "columns", ()))
     item_columns = ["item"] if "item" in columns else wide_columns(columns)
     if "user" not in columns or not item_columns:
@@ -60,7 +68,7 @@ def pairs_of(pairs: Any, known: SortedIds, name: str) -> tuple[pa.Array, pa.Arra
 
 def is_list_of_items(history: Any, items: SortedIds, item_column: Any) -> bool:
     """Whether a history lists items, as a column of a table does, and does not map items to values."""
-    if not hasattr(history, "keys") or _is_mask(history):
+    if is_stream(history) or not hasattr(history, "keys") or _is_mask(history):
         return True
     if not _is_series(history) or history.index.name is not None or history.index.dtype.kind not in "iu":
         return False

@@ -15,6 +15,7 @@ from daskrec.ids.types import alike, canonical, labels, nullify
 from daskrec.ids.vocabulary import id_keys
 from daskrec.ingest.conditions import Condition, categories
 from daskrec.ingest.inputs import Arrays, Input, Piece
+from daskrec.ingest.nested import leaves
 from daskrec.ingest.numbers import is_number, to_numbers
 from daskrec.ingest.rows import EVENT, INTEREST, ORDER, Rows
 from daskrec.ingest.times import NO_TIME, to_times
@@ -31,6 +32,13 @@ def blame(source: Input, position: int) -> Iterator[None]:
         yield
     except LogError as error:
         raise LogError(f"{source.name}, column {source.columns[position]!r}: {str(error).rstrip('.')}.") from None
+
+
+def _within(source: Input, position: int) -> str:
+    """Advice for someone who named a nested column."""
+    name = source.columns[position]
+    fields = [repr(".".join([name, *path]) + mark) for path, _, mark in leaves(source.type_of(position))]
+    return f"Name a field within it: {', '.join(fields[:12])}" if fields else "Name another column"
 
 
 def without_ids(ids: pa.Array, missing: Sequence[str]) -> pa.Array:
@@ -116,7 +124,10 @@ class Cleaner:
         for role, position in zip([*self.roles, *["value to compare"] * len(self.conditions)], fields, strict=True):
             if pa.types.is_nested(kind := source.type_of(position)):
                 with blame(source, position):
-                    raise LogError(f"its values are of type {kind}, but a log has one {role} in each row")
+                    raise LogError(
+                        f"its values are of type {kind}, but a log has one {role} in each row. "
+                        + _within(source, position)
+                    )
         for role, position in zip(self.roles, fields, strict=False):
             kind = source.type_of(position)
             fits = role in (*ID_ROLES, EVENT) or (pa.types.is_timestamp(kind) if role == "time" else is_number(kind))

@@ -6,22 +6,26 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+import pyarrow as pa
+
 from daskrec.errors import LogError, SettingError
 from daskrec.ids.types import flat
 from daskrec.ingest.conditions import categories, spelt
-from daskrec.ingest.inputs import Input, loose
+from daskrec.ingest.inputs import Input, loose, may_name_events
 
-_COLUMN = re.compile(r"(event|action|behaviou?r|interaction|activity)(type|name|kind)?|type|kind")
 _PURCHASE = re.compile(
     r"purchased?|buy|bought|transaction|order(ed|s|_?placed|_?completed)?|sale|sold|checkout_?completed?"
 )
-_BROWSING = re.compile(r"(?<!re)view|click|cart|basket|wish|^pv$|^fav")
+_BROWSING = re.compile(  # whole values, because a column called "type" may as well hold "cartridge" or "gift basket"
+    r"pv|(page|product|item|detail)?(view|click)(s|ed)?(item|product|content)?"
+    r"|(product)?(add(ed)?(to)?)?(cart|wishlist)(add)?|addto(basket|bag)"
+)
 
 
 def is_event_column(name: str, kinds: Iterable[str]) -> bool:
     """Whether a column's name and its distinct values, in lower case, show that it tells browsing from other events."""
     kinds = list(kinds)
-    return bool(_COLUMN.fullmatch(loose(name))) and len(kinds) > 1 and any(map(_BROWSING.search, kinds))
+    return may_name_events(name) and len(kinds) > 1 and any(_BROWSING.fullmatch(loose(kind)) for kind in kinds)
 
 
 def purchase_kinds(kinds: Iterable[str]) -> list[str]:
@@ -38,7 +42,7 @@ def refuse_unnamed_events(source: Input, used: Iterable[int]) -> None:
     """Fail if a column that is not read shows that some rows are views, which would all count as purchases."""
     for position in sorted(set(range(len(source.columns))) - set(used)):
         name = source.columns[position]
-        if not _COLUMN.fullmatch(loose(name)):
+        if not may_name_events(name) or pa.types.is_nested(source.type_of(position)):
             continue
         try:
             kinds = first_kinds(source, position)

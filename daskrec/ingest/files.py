@@ -115,7 +115,7 @@ def list_files(source: Any, storage_options: dict[str, Any] | None = None) -> li
         if not isinstance(entry, str | os.PathLike):
             raise LogError(
                 f"Cannot read from an object of type {type(entry).__name__}. "
-                "Give a path, glob or URL, a list of them, or a pandas or Dask DataFrame."
+                "Give a path, glob or URL, a list of them, a DataFrame, or anything with Arrow's stream interface."
             )
         url = os.fspath(entry)
         if not url:

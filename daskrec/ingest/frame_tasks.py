@@ -5,11 +5,13 @@ would grow with the square of their number. It would also leave rows waiting bet
 """
 
 import math
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from operator import getitem
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import uuid4
 
 from daskrec import engine
+from daskrec.engine import _compat
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -39,6 +41,14 @@ def partition_calls(frame: "dd.DataFrame", source: "dd.DataFrame | None", has_bl
         because they may share work.
     has_blocks: whether the graph holds BlockRefs, which then travel to workers as the engine's blocks do.
     """
+    try:
+        return _fused_calls(frame, source, has_blocks)
+    except _compat.CHANGED:
+        return [engine.Call(getitem, [partition], 0) for partition in frame.to_delayed(optimize_graph=False)]
+
+
+def _fused_calls(frame: "dd.DataFrame", source: "dd.DataFrame | None", has_blocks: bool) -> list[engine.Call[Any]]:
+    run = _compat.inline_runner()
     graph = frame.__dask_graph__()
     given = {} if source is None else _delayed_partitions(source)
     calls = []
@@ -47,16 +57,14 @@ def partition_calls(frame: "dd.DataFrame", source: "dd.DataFrame | None", has_bl
         needed = [other for other in own if other in given]
         tasks = {other: node for other, node in own.items() if other not in given}
         shipped = engine.ship(tasks) if has_blocks else tasks
-        calls.append(engine.Call(_compute, shipped, key, tuple(needed), [given[other] for other in needed]))
+        calls.append(engine.Call(_compute, run, shipped, key, tuple(needed), [given[other] for other in needed]))
     return calls
 
 
-def _compute(tasks: Graph, key: Hashable, given_keys: Sequence[Hashable], given: Sequence[Any]) -> Any:
-    from dask.core import get
-    from dask.task_spec import DataNode
-
-    values = {other: DataNode(other, value) for other, value in zip(given_keys, given, strict=True)}
-    return get({**tasks, **values}, [key])[0]
+def _compute(
+    run: Callable[..., Any], tasks: Graph, key: Hashable, given_keys: Sequence[Hashable], given: Sequence[Any]
+) -> Any:
+    return run(tasks, key, dict(zip(given_keys, given, strict=True)))
 
 
 def _delayed_partitions(frame: "dd.DataFrame") -> "dict[Hashable, Delayed]":
@@ -72,8 +80,6 @@ def _delayed_partitions(frame: "dd.DataFrame") -> "dict[Hashable, Delayed]":
 
 def _ancestors(graph: Graph, key: Any, leaves: Container[Hashable] = (), most: float = math.inf) -> Graph:
     """The task of `key` and those that it needs, as far as `leaves`. The search ends once it has more than `most`."""
-    from dask.core import get_dependencies
-
     found: dict[Any, Any] = {}
     waiting = [key]
     while waiting and len(found) <= most:
@@ -81,5 +87,5 @@ def _ancestors(graph: Graph, key: Any, leaves: Container[Hashable] = (), most: f
         if key in graph and key not in found:
             found[key] = graph[key]
             if key not in leaves:
-                waiting.extend(get_dependencies(graph, key))
+                waiting.extend(_compat.dependencies(graph, key))
     return found

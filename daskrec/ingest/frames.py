@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import methodcaller
 from typing import Any, Self
 
 import pyarrow as pa
@@ -29,12 +30,12 @@ class FrameInput(Input):
     @classmethod
     def open(cls, frame: Any) -> Self:
         """A named index counts as columns, after the others."""
-        meta = getattr(frame, "_meta", frame)
+        meta = _without_lazy_rows(frame)
         levels = [name for name in meta.index.names if name is not None and name not in meta.columns]
         if levels:
             columns = [*meta.columns, *levels]
             frame = (frame.reset_index() if meta is not frame else frame.reset_index(levels))[columns]
-            meta = getattr(frame, "_meta", frame)
+            meta = _without_lazy_rows(frame)
         # A column of Python objects shows no type without its values, and counts as text.
         types = [to_arrow(meta.iloc[:0, i]).type for i in range(meta.shape[1])]
         types = [pa.string() if pa.null() in (kind, getattr(kind, "value_type", None)) else kind for kind in types]
@@ -88,7 +89,20 @@ class FrameInput(Input):
 
     @cached_property
     def _lazy_head(self) -> Any:
-        return self.frame.partitions[0].map_partitions(lambda part: part.head(4096), meta=self.frame._meta).compute()
+        return (
+            self.frame.partitions[0]
+            .map_partitions(methodcaller("head", 4096), meta=_without_lazy_rows(self.frame))
+            .compute()
+        )
+
+
+def _without_lazy_rows(frame: Any) -> Any:
+    """A pandas frame itself, and for a Dask one an empty frame with its columns and index."""
+    if not hasattr(frame, "to_delayed"):
+        return frame
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(frame)
 
 
 def without_intervals(column: Any) -> Any:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError
+from daskrec.ids.arrow_streams import is_stream
 from daskrec.ids.sorted_ids import SortedIds
 from daskrec.ids.types import TEXT, alike, flat, labels
 from daskrec.ingest.headers import is_name
@@ -52,7 +53,7 @@ def read_ids(
     chosen, asked, prefer = Options.check(**options), listed(column), listed(prefer)
     try:
         opened = open_source(path, chosen, asked, storage_options, spaces=False)
-        if len(opened.first.names) == 1 and chosen.header is None and not names_in(asked):
+        if len(opened.first.names) == 1 and not is_stream(path) and chosen.header is None and not names_in(asked):
             bare = open_source(path, replace(chosen, header=False), (), storage_options, spaces=False)
             lists = [_below_header(replace(bare, inputs=[one]), prefer, known) for one in bare.inputs]
             return labels(pa.concat_arrays(alike(*lists))).unique()

@@ -1,6 +1,7 @@
 """What every format offers: named columns, and pieces that can be read apart."""
 
 import math
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from daskrec.storage.memory import machine_cores
 PARTITION_ROWS = 1_000_000
 ROW_TEXT = 64  # bytes of text that a row may have before it counts as more than one, so 64 MB to a partition
 Column = str | int
+Path = tuple[str, ...]  # the names on the way to a nested field
 Arrays = list[pa.Array | pa.ChunkedArray]
 
 
@@ -110,6 +112,10 @@ class Input(ABC):
     def require_readable_header(self, wanted: Column) -> None:  # noqa: B027
         """Fail if a header that did not decode is, or may hide, the name `wanted`. Only text files have such."""
 
+    def with_fields_only(self, paths: Sequence[Path]) -> "Input":
+        """An input that may leave all other nested fields unread."""
+        return self
+
     def scan(self, fields: Sequence[int]) -> Iterator[Arrays]:
         """All its rows, batch by batch, in this process."""
         for span, rows in self.spans():
@@ -156,7 +162,7 @@ class Input(ABC):
                 f"{self.name}: there is no column {column!r} for {option}. Its first row is {self.first_row()!r:.300}. "
                 f"If that is data, give positions from 0 to {len(columns) - 1}; if it is split wrongly, set separator=."
             )
-        close = get_close_matches(str(column), columns, 1)
+        close = get_close_matches(str(column), [name for name in columns if option != "user" or not is_order(name)], 1)
         listed = ", ".join(f"{name!r:.60}" for name in columns[:40]) + (", ..." if len(columns) > 40 else "")
         raise LogError(
             f"{self.name}: there is no column {column!r} for {option}. "
@@ -169,6 +175,16 @@ def loose(name: str) -> str:
     """A column name without the differences that people don't mean."""
     name = name if name.isascii() else unicodedata.normalize("NFKC", name)
     return "".join(name.replace("_", " ").replace("-", " ").split()).casefold()
+
+
+def is_order(name: str) -> bool:
+    """Whether a column's name says that it holds the ids of orders."""
+    return bool(re.fullmatch(r"(order|invoice|receipt|transaction|basket)(id|no|nr|number|key)?", loose(name)))
+
+
+def may_name_events(name: str) -> bool:
+    """Whether a column with this name may hold kinds of event."""
+    return bool(re.fullmatch(r"(event|action|behaviou?r|interaction|activity)(type|name|kind)?|type|kind", loose(name)))
 
 
 def partition_rows(total: float, weight: float = 1.0) -> float:

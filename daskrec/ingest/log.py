@@ -17,6 +17,7 @@ from daskrec.ingest.arguments import listed_ids
 from daskrec.ingest.cleaning import Cleaner
 from daskrec.ingest.frame_tasks import partition_calls
 from daskrec.ingest.inputs import Partition
+from daskrec.ingest.joining import Join
 from daskrec.ingest.rows import Rows, joined
 from daskrec.storage.blocks import BlockRef
 
@@ -52,6 +53,7 @@ class Log:
     derive: "Callable[[], dd.DataFrame] | None" = None
     filtered: bool = False
     steps_have_blocks: bool = False
+    join: Join | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the frames, which are made again."""
@@ -60,7 +62,9 @@ class Log:
     @cached_property
     def _rows(self) -> "dd.DataFrame":
         """`frame`, but each partition has its counts, and its ids in the type that suits that partition."""
-        return self.derive() if self.derive else log_frames.read_frame(self.partitions, self.cleaner)
+        if self.derive:
+            return self.derive()
+        return log_frames.read_frame(self.partitions, self.join.cleaner(self.cleaner) if self.join else self.cleaner)
 
     @property
     def kind(self) -> str:
@@ -74,6 +78,11 @@ class Log:
     def purchases(self) -> Self:
         """This log without its rows of other kinds of event, which are counted as dropped."""
         return self.map(Rows.purchases) if self.cleaner.purchase else self
+
+    @property
+    def files_of_rows(self) -> int:
+        """The number of its sources, apart from any orders that are joined."""
+        return len(self.sources) - len(self.join.files if self.join else ())
 
     @property
     def stamps(self) -> dict[str, str]:
@@ -151,7 +160,7 @@ class Log:
     @cached_property
     def id_types(self) -> tuple[pa.DataType, ...]:
         """The types that hold the user ids and the item ids of every partition."""
-        if all(log_frames.has_integer_ids(self.partitions, side) for side in (0, 1)):
+        if not self.join and all(log_frames.has_integer_ids(self.partitions, side) for side in (0, 1)):
             return pa.int64(), pa.int64()
         extremes = engine.compute(self.tasks(_extreme_ids, name="find-id-types"))
         return tuple(narrow(labels([i for found in extremes for i in found[side]])).type for side in (0, 1))

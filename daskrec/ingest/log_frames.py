@@ -28,19 +28,20 @@ if TYPE_CHECKING:
 
 def read_frame(partitions: Sequence[Partition], cleaner: Cleaner) -> "dd.DataFrame":
     """The clean rows of these partitions, in order."""
-    types = [pa.int64() if has_integer_ids(partitions, side) else TEXT for side in (0, 1)]
+    plain = type(cleaner) is Cleaner  # after a join, ids may come from the other table
+    types = [pa.int64() if plain and has_integer_ids(partitions, side) else TEXT for side in (0, 1)]
     nothing = cleaner.nothing()
     meta = replace(nothing, users=pa.array([], types[0]), items=pa.array([], types[1])).to_frame(cleaner.number)
-    first = partitions[0][0]
+    first, how = partitions[0][0], Opaque(cleaner)
     if (source := given_frame(partitions)) is not None:
-        return _map(source, _clean_given, Opaque(replace(first, span=None)), cleaner, meta=meta)
+        return _map(source, _clean_given, Opaque(replace(first, span=None)), how, meta=meta)
     # Our checks extend Dask's Parquet engine, which Dask does not promise to keep. `from_map` reads the same rows.
     with suppress(*CHANGED):
         from daskrec.ingest import dask_parquet
 
         if dask_parquet.is_ordinary(partitions):
-            return _map(dask_parquet.read(partitions), _clean_parquet, Opaque(first), cleaner, meta=meta)
-    return _from_map(_read, [Opaque(pieces) for pieces in partitions], cleaner, meta=meta, label="read")
+            return _map(dask_parquet.read(partitions), _clean_parquet, Opaque(first), how, meta=meta)
+    return _from_map(_read, [Opaque(pieces) for pieces in partitions], how, meta=meta, label="read")
 
 
 def given_frame(partitions: Sequence[Partition]) -> "dd.DataFrame | None":
@@ -79,20 +80,21 @@ def _map(frame: "dd.DataFrame", function: Callable[..., Any], *args: Any, meta: 
     return frame.map_partitions(function, *args, meta=meta, enforce_metadata=False, clear_divisions=True)
 
 
-def _read(pieces: Opaque[Partition], cleaner: Cleaner) -> "pd.DataFrame":
-    return cleaner.read(pieces.value).to_frame(cleaner.number)
+def _read(pieces: Opaque[Partition], cleaner: Opaque[Cleaner]) -> "pd.DataFrame":
+    return cleaner.value.read(pieces.value).to_frame(cleaner.value.number)
 
 
-def _clean_given(partition: "pd.DataFrame", piece: Opaque[Piece], cleaner: Cleaner) -> "pd.DataFrame":
-    return cleaner.read([replace(piece.value, span=partition)]).to_frame(cleaner.number)
+def _clean_given(partition: "pd.DataFrame", piece: Opaque[Piece], cleaner: Opaque[Cleaner]) -> "pd.DataFrame":
+    return _read(Opaque((replace(piece.value, span=partition),)), cleaner)
 
 
-def _clean_parquet(partition: "pd.DataFrame", first: Opaque[Piece], cleaner: Cleaner) -> "pd.DataFrame":
+def _clean_parquet(partition: "pd.DataFrame", first: Opaque[Piece], cleaner: Opaque[Cleaner]) -> "pd.DataFrame":
     """Ordinary files have the same columns, so the first stands for any of them but for its name."""
     source, fields = first.value.input, first.value.fields
     assert isinstance(source, ParquetInput)
     arrays = [to_arrow(partition[source.names[position]]) for position in fields]
-    return cleaner.clean(replace(source, name=partition.attrs["file"]), fields, arrays).to_frame(cleaner.number)
+    rows = cleaner.value.clean(replace(source, name=partition.attrs["file"]), fields, arrays)
+    return rows.to_frame(cleaner.value.number)
 
 
 def _apply_step(partition: "pd.DataFrame", call: Opaque[tuple[Callable[..., Rows], Sequence[Any]]]) -> "pd.DataFrame":

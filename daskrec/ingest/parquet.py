@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,12 +15,13 @@ from daskrec.ids.types import TEXT, flat, is_text
 from daskrec.ingest import inputs
 from daskrec.ingest.files import File
 from daskrec.ingest.frames import band_name
-from daskrec.ingest.inputs import Arrays, Input, even_cuts
+from daskrec.ingest.inputs import Arrays, Input, Path, even_cuts
 
 _BATCH_ROWS = 2**17
 _COMPARED_COLUMNS = 4
 _PANDAS_TYPES = {"pandas.period": pa.timestamp("us"), "pandas.interval": TEXT}  # and what each is read as
 _MEASURED_GROUPS = 64
+_LIST_LEVELS = re.compile(r"\.(list\.(element|item)|bag\.array(_element)?|array)(?=\.|$)")  # as writers name them
 
 
 class Span(NamedTuple):
@@ -36,6 +38,8 @@ class ParquetInput(Input):
 
     pandas_types: by position, the name and the parameters of each type that only pandas gives a meaning.
     codec, extremes: the compression of its first row group and a hash of the columns' ranges there, to tell a copy.
+    leaves: where it has nested columns, Parquet's paths of the fields within them.
+    narrowed: those of the leaves that are read in place of their whole columns.
     """
 
     file: File
@@ -44,6 +48,8 @@ class ParquetInput(Input):
     pandas_types: dict[int, tuple[str, dict[str, Any]]]
     codec: str
     extremes: int
+    leaves: tuple[str, ...] = ()
+    narrowed: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, file: File) -> Self:
@@ -66,9 +72,19 @@ class ParquetInput(Input):
                     names.append(str(index["name"]))
                     types.append(pa.int64())
         constants = {key: value for key, value in file.hive.items() if key not in names}
-        return cls(
+        opened = cls(
             file.name, names, file, rows, row_ids, pandas_types, *_looks(metadata), constants=constants, types=types
         )
+        if any(map(pa.types.is_nested, types)):
+            paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
+            opened.leaves = tuple(path for path in paths if path not in names)
+        return opened
+
+    def with_fields_only(self, paths: Sequence[Path]) -> Input:
+        wanted = {".".join(path) for path in paths}
+        leaves = tuple(leaf for leaf in self.leaves if _LIST_LEVELS.sub("", leaf) in wanted)
+        nested = sum(len(path) > 1 for path in set(paths))
+        return replace(self, narrowed=leaves) if nested and len(leaves) == nested else self
 
     @property
     def is_slow(self) -> bool:
@@ -159,7 +175,9 @@ class ParquetInput(Input):
 
     def _names(self, fields: list[int]) -> list[str]:
         """The stored columns to read. Without any, the first is read to count the rows."""
-        return list(dict.fromkeys(self.names[i] for i in fields if self._is_stored(i))) or self.names[:1]
+        names = list(dict.fromkeys(self.names[i] for i in fields if self._is_stored(i))) or self.names[:1]
+        within = ([leaf for leaf in self.narrowed if leaf.startswith(f"{name}.")] or [name] for name in names)
+        return [path for paths in within for path in paths]
 
     def _pick(self, table: pa.Table | pa.RecordBatch, fields: list[int], first_row: int) -> Arrays:
         """The columns at `fields` from the rows that were read, which start at `first_row` of the file."""

@@ -4,7 +4,7 @@ A name makes a column a candidate, and its contents can rule it out. No suggesti
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -43,7 +43,7 @@ _NAMES = {
         "\\D*(quantity|qty)\\D*",
         "amount|value|weight",
     ),
-    "rating": ("rating|stars|score", ".*rating"),
+    "rating": ("rating|stars|score|overall", ".*rating"),
     "time": (
         "time|timestamp|date|datetime",
         f"({_ORDER}|purchase|sale|event)(created|placed|purchase)?(date|time|datetime|timestamp|datum|at|on|ts)",
@@ -63,6 +63,8 @@ _OTHER_MEANINGS = {
         f"|^({_USER}|{_PRODUCT})(created|updated|added|joined|first|last)"
     ),
 }
+_STATUS = f"({_ORDER}|payment|financial|line|item)?(status|state)"
+_VOID = "cancell?ed|void(ed)?|refunded|returned|failed|declined|rejected|expired|abandoned|fraud|unavailable|test"
 _KINDS = {"value": "number", "rating": "number", "time": "time"}
 _FLAG_WORDS = {"true", "false", "yes", "no", "y", "n", "t", "f"}
 _NOBODY = {"0", "0.0", "-1", "null", "none", "nan", "n/a", "guest", "(not set)"}
@@ -79,11 +81,14 @@ class Sample:
     name: str
     kind: str
     cells: list[str | None]
+    nested: bool = False
 
     @cached_property
     def plain_name(self) -> str:
         """In lower case, without punctuation or a remark in brackets, as in "Email (Billing)"."""
-        name = re.sub(r"\s+\(.*\)\s*$", "", self.name).replace("#", "no")
+        name = re.sub(r"\s+\(.*\)\s*$", "", self.name.rpartition(".")[2] if self.nested else self.name).replace(
+            "#", "no"
+        )
         return re.sub(r"\W", "", loose(name))
 
     @cached_property
@@ -99,20 +104,40 @@ class Sample:
         return found[np.isfinite(found)]
 
 
-def by_name(samples: list[Sample]) -> dict[str, Column]:
-    """Keywords for `read_log`, for a table with a header."""
+def by_name(samples: list[Sample], has_events: bool = False) -> dict[str, Column]:
+    """Keywords for `read_log`, for a table with a header. Where it `has_events`, only purchases have a quantity."""
     orders = _order_column(samples)
     found: dict[str, Column] = {}
     for role in _NAMES:
         if role == "rating" and "value" in found:
             continue
         free = [sample for sample in samples if sample.name not in found.values()]
+        if role == "value" and has_events:
+            free = [replace(sample, cells=[*sample.filled]) for sample in free if sample.filled]
         candidates = [sample for sample in _named_like(role, free) if _could_be(role, sample, orders or samples[0])]
         if role == "item":
             candidates = _without_line_keys(candidates, orders is not None)
         if candidates:
             found[role] = _likeliest_full(role, candidates).name
     return found
+
+
+def order_of_lines(samples: list[Sample]) -> Sample | None:
+    """The column of order ids, if it shows that some rows belong together or have no order."""
+    found = _order_column(samples)
+    return found if found and len(set(found.filled)) < len(found.cells) else None
+
+
+def void_statuses(samples: list[Sample]) -> dict[str, dict[str, list[str]]]:
+    """A `where` that leaves out the rows whose status says that nothing was sold."""
+    orders = _order_column(samples) or samples[0]
+    where = {}
+    for sample in samples:
+        if re.fullmatch(_STATUS, sample.plain_name) and not _is_on_first_lines_only(sample, orders):
+            void = sorted({cell.lower() for cell in sample.filled if re.fullmatch(_VOID, cell.lower())})
+            if void:
+                where[sample.name] = {"not": void}
+    return where
 
 
 def by_place(samples: list[Sample]) -> dict[str, Column]:

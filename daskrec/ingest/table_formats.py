@@ -1,4 +1,4 @@
-"""Refuse the files of Delta, Iceberg and Hudi tables, where only the table's own log tells which rows are live."""
+"""Find the files of Delta, Iceberg and Hudi tables, where only the table's own log tells which rows are live."""
 
 import os
 import posixpath
@@ -19,10 +19,23 @@ _FORMATS = {
     ".hoodie": ("a Hudi", "hudi"),
     "metadata": ("an Iceberg", "pyiceberg"),
 }
+_WHOLE_TABLE = "Give this folder alone as the source or, if it is not on a disk, {}. Choose rows with where=."
+_ADVICE = {
+    "deltalake": _WHOLE_TABLE.format("a deltalake.DeltaTable"),
+    "pyiceberg": _WHOLE_TABLE.format("its pyiceberg table"),
+    "hudi": "Export its live rows as Parquet to a folder outside it, or pass them from the hudi package.",
+}
 _BOOKKEEPING = re.compile(r"/(_delta_log|\.hoodie)/[^/]|/(metadata)/[^/]*\.metadata\.json(?:\.gz)?$")
 # These formats keep their rows in Parquet, ORC or Avro. Other files are no part of a table, wherever they lie.
 _NEVER_IN_TABLES = re.compile(r"\.(csv|tsv|txt|dat|xls[xmb]?|ods|zip)(\.(gz|bz2|xz|zst|lz4))?$", re.IGNORECASE)
 _REQUESTS_AT_ONCE = 16
+
+
+class InsideTable(LogError):
+    """Files that belong to a table. root: its folder, as fsspec's path. library: the package that reads it."""
+
+    root: str
+    library: str
 
 
 @dataclass
@@ -68,11 +81,12 @@ class TableCheck:
                 root = path[: max(found.start() - 1, 0)]
                 shown = root if isinstance(self.fs, LocalFileSystem) else self.fs.unstrip_protocol(root)
                 name, library = _FORMATS[found[1] or found[2]]
-                raise LogError(
+                error = InsideTable(
                     f"{without_secrets(shown)}: this is {name} table, whose files include deleted and superseded "
-                    f"rows. Export its live rows as Parquet to a folder outside it, or read them with the {library} "
-                    "package and pass the DataFrame."
+                    f"rows. {_ADVICE[library]}"
                 )
+                error.root, error.library = root, library
+                raise error
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:

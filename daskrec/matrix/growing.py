@@ -39,7 +39,7 @@ def grown(matrix: Interactions, log: Log, *, all_new: bool = False, exact_ids: b
     codes = [match_ids(ids.canonical, known, "the new rows", side, exact_ids=exact_ids) for side, ids, known in sides]
     batches = old.batches or ([] if old.has_time else [matrix.digest])
     if all_new:
-        if batch.digest in batches and 0 < len(known_files(matrix, log)) == len(log.sources):
+        if batch.digest in batches and 0 < len(known_files(matrix, log)) == log.files_of_rows:
             return None
     elif batch.digest in batches or is_taken_in(matrix, log, batch, codes):
         return None

@@ -16,6 +16,8 @@ from daskrec.ids.types import TEXT, alike
 from daskrec.ingest import Log, Rows
 from daskrec.ingest.inputs import PARTITION_ROWS
 from daskrec.ingest.log import require_log
+from daskrec.kernels.matrix_block import MatrixBlock, Strays
+from daskrec.kernels.orders import GUEST, orders_of
 from daskrec.matrix.assembly import assemble
 from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
@@ -44,6 +46,8 @@ class Inspection:
     lookalikes: for users and items, how many ids differ from another only by case, commas or leading zeros.
     placeholder_users: ids such as guest, or a 0 with an outsize share of the rows, which stand for many people.
     placeholder_items: ids such as POST or NULL, which are probably no products.
+    events: for each kind that is no purchase, its rows and its weight. The pairs and values are of purchases alone.
+    orders: where the log names them, how many there are in all, and how many are guests'.
     memory: estimated bytes for training a factor model with `factors` factors entirely in memory.
     """
 
@@ -71,6 +75,8 @@ class Inspection:
     stray_times: int = 0
     stray_ratings: int = 0
     stray_notes: list[str] = field(default_factory=list)
+    events: dict[str, Record] = field(default_factory=dict)
+    orders: dict[str, int] | None = None
 
     @property
     def rows_dropped(self) -> int:
@@ -111,13 +117,17 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
         return found
     matrix = Interactions.of(assemble(read_tasks(log.map(_without_times, columns={"time": None})), Facts(log.kind)))
     facts = Facts(log.kind, log.has_time).judged(total.days, total.ratings)
+    weights = replace(matrix.facts, chosen_weights=log.settings.get("event_weights", {})).event_weights
+    others = matrix.facts.event_rows
     found = replace(
         found,
+        events={kind: {"rows": rows, "weight": weights[kind]} for kind, rows in others.items()},
+        orders=_count_orders(matrix) if matrix.facts.has_orders else None,
         users=matrix.shape[0],
         items=matrix.shape[1],
         pairs=matrix.nnz,
         cancelled_pairs=matrix.facts.returned,
-        repeats=used - matrix.nnz - matrix.facts.returned,
+        repeats=used - sum(others.values()) - matrix.nnz - matrix.facts.returned,
         first_time=_iso(facts.first_time) if log.has_time else None,
         last_time=_iso(facts.last_time) if log.has_time else None,
         stray_times=facts.stray_times,
@@ -136,6 +146,16 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     return _with_values(found, total, matrix) if total.extremes else found
 
 
+def _count_orders(matrix: Interactions) -> dict[str, int]:
+    calls = [engine.Call(_orders_in, block, matrix.shape[1]) for block in matrix.by_user.blocks]
+    return dict(zip(("all", "guests"), engine.tree_reduce("count-orders", np.add, calls).tolist(), strict=True))
+
+
+def _orders_in(block: MatrixBlock, n_items: int) -> np.ndarray:
+    users = orders_of(block, n_items, Strays()).users
+    return np.array([len(users), np.count_nonzero(users == GUEST)])
+
+
 def _iso(time: int) -> str:
     return str(np.datetime64(time, "us").astype("datetime64[s]"))
 
@@ -144,7 +164,8 @@ def _without_times(rows: Rows) -> Rows:
     return replace(rows, times=None)
 
 
-def _tally(kind: str, rows: Rows) -> _Tally:
+def _tally(kind: str, every_row: Rows) -> _Tally:
+    rows = every_row.purchases()
     values = np.ones(len(rows), np.float32) if rows.values is None else rows.values
     extremes = []
     if rows.values is not None and len(rows):
@@ -158,8 +179,8 @@ def _tally(kind: str, rows: Rows) -> _Tally:
     sums = {"rows": np.bincount(codes, minlength=size), "amount": np.bincount(codes, np.maximum(values, 0), size)}
     return _Tally(
         rows.read,
-        Counter(rows.dropped),
-        Histogram.empty() if rows.times is None else Histogram.of_times(rows.times),
+        Counter(every_row.dropped),
+        Histogram.empty() if every_row.times is None else Histogram.of_times(every_row.times),
         Histogram.of_ratings(values) if kind == "rating" else Histogram.empty(),
         extremes,
         pa.table({"key": coarse, "rows": counts}),
@@ -226,7 +247,7 @@ def _dominant(items: pa.Table, matrix: Interactions) -> Record | None:
     """Goods sold in bulk, such as fuel by the millilitre, if they hold most of the amount; else the very largest."""
     items = items.sort_by([("amount", "descending"), ("key", "ascending")])
     amounts, rows = items["amount"].to_numpy(), items["rows"].to_numpy()
-    if not amounts[0]:
+    if not len(amounts) or not amounts[0]:
         return None
     shares, per_row = amounts / amounts.sum(), amounts / rows
     chosen = np.flatnonzero((per_row >= 20 * np.median(per_row[per_row > 0])) & (shares >= 1e-4))

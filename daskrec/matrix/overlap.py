@@ -40,7 +40,7 @@ def is_taken_in(matrix: Interactions, log: Log, batch: Interactions, codes: list
     if matrix.facts.has_time:
         return _is_taken_in_with_times(matrix, log, batch)
     repeated = known_files(matrix, log)
-    if repeated and len(repeated) < len(log.sources):
+    if repeated and len(repeated) < log.files_of_rows:
         raise LogError(f"{repeated[0]} is in the model already. Give only the files that are new, or train afresh.")
     if not repeated:
         _refuse_too_many_known_pairs(matrix, batch, codes)

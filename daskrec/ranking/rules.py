@@ -13,7 +13,7 @@ from daskrec.errors import SettingError
 from daskrec.ids.matching import match_ids
 from daskrec.ids.types import TEXT, labels
 from daskrec.ids.vocabulary import Vocabulary
-from daskrec.ingest.arguments import listed_ids, pairs_of, refuse_row_numbers
+from daskrec.ingest.arguments import keyed_by_id, listed_ids, pairs_of, refuse_row_numbers
 from daskrec.kernels.csr import Csr, union
 from daskrec.kernels.events import AMOUNT, DAY, RATING
 from daskrec.kernels.jit import Array
@@ -150,6 +150,7 @@ def by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool = False) 
     """A mapping or Series keyed by id, as text for each item in turn; null where it has none. The first one counts."""
     import pandas as pd
 
+    values = keyed_by_id(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, Mapping | pd.Series):

@@ -52,6 +52,8 @@ def test_a_table_with_a_log_of_its_own_is_refused_by_any_path(name, root):
     put(f"{root}/sales/{MARKERS[name]}", b"{}")
     put(f"{root}/sales/data/year=2025/0.parquet", parquet())
     paths = ["", "sales", "sales/data", "sales/data/year=*", "*/*/*/*.parquet", "sales/data/year=2025/0.parquet"]
+    if name != "Hudi" and "://" not in root:
+        paths.remove("sales")  # which the table's own library reads
     for path in paths:
         with pytest.raises(LogError, match=f"sales: this is an? {name} table"):
             read_log(f"{root}/{path}", "u", "i")

@@ -131,7 +131,9 @@ def test_an_export_gets_a_right_suggestion_or_none(layout, expected, suffix, tmp
     getattr(export, f"to_{suffix}")(path, index=False)
     suggested = preview(path).suggested
     roles = zip(("user", "item", "value", "time"), expected.split(", "), strict=True)
-    assert suggested == {role: name for role, name in roles if name != "-"}
+    order = {"order": suggested["order"]} if "order" in suggested else {}
+    assert suggested == {role: name for role, name in roles if name != "-"} | order
+    assert all(columns[name].startswith("order") for name in order.values())
     if {"user", "item"} <= suggested.keys():
         found = daskrec.inspect(daskrec.read_log(path, **suggested))
         assert found.rows_used == export[suggested["user"]].count()

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError
+from daskrec.ids.arrow_streams import in_pandas
 from daskrec.ids.matching import match_ids
 from daskrec.ids.sorted_ids import SortedIds
 from daskrec.ids.types import labels
@@ -156,7 +157,7 @@ class UnnamedIndexTable(FeatureTable):
 
 
 def feature_table(frame: Any, name: str, id_column: Any) -> FeatureTable:
-    frame = frame.compute() if hasattr(frame, "__dask_graph__") else frame
+    frame = frame.compute() if hasattr(frame, "__dask_graph__") else in_pandas(frame)
     table = FeatureTable.of(frame, name, id_column)
     has_id_column = isinstance(id_column, str) and id_column in getattr(frame, "columns", ())
     if has_id_column or frame.index.name is not None or frame.index.dtype.kind not in "iu":

@@ -1,0 +1,223 @@
+"""Join the lines of orders with a table that has one row for each order.
+
+The orders are read once, into hash tables that wait in scratch files when memory is short. Each partition of lines then
+looks its orders up, so lines are never shuffled and keep their file order.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from daskrec import engine
+from daskrec.errors import LogError, SettingError
+from daskrec.ids.types import TEXT, as_text
+from daskrec.ids.vocabulary import Vocabulary, in_type, keys
+from daskrec.ingest.cleaning import JOIN_KEY, Cleaner, Converted
+from daskrec.ingest.inputs import Arrays, Column, Input, Partition, Piece, loose
+from daskrec.ingest.rows import joined
+from daskrec.storage.blocks import BlockRef
+
+NO_ORDER_FOUND = "no order"
+SIDES = "lines", "orders"
+TABLE_BYTES = 60  # to build the hash table, for each order
+
+
+def parse_on(join: Any, on: Any) -> tuple[str, str]:
+    """The name of the orders' id among the lines, and among the orders."""
+    if join is None:
+        raise SettingError(
+            "on names the column that joins lines with their orders. Give the orders with join= (--join)."
+        )
+    names = [on, on] if isinstance(on, str) else on
+    if not isinstance(names, list | tuple) or len(names) != 2 or not all(isinstance(name, str) for name in names):
+        raise SettingError(
+            "join needs the name of the column that lines and orders share, as on='order_id' (--on order_id). If they "
+            "call it differently, give on=('order_id', 'id') (--on order_id=id)."
+        )
+    return names[0], names[1]
+
+
+def without_side(column: Column) -> str:
+    if not isinstance(column, str):
+        raise SettingError(f"With join=, columns are given by name, and not by a position such as {column!r}.")
+    side, dot, name = column.partition(".")
+    return name if dot and side in SIDES else column
+
+
+def side_of(column: Column, option: str, tables: Sequence[Input], on: tuple[str, str]) -> int:
+    """0 if the lines have this column, and 1 if the orders do. A prefix settles a name that both have."""
+    name = without_side(column)
+    if name != column:
+        return SIDES.index(str(column).partition(".")[0])
+    has_it = [loose(name) in map(loose, table.columns) for table in tables]
+    if all(has_it) and loose(name) != loose(on[0]):
+        raise LogError(
+            f"Both {tables[0].name} and {tables[1].name} have a column {name!r}. For {option}, write 'lines.{name}' or "
+            f"'orders.{name}'."
+        )
+    if not any(has_it):
+        listed = "; ".join(f"{table.name} has {', '.join(map(repr, table.columns[:40]))}" for table in tables)
+        raise LogError(f"There is no column {name!r} for {option}: {listed}.")
+    return has_it.index(True)
+
+
+class _Index(Vocabulary):
+    """Ids in any order. The hash table is pickled too, because every partition of lines needs it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Index, (self.ids,), {"_table": self._table}
+
+
+class _Orders(NamedTuple):
+    """Some orders. `failed` is as in `Cleaner.failed_conditions`."""
+
+    ids: pa.Array
+    columns: dict[str, Any]
+    failed: np.ndarray
+
+    @classmethod
+    def concat(cls, parts: Sequence["_Orders"]) -> "_Orders":
+        columns = {role: joined([part.columns[role] for part in parts]) for role in parts[0].columns}
+        return cls(joined([part.ids for part in parts]), columns, joined([part.failed for part in parts]))
+
+    def take(self, rows: np.ndarray) -> "_Orders":
+        columns = {role: column.take(rows) for role, column in self.columns.items()}
+        return _Orders(self.ids.take(rows), columns, self.failed[rows])
+
+    def outline(self) -> tuple[int, bool]:
+        """The bytes that its hash table takes to build, and whether its ids are text."""
+        size = 2 * sum(array.nbytes for array in (self.ids, *self.columns.values())) + TABLE_BYTES * len(self.ids)
+        return size, self.ids.type == TEXT
+
+
+Bucket = tuple[_Index, _Orders]
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    """lines, orders: how each side is read. The first role of both is JOIN_KEY.
+
+    partitions, name, files: of the orders.
+    """
+
+    lines: Cleaner
+    orders: Cleaner
+    partitions: tuple[Partition, ...]
+    name: str
+    files: tuple[str, ...]
+
+    def cleaner(self, whole: Cleaner) -> "JoiningCleaner":
+        """What makes the rows of `whole` from the columns of the lines. The first call reads the orders."""
+        buckets, kind = self._buckets
+        return JoiningCleaner(**vars(whole), lines=self.lines, orders=self.orders, buckets=buckets, key_type=kind)
+
+    @cached_property
+    def _buckets(self) -> tuple[list[BlockRef[Bucket]], pa.DataType]:
+        with engine.stage("read orders", len(self.partitions)) as progress:
+            parts = engine.persist(self._read_tasks(), progress)
+            sizes, texts = zip(*engine.compute(engine.piece("outline", _Orders.outline, p) for p in parts), strict=True)
+            count = int(sum(sizes) // engine.resources().task_bytes) + 1
+            buckets = engine.persist(
+                engine.task("index-orders", _bucket, parts, any(texts), number, count, self.name, spill="resident")
+                for number in range(count)
+            )
+        engine.outlive_cluster(buckets)
+        return buckets, TEXT if any(texts) else pa.int64()
+
+    def _read_tasks(self) -> list[Any]:
+        first = self.partitions[0][0]
+        if hasattr(first.span, "to_delayed"):  # the user's own Dask DataFrame
+            bare = replace(first, span=None)
+            given = [engine.Call(_with_span, bare, part) for part in first.span.to_delayed()]
+        else:
+            given = [engine.ship(pieces) for pieces in self.partitions]
+        return [engine.task("read-orders", _read_orders, pieces, self.orders, spill="shuffle") for pieces in given]
+
+
+def _with_span(piece: Piece, span: Any) -> Partition:
+    return (replace(piece, span=span),)
+
+
+def _read_orders(pieces: Partition, cleaner: Cleaner) -> _Orders:
+    """Orders that fail a condition stay, so that their lines are counted under it."""
+    unconditional = replace(cleaner, conditions=())
+    parts = [_orders(cleaner.no_columns(), np.empty(0, np.int16))]
+    for piece in pieces:
+        for arrays in piece.batches():
+            columns = unconditional.convert(piece.input, piece.fields, arrays).columns
+            parts.append(_orders(columns, cleaner.failed_conditions(piece.input, piece.fields, arrays)))
+    return _Orders.concat(parts[1:] or parts)
+
+
+def _orders(columns: Mapping[str, Any], failed: np.ndarray) -> _Orders:
+    orders = _Orders(columns[JOIN_KEY], {role: column for role, column in columns.items() if role != JOIN_KEY}, failed)
+    return orders.take(np.flatnonzero(orders.ids.is_valid())) if orders.ids.null_count else orders
+
+
+def _bucket_numbers(ids: pa.Array, count: int) -> np.ndarray:
+    return keys(ids) % 1_000_003 % count  # the prime spreads ids that go up in round steps
+
+
+def _bucket(parts: Sequence[_Orders], text: bool, number: int, count: int, name: str) -> Bucket:
+    chosen = []
+    for part in parts:
+        part = part._replace(ids=as_text(part.ids)) if text else part
+        chosen.append(part if count == 1 else part.take(np.flatnonzero(_bucket_numbers(part.ids, count) == number)))
+    orders = _Orders.concat(chosen)
+    index = _Index(orders.ids)
+    if len(repeated := np.flatnonzero(index.codes(orders.ids) != np.arange(len(index)))):
+        raise LogError(
+            f"{name}: the order {orders.ids[repeated[0]].as_py()!r} stands twice, so its lines would count twice. "
+            "join= takes the table with one row for each order, and the log itself is the table of lines."
+        )
+    return index, orders
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoiningCleaner(Cleaner):
+    """Reads the lines' columns, and takes the others from each line's order."""
+
+    lines: Cleaner
+    orders: Cleaner
+    buckets: list[BlockRef[Bucket]]
+    key_type: pa.DataType
+
+    def convert(self, source: Input, fields: Sequence[int], arrays: Arrays) -> Converted:
+        lines = self.lines.convert(source, fields, arrays)
+        ids = lines.columns.pop(JOIN_KEY)
+        rows, orders = self._look_up(ids)
+        dropped = Counter(lines.dropped) + Counter({NO_ORDER_FOUND: len(ids) - len(rows)})
+        if orders.failed.any():
+            dropped.update(self.orders.count_failures(orders.failed))
+            passed = np.flatnonzero(orders.failed == 0)
+            rows, orders = rows[passed], orders.take(passed)
+        own = {role: column.take(rows) if dropped else column for role, column in lines.columns.items()}
+        return Converted(own | orders.columns, dict(dropped))
+
+    def _look_up(self, ids: pa.Array) -> tuple[np.ndarray, _Orders]:
+        """The lines that have an order, in ascending order, and the order of each."""
+        usable, ids = in_type(ids, self.key_type)
+        lines = np.arange(len(ids)) if usable is None else np.flatnonzero(usable)
+        if len(self.buckets) == 1:
+            return _found_in(self.buckets[0].open(), ids, lines)
+        numbers = _bucket_numbers(ids, len(self.buckets))
+        places = (np.flatnonzero(numbers == number) for number in range(len(self.buckets)))
+        found = [
+            _found_in(bucket.open(), ids.take(some), lines[some])
+            for bucket, some in zip(self.buckets, places, strict=True)
+        ]
+        rows = np.concatenate([some for some, _ in found])
+        in_file_order = np.argsort(rows, kind="stable")
+        return rows[in_file_order], _Orders.concat([orders for _, orders in found]).take(in_file_order)
+
+
+def _found_in(bucket: Bucket, ids: pa.Array, lines: np.ndarray) -> tuple[np.ndarray, _Orders]:
+    index, orders = bucket
+    codes = index.codes(ids)
+    matched = slice(None) if codes.min(initial=0) >= 0 else codes >= 0
+    return lines[matched], orders.take(codes[matched])

@@ -1,0 +1,66 @@
+"""Delta and Iceberg tables, read by their own libraries, which know which rows are live."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from daskrec.errors import LogError
+from daskrec.ingest.arrow_input import StreamInput, naming_errors, needed_columns
+from daskrec.ingest.inputs import Column, may_name_events
+from daskrec.storage.urls import without_secrets
+
+_TABLE_CLASSES = {"deltalake": ("deltalake", "DeltaTable"), "pyiceberg": ("pyiceberg.table", "Table")}
+_EXTRAS = {"deltalake": "delta", "pyiceberg": "iceberg"}
+
+
+def library_of(source: Any) -> str | None:
+    """The library whose table object this is, if any."""
+    for library, (module, name) in _TABLE_CLASSES.items():
+        if isinstance(source, getattr(sys.modules.get(module), name, ())):
+            return library
+    return None
+
+
+def load_table(library: str, location: str) -> Any:
+    """`location` is the table's folder or, for Iceberg, a metadata file."""
+    try:
+        module = import_module(_TABLE_CLASSES[library][0])
+    except ImportError:
+        extra = _EXTRAS[library]
+        raise LogError(f"{location}: to read {extra.title()} tables, run: pip install 'daskrec[{extra}]'") from None
+    with naming_errors(location):
+        if library == "deltalake":
+            return module.DeltaTable(location)
+        try:
+            return module.StaticTable.from_metadata(location)
+        except FileNotFoundError as error:
+            if "version-hint" not in str(error):
+                raise
+    raise LogError(
+        f"{location}: this is an Iceberg table whose catalog knows its current version. Pass the table, as in "
+        "read_log(catalog.load_table('shop.sales'), ...), or the path of its current metadata/*.metadata.json file."
+    )
+
+
+def open_table(table: Any, keep: Sequence[Column] | None) -> StreamInput:
+    """The live rows of a table. `keep` is as in `StreamInput.open`, and other columns are not read."""
+    is_delta = library_of(table) == "deltalake"
+    name = without_secrets(table.table_uri if is_delta else table.location()).removeprefix("file://").rstrip("/")
+    with naming_errors(name):
+        names = _columns_to_read([field.name for field in table.schema().fields], keep)
+        if is_delta:
+            # Unlike `to_pyarrow_dataset`, a query also applies deletion vectors and renamed columns.
+            quoted = ", ".join('"' + column.replace('"', '""') + '"' for column in names)
+            rows = import_module("deltalake").QueryBuilder().register("log", table).execute(f"select {quoted} from log")
+        else:
+            rows = table.scan(selected_fields=tuple(names)).to_arrow_batch_reader()
+    return StreamInput.open(rows, keep, name)
+
+
+def _columns_to_read(names: list[str], keep: Sequence[Column] | None) -> list[str]:
+    """All of them where positions count, or where a name is not found and a message is to list them."""
+    if not keep or any(str(column).isdecimal() or not needed_columns(names, [column]) for column in keep):
+        return names
+    needed = needed_columns(names, keep)
+    return [name for position, name in enumerate(names) if position in needed or may_name_events(name)]
