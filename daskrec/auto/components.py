@@ -14,7 +14,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskrec.auto.counting import DAMPING, basket_counts, pair_counts, transition_counts
+from daskrec.auto.counting import DAMPING, basket_counts, buyer_counts, pair_counts, transition_counts
 from daskrec.auto.features import UserBatch
 from daskrec.auto.parameters import FACTORS, FEATURES, NEIGHBOURS, BlendParameters, fitted_part, users_of
 from daskrec.kernels.csr import Csr
@@ -25,7 +25,7 @@ from daskrec.kernels.products import rows_of
 from daskrec.matrix import Interactions
 from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid import Hybrid
-from daskrec.models.item_to_item.counts import Counts, Table, cooccurrence
+from daskrec.models.item_to_item.counts import Counts, Table
 from daskrec.models.item_to_item.ease import ease_table
 from daskrec.models.item_to_item.tables import Cosine, RandomWalk, Recipe, Regression
 from daskrec.storage.row_blocks import RowBlocks
@@ -39,14 +39,12 @@ class Profile:
     """What a log has to offer.
 
     amounts: its pairs differ in how much was bought.
-    baskets: items are often bought together.
     described: there are features.
-    invertible: one of its sides is small enough for an exact EASE.
+    invertible: an exact EASE is quick enough to be trained for every fold.
     """
 
     times: bool
     amounts: bool
-    baskets: bool
     described: bool
     invertible: bool
 
@@ -122,7 +120,7 @@ class ItemToItem(SparseComponent):
 
     @classmethod
     def signals(cls, log: Profile) -> list[str]:
-        return ["steady", *["ever", "latest"] * log.times, *["amount"] * log.amounts]
+        return ["steady", "rare", "common", *["ever", "latest"] * log.times, *["amount"] * log.amounts]
 
     def table(self, fitted: Blend) -> Table:
         return fitted.parameters.tables[self.name]
@@ -212,7 +210,7 @@ class Ease(ItemToItem):
 
     name = model = "ease"
     counts = None
-    WIDER = 3  # its rows have many small weights, and keeping this many times as many gained 1% on CiteULike
+    WIDER = 3  # its rows have many small weights, and 1,500 gained 1% over 300 on a part of CiteULike
 
     @classmethod
     def signals(cls, log: Profile) -> list[str]:
@@ -242,31 +240,11 @@ class NextItem(ItemToItem):
         return RandomWalk(alpha=0.5, beta=0.0, neighbours=neighbours)
 
 
-class Baskets(ItemToItem):
-    """The cosine of items over visits: what is bought on the same day."""
+class Retired(ItemToItem):
+    """A table of squared cosines. None earned a weight beside the tables above, so only older models have them."""
 
-    name = "baskets"
-    counts = basket_counts
     power = 2
-
-    @classmethod
-    def signals(cls, log: Profile) -> list[str]:
-        return ["steady"] * log.baskets
-
-    @classmethod
-    def recipe(cls, neighbours: int) -> Recipe:
-        return Cosine(neighbours, shrinkage=3)
-
-
-class Neighbours(ItemToItem):
-    """The cosine of items over users. It adds nothing to the other tables, so only saved models have it."""
-
-    name = NEIGHBOURS
-    power = 2
-
-    @staticmethod
-    def counts(purchases: Interactions, clock: Clock) -> Counts:  # type: ignore[override]
-        return cooccurrence(purchases, Purchases("binary"))
+    shrinkage: ClassVar[float]
 
     @classmethod
     def signals(cls, log: Profile) -> list[str]:
@@ -274,7 +252,19 @@ class Neighbours(ItemToItem):
 
     @classmethod
     def recipe(cls, neighbours: int) -> Recipe:
-        return Cosine(neighbours, shrinkage=10)
+        return Cosine(neighbours, cls.shrinkage)
+
+
+class Neighbours(Retired):
+    name = NEIGHBOURS
+    counts = buyer_counts
+    shrinkage = 10
+
+
+class Baskets(Retired):
+    name = "baskets"
+    counts = basket_counts
+    shrinkage = 3
 
 
 class Features(SparseComponent):

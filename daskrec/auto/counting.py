@@ -33,6 +33,11 @@ def pair_counts(purchases: Interactions, clock: Clock) -> Counts:
     return cooccurrence(purchases, Purchases("binary"), DAMPING)
 
 
+def buyer_counts(purchases: Interactions, clock: Clock) -> Counts:
+    """How many users have bought each two items."""
+    return cooccurrence(purchases, Purchases("binary"))
+
+
 def transition_counts(purchases: Interactions, clock: Clock) -> Counts:
     """How much each item is bought soon after each other one."""
     return transitions(purchases, Purchases("binary"))

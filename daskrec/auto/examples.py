@@ -11,9 +11,9 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.products import rows_of
 from daskrec.ranking.scorer import Users
 
-# For each user. Only the top of a list matters, so most examples are the blend's best items. Twice as many gave the
-# same lists on validation parts.
-LEADERS, DRAWS, OWN_DRAWS = 45, 10, 35
+# For each user. Only the top of a list matters, so most examples are the blend's best items. With 45 of those,
+# NDCG on the validation periods of Online Retail was 3% lower. The draws show it the rest of the catalogue.
+LEADERS, DRAWS, OWN_DRAWS = 100, 10, 35
 
 
 class Asked(NamedTuple):

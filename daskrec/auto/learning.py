@@ -27,16 +27,17 @@ from daskrec.kernels.jit import Array
 
 Signal = tuple[str, str]  # the name of a component, and that of one of its signals
 
-# The prior's deviations, which were set on Online Retail and Complete Journey and hold on the other validation parts.
-SIGNAL_DEVIATION = 1.5  # a signal's weight may well be twenty times more or less than an even share
+# The prior's deviations, set on validation parts of Online Retail, Complete Journey, Beauty, Steam and MovieLens.
+COMPONENT_DEVIATION = 1.5  # a component's weight may well be twenty times more or less than an even share
+SIGNAL_DEVIATION = 1.0  # of one signal from the others of its component
 USER_DEVIATION = 0.2
-ITEM_DEVIATION, COMMON_ITEM_DEVIATION = 0.1, 0.3  # an item feature's weight is mostly the same in all components
+ITEM_DEVIATION, COMMON_ITEM_DEVIATION = 0.2, 0.3  # an item feature's weight is mostly the same in all components
 REPEAT_DEVIATION = 0.3
 SHARPNESS, SHARPNESS_DEVIATION = 2.0, 0.3  # it has come out between 1.5 and 4
 TYPICAL_SCORE = 0.1  # of the best items; this only sets the scale on which scores are shown
 STEEPEST_DECAY = 0.6  # what `period_decay` comes to where the weights are a random walk
 LEAST_SHARE = 0.025  # of the scores, for a component to stay. The prior alone keeps a useless one at 1 to 2%.
-LEAST_SIGNAL_SHARE = 0.15  # of its component's share, for a signal to stay
+LEAST_SIGNAL_SHARE = 0.25  # of the share of its component's strongest signal; the others stand in for one with less
 LISTED = 10  # the places of a list over which shares are measured
 
 
@@ -90,6 +91,8 @@ class Layout:
             [[SHARPNESS_DEVIATION], np.full(len(self.signals), SIGNAL_DEVIATION), apart.ravel()]
         )
         covariance = np.diag(deviations**2)
+        owners, constants = self.link.owners, slice(1, 1 + len(self.signals))
+        covariance[constants, constants] += (owners[:, None] == owners) * COMPONENT_DEVIATION**2
         follows = np.array([COMPONENTS[name].follows_trends for name in self.components], float)
         common = np.kron(np.outer(follows, follows), np.diag(of_item * COMMON_ITEM_DEVIATION**2))
         covariance[1 + len(self.signals) :, 1 + len(self.signals) :] += common
@@ -170,12 +173,12 @@ def learn(expected: Weights, start: Weights, timed: bool, prune: bool, *folds: S
 
 
 def _earning(shares: dict[Signal, float]) -> list[Signal]:
-    totals = component_shares(shares)
-    return [
-        (name, signal)
-        for (name, signal), share in shares.items()
-        if (totals[name] >= LEAST_SHARE or COMPONENTS[name].essential) and share >= LEAST_SIGNAL_SHARE * totals[name]
-    ]
+    earning = []
+    for name, total in component_shares(shares).items():
+        if total >= LEAST_SHARE or COMPONENTS[name].essential:
+            own = {key: share for key, share in shares.items() if key[0] == name}
+            earning += [key for key, share in own.items() if share >= LEAST_SIGNAL_SHARE * max(own.values())]
+    return earning
 
 
 def component_shares(shares: dict[Signal, float]) -> dict[str, float]:

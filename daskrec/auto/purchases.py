@@ -20,7 +20,7 @@ from daskrec.auto.weights import OWN_ITEMS_FIRST, OWN_ITEMS_LAST, Weights
 from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.training import Progress
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits, baskets
+from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
@@ -33,10 +33,10 @@ from daskrec.models.parameters import NamedParameters, with_prefix
 from daskrec.ranking.scorer import Scorer
 
 # Lists for everyone take a step for each pair and neighbour of each table. This many take a core about half a second.
-TABLE_STEPS = 300_000_000
-FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 30, 300  # more than the most gained nothing on any validation part
+TABLE_STEPS = 240_000_000
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 30, 300  # 1,000 gained nothing over 300 on parts of Steam and Gowalla
 WARM_ITERATIONS = 4  # of the final ALS, which starts from the last fold's
-BASKET_SHARE = 0.4  # of the pairs must have been bought with something else, for baskets to be worth a pass
+MOST_EASE_CELLS = 500_000_000  # items × items, each of which is computed; so many take a core about five seconds
 REPEAT_SHARE = 0.1  # of the pairs must have been bought more than once, for a log to count as one with repeats
 
 
@@ -104,14 +104,13 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
 
 
 def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described: bool) -> Profile:
-    times = sample.events is not None
+    exact = ease._method(matrix, None) in (ease.BY_ITEMS, ease.BY_USERS)
     amounts = Habits.of(sample, clock).pairs[AMOUNT]
     return Profile(
-        times=times,
+        times=sample.events is not None,
         amounts=len(amounts) > 0 and float(np.mean(amounts != np.median(amounts))) > REPEAT_SHARE,
-        baskets=times and baskets(sample, clock).nnz > BASKET_SHARE * sample.pairs.nnz,
         described=described,
-        invertible=ease._method(matrix, None) in (ease.BY_ITEMS, ease.BY_USERS),
+        invertible=exact and matrix.shape[1] ** 2 <= MOST_EASE_CELLS,
     )
 
 

@@ -98,7 +98,7 @@ class BlendScorer(Scorer):
     def batch(self, users: Users, visits: bool = False) -> UserBatch:
         """`visits` are needed to score the users' own items."""
         habits = Habits.of(self.reader.unweighted(users.block), self.clock, visits)
-        return UserBatch(users, habits, self.clock, self.typical_length)
+        return UserBatch(users, habits, self.clock, self.typical_length, self.item_features)
 
     def user_gates(self, batch: UserBatch) -> dict[str, Array]:
         gates = _exp(self.user_weights[:, :1] + self.user_weights[:, 1:] @ batch.features.values)

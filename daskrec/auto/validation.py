@@ -11,13 +11,13 @@ from daskrec.auto.calendar import Calendar
 from daskrec.auto.components import POPULARITY
 from daskrec.auto.history import Fold
 from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe
-from daskrec.auto.report import Report, clearly_positive
+from daskrec.auto.picking import climb, searches_for
+from daskrec.auto.report import Report
 from daskrec.auto.rivals import Scoreboard
 from daskrec.auto.sampling import Quota, sample_matrix, survey
 from daskrec.auto.trial import Trial
 from daskrec.auto.weights import Weights
 from daskrec.errors import SettingError
-from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
@@ -25,10 +25,11 @@ from daskrec.models.base import FitOptions, Model
 from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters
 
-# The first four bound the time that validation takes, to about as much as the final fit and the lists on 10M rows.
+# The first five bound the time that validation takes, to about as much as the final fit and the lists on 10M rows.
 LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
 PICKING_PAIRS = 300_000  # of that sample
-USERS, PAIRS = 6000, 500_000  # asked in each fold
+SHARING_PAIRS = 1_000_000  # above this, every second period keeps the tables of the period before
+USERS, PAIRS = 6000, 400_000  # asked in each fold
 COLD_ITERATIONS, WARM_ITERATIONS = 6, 2  # of ALS in a fold, and in a period that starts from the one before
 FEWEST_USERS = 12  # to ask, for a fold to count; with fewer, a 95% interval is wider than most figures
 FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
@@ -103,8 +104,10 @@ class Validator:
                 if number:
                     # A random fold's truth is among the rows that the fold before it was trained on.
                     earlier = trial.fitted.parameters if timed else None
+                    shares_tables = number % 2 == 1 and self.matrix.nnz > SHARING_PAIRS
                     del trial
-                    trial = self._trial(self.matrix, recipe, fold, codes, weights.signals(), earlier)
+                    trial = self._trial(self.matrix, recipe, fold, codes, weights.signals(), earlier, shares_tables)
+                    del earlier
                 trial = trial.with_parameters(weights=weights)
                 if number:
                     trial.score(board, timed)
@@ -139,10 +142,11 @@ class Validator:
         codes: Array,
         signals: list[tuple[str, str]],
         earlier: BlendParameters | None = None,
+        shares_tables: bool = False,
     ) -> Trial:
         """Train on what a fold leaves. earlier: the components of the period before it.
 
-        A large log's tables hardly change in one period, and are the dearest part, so its periods share them.
+        shares_tables: keep that period's tables, which are the dearest part and hardly change in one period.
         """
         clock = self._clock(fold)
         purchases = recipe.reading.purchases(matrix, clock, fold)
@@ -156,7 +160,7 @@ class Validator:
             factors = training.train_factors(purchases, recipe, iterations=COLD_ITERATIONS)
         else:
             factors = training.train_factors(purchases, recipe, _vectors(earlier), WARM_ITERATIONS)
-        if earlier is not None and self.large:
+        if earlier is not None and shares_tables:
             tables = earlier.tables
         else:
             tables = training.train_tables(purchases, recipe, clock, list(dict(signals)))
@@ -167,52 +171,33 @@ class Validator:
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
         return Trial(Fitted(self.model, purchases.without_columns(), parameters), codes, truth, self.seed)
 
-    # The settings of ALS
-
-    def _alternatives(self, name: str, recipe: Recipe) -> list[Recipe]:
-        """Other values of a setting, in the order in which they are tried, up to the first that is better."""
-        clock, reading = self.start.clock, recipe.reading
-        return {
-            "half_life": [replace(recipe, reading=replace(reading, half_life=3 * clock.period * clock.tick / DAY))],
-            "regularization": [replace(recipe, regularization_factor=factor) for factor in (0.5, 1.6)],
-            "alpha": [replace(recipe, alpha_factor=factor) for factor in (3.0, 1 / 3)],
-            "factors": [recipe.with_als(factors=192)],
-            "signal": [replace(recipe, reading=replace(reading, signal="amount"))],
-        }[name][: 1 if self.large else None]
-
     def _pick(self, fold: Fold, codes: Array) -> Recipe:
-        """A setting changes only if the factors, beside popularity, then foresee the fold clearly better."""
-        names = ["half_life", "regularization"] + ["alpha", "factors", "signal"] * (not self.large)
-        names = [name for name in names if name in self.free]
+        """A setting of ALS changes only if the factors, beside popularity, then foresee the fold clearly better."""
+        searches = searches_for(self.matrix, self.start.clock, self.free, self.large)
         matrix, recipe = self.matrix, replace(self.start.recipe, hybrid=None)
-        if names and self.large:
+        if searches and self.large:
             matrix = sample_matrix(matrix, self.seed, PICKING_PAIRS)
             codes = survey(matrix, [fold], Quota(self.seed, USERS, PAIRS))[0].codes
-        if not names or len(codes) < FEWEST_PICKING_USERS:
+        if not searches or len(codes) < FEWEST_PICKING_USERS:
             return self.start.recipe
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
         trial = self._trial(matrix, recipe, fold, codes, signals)
         expected = trial.even_weights()
         trial = trial.with_parameters(weights=expected)
         candidates = trial.candidates()
+        purchases = {recipe.reading: trial.fitted.matrix}
 
         def losses(trial: Trial) -> Array:
             lessons = trial.lessons(repeats=False, candidates=candidates)
             return engine.compute([engine.task("auto-learn", learning.user_losses, expected, lessons)])[0]
 
-        best = losses(trial)
-        purchases = trial.fitted.matrix
-        for name in names:
-            for other in self._alternatives(name, recipe):
-                weighted = purchases
-                if other.reading != recipe.reading:
-                    weighted = other.reading.purchases(matrix, self._clock(fold), fold)
-                factors = training.train_factors(weighted, other, iterations=COLD_ITERATIONS)
-                found = losses(trial.with_parameters(factors=factors))
-                if clearly_positive(best - found):
-                    recipe, purchases, best = other, weighted, found
-                    break
-        return replace(recipe, hybrid=self.start.recipe.hybrid)
+        def losses_with(other: Recipe) -> Array:
+            if other.reading not in purchases:
+                purchases[other.reading] = other.reading.purchases(matrix, self._clock(fold), fold)
+            factors = training.train_factors(purchases[other.reading], other, iterations=COLD_ITERATIONS)
+            return losses(trial.with_parameters(factors=factors))
+
+        return replace(climb(recipe, losses(trial), searches, losses_with), hybrid=self.start.recipe.hybrid)
 
 
 def _vectors(parameters: BlendParameters) -> training.Vectors:

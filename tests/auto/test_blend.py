@@ -60,7 +60,9 @@ def test_the_index_finds_the_best_items_whatever_the_signs(seed, n, shift):
 
 @cache
 def unpruned():
-    with patch.object(learning, "LEAST_SHARE", 0):
+    """With every component, those that only older models have too."""
+    retired = patch.object(components.Retired, "signals", classmethod(lambda *_: ["steady"]))
+    with patch.object(learning, "LEAST_SHARE", 0), retired:
         model = daskrec.Auto(**FIXED).fit(log_of(ROWS))
     parameters = replace(model.fitted.parameters, fallbacks={})
     return replace(model.fitted, parameters=parameters).as_model()
@@ -78,7 +80,7 @@ def terms_by_definition(model, user):
         terms[name] = np.zeros((n_items + 1, n_items))
         for signal, constant in gate.signals.items():
             if name in parameters.tables:
-                table = dense_of(parameters.tables[name], n_items) ** (2 if name == "baskets" else 1)
+                table = dense_of(parameters.tables[name], n_items) ** (2 if name in ("baskets", "neighbours") else 1)
                 own = batch.pairs.indices
                 terms[name][own] += np.exp(constant) * batch.votes(signal)[:, None] * table[own]
             else:
@@ -91,7 +93,7 @@ def terms_by_definition(model, user):
 def test_scores_and_explanations_follow_from_the_named_weights(user):
     model = unpruned()
     matrix, terms = model.fitted.matrix, terms_by_definition(model, user)
-    assert {"factors", "popularity", "bestsellers", "slim", "rp3beta", "ease", "next-item", "baskets"} == set(terms)
+    assert set(terms) == set(components.COMPONENTS) - {"features", "launches"}
     assert (terms["ease"] < 0).any()
     own = matrix.by_user.rows(np.array([user])).pairs.indices
     scores = model.predict([matrix.users[user]], matrix.items)

@@ -1,0 +1,65 @@
+"""The settings of ALS that Auto tries. Each takes a fit, so there are few, and they are tried one at a time."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from daskrec.auto.parameters import Recipe
+from daskrec.auto.report import clearly_positive
+from daskrec.kernels.events import DAY
+from daskrec.kernels.habits import Clock
+from daskrec.kernels.jit import Array
+from daskrec.matrix import Interactions
+
+HIGH_RANK = 256  # on parts of CiteULike and Beauty, ALS alone gained over a quarter from 64 factors to 192
+HIGH_RANK_ROWS = 200_000  # the most users and items for it to be tried: their vectors then take 200 MB
+HALF_LIFE_PERIODS = 3  # a season, with monthly periods
+
+Step = Callable[[Recipe], Recipe]
+
+
+class Search(NamedTuple):
+    """The directions in which one setting may go. The first that helps is followed, for at most this many steps."""
+
+    directions: list[Step]
+    steps: int = 1
+
+
+def searches_for(matrix: Interactions, clock: Clock, free: set[str], large: bool) -> list[Search]:
+    """free: the names of the settings that may change. large: only the two cheapest trials are worth their time."""
+    half_life = HALF_LIFE_PERIODS * clock.period * clock.tick / DAY
+    searches = {"half_life": Search([_reading(half_life=half_life)])}
+    if large:
+        searches["regularization"] = Search([_times("regularization_factor", 0.5)])
+    else:
+        searches["signal"] = Search([_reading(signal="amount")])
+        if sum(matrix.shape) <= HIGH_RANK_ROWS:
+            searches["factors"] = Search([lambda recipe: recipe.with_als(factors=HIGH_RANK)])
+        # The best alpha rises with the rank, up to nine times the default, so it comes after that.
+        searches["alpha"] = Search([_times("alpha_factor", 3), _times("alpha_factor", 1 / 3)], steps=2)
+        searches["regularization"] = Search([_times("regularization_factor", factor) for factor in (0.5, 1.6)])
+    return [search for name, search in searches.items() if name in free]
+
+
+def _reading(**changes: Any) -> Step:
+    return lambda recipe: replace(recipe, reading=replace(recipe.reading, **changes))
+
+
+def _times(name: str, factor: float) -> Step:
+    return lambda recipe: replace(recipe, **{name: getattr(recipe, name) * factor})
+
+
+def climb(recipe: Recipe, losses: Array, searches: list[Search], losses_with: Callable[[Recipe], Array]) -> Recipe:
+    """Take each step that clearly lowers the users' losses."""
+    for search in searches:
+        before = recipe
+        for direction in search.directions:
+            for _ in range(search.steps):
+                other = direction(recipe)
+                found = losses_with(other)
+                if not clearly_positive(losses - found):
+                    break
+                recipe, losses = other, found
+            if recipe is not before:
+                break
+    return recipe
