@@ -19,6 +19,7 @@ MODULES = {
     "daskrec.models.item_to_item.models": ["EASE", "NextItem", "RP3beta", "SLIM"],
     "daskrec.models.nmf": ["NMF"],
     "daskrec.models.recommender": ["Recommender"],
+    "daskrec.models.segments": ["Segments"],
     "daskrec.models.user_knn": ["UserKNN"],
     "daskrec.registry": ["load", "register"],
     "daskrec.reporting.watching": ["watch"],
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from daskrec.models.item_to_item.models import EASE, SLIM, NextItem, RP3beta
     from daskrec.models.nmf import NMF
     from daskrec.models.recommender import Recommender
+    from daskrec.models.segments import Segments
     from daskrec.models.user_knn import UserKNN
     from daskrec.registry import load, register
     from daskrec.reporting.watching import watch

@@ -68,7 +68,7 @@ def evaluate(
     from daskrec.storage.outputs import Place
 
     catalogue.table_options = with_encoding(catalogue.table_options, columns.encoding)
-    tables = candidates, rules.allow, rules.deny, rules.exclude, catalogue.items, train
+    tables = candidates, *rules.paths(), catalogue.items, train
     inputs = [model, *columns.inputs(log), *filter(None, tables)]
     with cluster.running():
         judged, matrix, sources = _judged(model, train, columns, list_options)

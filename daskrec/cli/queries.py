@@ -1,12 +1,12 @@
-"""daskrec similar, explain and export"""
+"""daskrec explain and export"""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, ExactIds, Length, ModelPath, TableEncoding, id_list, with_groups
+from daskrec.cli.options import AsJson, Cluster, ExactIds, ModelPath, TableEncoding, with_encoding, with_groups
 from daskrec.cli.output import print_frame
-from daskrec.cli.recommend import hints, written
+from daskrec.cli.recommend import Products, written
 from daskrec.errors import SettingError
 
 if TYPE_CHECKING:
@@ -15,39 +15,14 @@ if TYPE_CHECKING:
 Out = Annotated[str | None, Option(metavar="PATH", help="A .parquet or .csv file, or a folder for parts.")]
 
 
-def similar(
-    model: ModelPath,
-    items: Annotated[str | None, Option(metavar="IDS", help="A,B,C or a file.  [default: every item]")] = None,
-    users: Annotated[str | None, Option(metavar="IDS", help="Find similar users instead.")] = None,
-    n: Length = 10,
-    out: Out = None,
-    encoding: TableEncoding = None,
-    exact_ids: ExactIds = False,
-    as_json: AsJson = False,
-) -> None:
-    """List the items most like some items, or the users most like some users.
-
-    Example: daskrec similar model --items 85123A,22423 -n 5
-    """
-    import daskrec
-
-    if items is not None and users is not None:
-        raise SettingError("Give --items or --users, not both.")
-    fitted = daskrec.load(model)
-    matrix = fitted.fitted.matrix
-    if users is not None:
-        found = fitted.similar_users(id_list(users, encoding=encoding, **hints(matrix, "user")), n, exact_ids=exact_ids)
-    else:
-        chosen = matrix.items if items is None else id_list(items, encoding=encoding, **hints(matrix, "item"))
-        found = fitted.similar_items(chosen, n, exact_ids=exact_ids)
-    _deliver(found, out, (*fitted.fitted.inputs, *filter(None, [items, users])), as_json)
-
-
+@with_groups
 def explain(
     model: ModelPath,
+    catalogue: Products,
     user: Annotated[str, Option(metavar="ID")],
     item: Annotated[str, Option(metavar="ID")],
     out: Out = None,
+    encoding: TableEncoding = None,
     exact_ids: ExactIds = False,
     as_json: AsJson = False,
 ) -> None:
@@ -58,10 +33,13 @@ def explain(
     import daskrec
 
     fitted = daskrec.load(model)
-    _deliver(fitted.explain(user, item, exact_ids=exact_ids), out, fitted.fitted.inputs, as_json)
+    catalogue.table_options = with_encoding(catalogue.table_options, encoding)
+    names = catalogue.read(catalogue.names, fitted.fitted.matrix.facts.settings.get("item"))
+    terms = fitted.explain(user, item, names=names, exact_ids=exact_ids)
+    deliver(terms, out, (*fitted.fitted.inputs, *filter(None, [catalogue.items])), as_json)
 
 
-def _deliver(frame: "pd.DataFrame", out: str | None, inputs: tuple[Any, ...], as_json: bool) -> None:
+def deliver(frame: "pd.DataFrame", out: str | None, inputs: tuple[Any, ...], as_json: bool) -> None:
     import pyarrow as pa
 
     from daskrec.io.results import Results

@@ -34,8 +34,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class Catalogue:
-    items: Annotated[str | None, Option(metavar="FILE", help="A table of products, for names or categories.")] = None
-    items_id: Annotated[str | None, Option(metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]")] = None
+    items: Annotated[
+        str | None,
+        Option("--catalogue", "--items", metavar="FILE", help="A table of products, for names or categories."),
+    ] = None
+    items_id: Annotated[
+        str | None,
+        Option("--catalogue-id", "--items-id", metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]"),
+    ] = None
     names: Annotated[str | None, Option(metavar="COLUMN", help="Its column of names, to show beside ids.")] = None
     table_options: TableOptions = None
 
@@ -52,7 +58,7 @@ class Catalogue:
         if name is None:
             return None
         if self.items is None:
-            raise SettingError(f"Give the table that has the column {name!r} with --items FILE.")
+            raise SettingError(f"Give the table that has the column {name!r} with --catalogue FILE.")
         columns = {"item": id_column(self.items, self.items_id, in_log, **self.options), "text": column(name)}
         table = read_table(self.items, columns, ids=["item"], numeric=False, **self.options)
         # An id with several texts, as when the log itself is the table, gets its most frequent one.
@@ -61,33 +67,86 @@ class Catalogue:
 
 
 @dataclass
-class ListRules:
-    include_seen: Annotated[bool, Option("--include-seen", help="Allow items that the user has bought.")] = False
+class Products(Catalogue):
+    """For commands in which --items is not another name for --catalogue."""
+
+    items: Annotated[
+        str | None, Option("--catalogue", metavar="FILE", help="A table of products, for names or categories.")
+    ] = None
+
+
+@dataclass
+class ItemRules:
+    """The rules that any list takes, whether it is for a user or for an item."""
+
     allow: Annotated[str | None, Option(metavar="IDS", help="Only these items: a file, or A,B,C.")] = None
     deny: Annotated[str | None, Option(metavar="IDS", help="Never these items.")] = None
-    exclude: Annotated[str | None, Option(metavar="FILE", help="Pairs of user and item never to recommend.")] = None
+    exclude: Annotated[str | None, Option(metavar="FILE", help="Pairs never to list: whose list, and the item.")] = None
     sold_within: Annotated[float | None, Option(metavar="DAYS", help="Only items sold in the log's last days.")] = None
-    repeat_after: Annotated[float | None, Option(metavar="DAYS", help="Allow an item again after so long.")] = None
-    category: Annotated[str | None, Option(metavar="COLUMN", help="The column of categories in --items.")] = None
+    category: Annotated[str | None, Option(metavar="COLUMN", help="The column of categories in --catalogue.")] = None
     max_per_category: Annotated[int | None, Option(metavar="N", help="The most items from one category.")] = None
+    boost: Annotated[str | None, Option(metavar="FILE", help="Items with a factor each, where 1 is neutral.")] = None
+    novelty: Annotated[float | None, Option(metavar="X", help="From 0 to 1: how far to mark bestsellers down.")] = None
+
+    def paths(self) -> list[str | None]:
+        """The files that may be read, which no output must replace."""
+        return [self.allow, self.deny, self.exclude, self.boost]
 
     @reading_tables()
-    def keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
-        settings, options = matrix.facts.settings, catalogue.options
+    def item_keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
+        """All but `exclude`, whose pairs depend on the kind of list."""
+        in_log = matrix.facts.settings.get("item")
+        options = catalogue.options
         allow = id_list(self.allow, **hints(matrix, "item"), **options)
         if allow is not None and not len(allow):
             raise SettingError(f"--allow {self.allow!r} has no ids, so every list would be empty.")
         return {
-            "exclude_seen": not self.include_seen,
             "allow": allow,
             "deny": id_list(self.deny, **hints(matrix, "item"), **options),
-            "exclude": _excluded_pairs(self.exclude, matrix, options) if self.exclude else None,
             "sold_within": self.sold_within,
-            "repeat_after": self.repeat_after,
-            "categories": catalogue.read(self.category, settings.get("item")),
+            "categories": catalogue.read(self.category, in_log),
             "max_per_category": self.max_per_category,
-            "names": catalogue.read(catalogue.names, settings.get("item")),
+            "boost": None if self.boost is None else _boosts(self.boost, in_log, options),
+            "novelty": self.novelty,
+            "names": catalogue.read(catalogue.names, in_log),
         }
+
+
+@dataclass
+class ListRules(ItemRules):
+    include_seen: Annotated[bool, Option("--include-seen", help="Allow items that the user has bought.")] = False
+    repeat_after: Annotated[float | None, Option(metavar="DAYS", help="Allow an item again after so long.")] = None
+
+    @reading_tables()
+    def keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
+        return self.item_keywords(matrix, catalogue) | {
+            "exclude_seen": not self.include_seen,
+            "exclude": _excluded_pairs(self.exclude, matrix, catalogue.options) if self.exclude else None,
+            "repeat_after": self.repeat_after,
+        }
+
+
+def _boosts(path: str, in_log: Any, options: dict[str, Any]) -> Any:
+    """A table with a column of items and one of factors, as a Series by id."""
+    from daskrec.ids.to_pandas import to_pandas
+    from daskrec.ingest import read_table
+    from daskrec.ingest.inputs import loose
+    from daskrec.ingest.options import Options
+    from daskrec.ingest.sources import open_source
+
+    columns = [loose(str(name)) for name in open_source(path, Options.check(**options)).first.columns]
+    item = next((columns.index(name) for name in (loose(str(in_log)), "item") if name in columns), None)
+    factor = columns.index("boost") if "boost" in columns else None
+    if (item is None or factor is None) and len(columns) != 2:
+        raise SettingError(
+            f"{path} must have just two columns, the item and its factor, or else columns named item and boost."
+        )
+    if item is None:
+        item = 1 if factor == 0 else 0
+    if factor is None:
+        factor = 1 - item
+    table = read_table(path, {"item": item, "boost": factor}, ids=["item"], **options)
+    return to_pandas(table.filter(table["item"].is_valid())).set_index("item")["boost"]
 
 
 def _excluded_pairs(path: str, matrix: "Interactions", options: dict[str, Any]) -> Any:
@@ -116,7 +175,7 @@ def recommend(
     cluster: Cluster,
     users: Annotated[str | None, Option(metavar="ID,ID", help="[default: everyone]")] = None,
     users_file: Annotated[str | None, Option(metavar="FILE", help="A list of users.")] = None,
-    basket: Annotated[str | None, Option(metavar="ID,ID", help="Items, for someone who is not in the model.")] = None,
+    basket: Annotated[str | None, Option(metavar="ID,ID", help="Items of a visitor, or of one of --users.")] = None,
     n: Length = 10,
     wide: Annotated[bool, Option("--wide", help="One row for each user.")] = False,
     out: Annotated[str | None, Option(metavar="PATH", help="A .parquet or .csv file, or a folder for parts.")] = None,
@@ -139,14 +198,16 @@ def recommend(
     from daskrec.io.results import Results, check_output
     from daskrec.storage.outputs import Place
 
-    if sum(source is not None for source in (users, users_file, basket)) > 1:
-        raise SettingError("Give only one of --users, --users-file and --basket.")
+    if users_file is not None and (users is not None or basket is not None):
+        raise SettingError("Give only one of --users-file, --users and --basket. A basket may go with one of --users.")
+    if basket is not None and users is not None and len(split_ids(users)) != 1:
+        raise SettingError(f"A basket belongs to one customer, but --users names {len(split_ids(users))}.")
     if form == "mahout" and (wide or basket):
         raise SettingError("Mahout's format has its own layout, by user id. Leave out --wide and --basket.")
     if out is None and form not in (None, "csv", "mahout"):
         raise SettingError(f"Only csv and mahout can be printed. Give --out for {form!r}.")
     catalogue.table_options = with_encoding(catalogue.table_options, encoding)
-    tables = users, users_file, basket, rules.allow, rules.deny, rules.exclude, catalogue.items
+    tables = users, users_file, basket, *rules.paths(), catalogue.items
     inputs = [model, *filter(None, tables)]
     if out:
         check_output(Place(out), form, inputs)
@@ -158,7 +219,8 @@ def recommend(
         options = rules.keywords(matrix, catalogue) | {"n": n, "wide": wide, "exact_ids": exact_ids}
         if basket is not None:
             items = _ids_or_file(basket, matrix, "item", catalogue)
-            lists = pa.Table.from_pandas(fitted.recommend_for(items, **options), preserve_index=False)
+            found = fitted.recommend_for(items, user=None if users is None else split_ids(users)[0], **options)
+            lists = pa.Table.from_pandas(found, preserve_index=False)
             results = Results.of(lists, fitted.fitted.inputs)
         else:
             chosen = None if users is None else _ids_or_file(users, matrix, "user", catalogue)

@@ -4,7 +4,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
 
 import numpy as np
 
@@ -17,20 +18,23 @@ from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.solver import ITEMS
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.features import FeatureTable
 from daskrec.matrix.growing import grown
-from daskrec.models import live_scores, queries
+from daskrec.models import audience, live_scores, queries, related, together
 from daskrec.models.fitted import Fitted
 from daskrec.models.monitoring import score_on_new_rows
 from daskrec.models.parameters import Parameters, check_parameters
 from daskrec.models.queries import ListOptions
 from daskrec.models.recommender import Recommender
+from daskrec.models.related import RelatedOptions
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
 from daskrec.models.terms import Term
 from daskrec.ranking.rules import check_length
 from daskrec.ranking.scorer import Scorer
+from daskrec.ranking.similar import NearestScorer
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import check_destination
 
@@ -102,6 +106,14 @@ class Model(Settings, ABC, Generic[P]):
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         """The n most similar users (side 0) or items (1) of each, and the similarities; −1 where there are fewer."""
         raise SettingError(f"{type(self).__name__} has no notion of similar {('users', 'items')[side]}.")
+
+    def _similarity(self, fitted: Fitted[P]) -> Scorer:
+        """What ranks similar items under the rules. By default it filters the lists of `_nearest`."""
+        return NearestScorer(partial(fitted.nearest, ITEMS), fitted.matrix.shape[1])
+
+    def _similarity_reads_users(self, fitted: Fitted[P]) -> bool:
+        """Whether similar items may need the users' rows or tables. If not, workers are sent only the items' side."""
+        return True
 
     def _contributions(self, fitted: Fitted[P], user: int, item: int) -> list[Term]:
         """Terms that add up to a pair's score: the part of the model, the past item (−1 for none), and how much."""
@@ -319,17 +331,83 @@ class Model(Settings, ABC, Generic[P]):
         """One score for each pair. One user or one item may stand for all."""
         return queries.predict(self.fitted, users, items, exact_ids)
 
-    def similar_items(self, items: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
-        """The n most similar other items of each: item, similar, score and rank."""
-        return queries.similar(self.fitted, 1, items, n, exact_ids)
+    @overload
+    def similar_items(self, items: None = None, n: int = 10, **options: Unpack[RelatedOptions]) -> "dd.DataFrame": ...
+
+    @overload
+    def similar_items(self, items: Any, n: int = 10, **options: Unpack[RelatedOptions]) -> "pd.DataFrame": ...
+
+    def similar_items(self, items: Any = None, n: int = 10, **options: Unpack[RelatedOptions]) -> Any:
+        """The n most similar other items of each: item, similar, score and rank. An unknown item gets no rows.
+
+        Without `items`, it is a lazy Dask DataFrame for the whole catalogue.
+        """
+        fitted = self.fitted
+        query = related.parse_related(fitted, related.SIMILAR, n, **options)
+        if items is None:
+            return related.similar_results(fitted, None, query).to_dask()
+        return related.similar_frame(fitted, related.known_items(fitted, items, query.exact_ids), query)
+
+    @overload
+    def bought_together(
+        self, items: None = None, n: int = 10, *, min_orders: int = 2, **options: Unpack[RelatedOptions]
+    ) -> "dd.DataFrame": ...
+
+    @overload
+    def bought_together(
+        self, items: Any, n: int = 10, *, min_orders: int = 2, **options: Unpack[RelatedOptions]
+    ) -> "pd.DataFrame": ...
+
+    def bought_together(
+        self,
+        items: Any = None,
+        n: int = 10,
+        *,
+        min_orders: int = together.MIN_ORDERS,
+        **options: Unpack[RelatedOptions],
+    ) -> Any:
+        """The n items that best go with each in an order: item, other, score, orders and rank.
+
+        Without `items`, it is a lazy Dask DataFrame for the whole catalogue. The first call counts all the orders.
+        min_orders: list only pairs that were in so many orders.
+        """
+        fitted = self.fitted
+        query = related.parse_related(fitted, related.OTHER, n, **options)
+        codes = None if items is None else related.known_items(fitted, items, query.exact_ids)
+        partners = together.partners_of(fitted, min_orders)
+        if codes is None:
+            return together.together_results(fitted, partners, None, query).to_dask()
+        return together.together_frame(partners, codes, query)
+
+    def audience(
+        self,
+        items: Any,
+        n: int | None = 1000,
+        *,
+        exclude_seen: bool | None = None,
+        repeat_after: float | None = None,
+        allow_users: Any = None,
+        deny_users: Any = None,
+        exact_ids: bool = False,
+    ) -> "pd.DataFrame":
+        """The n users who are likeliest to buy any of these items, or with n=None all: user, score and rank.
+
+        exclude_seen: leave out those who have any of the items. By default that is done only on ratings.
+        repeat_after: leave out only those who bought one in the log's last so many days.
+        allow_users, deny_users: only these users, such as those who agreed to be written to; never these.
+        """
+        return audience.audience(self.fitted, items, n, exclude_seen, repeat_after, allow_users, deny_users, exact_ids)
 
     def similar_users(self, users: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
         """The n most similar other users of each: user, similar, score and rank."""
-        return queries.similar(self.fitted, 0, users, n, exact_ids)
+        return queries.similar_users(self.fitted, users, n, exact_ids)
 
-    def explain(self, user: Any, item: Any, *, exact_ids: bool = False) -> "pd.DataFrame":
-        """Where a score comes from, largest term first: part, past item, contribution and share."""
-        return queries.explain(self.fitted, user, item, exact_ids)
+    def explain(self, user: Any, item: Any, *, names: Any = None, exact_ids: bool = False) -> "pd.DataFrame":
+        """Where a score comes from, largest term first: part, past item, contribution and share.
+
+        names: a Series or dict by item, for a column with the name of each past item.
+        """
+        return queries.explain(self.fitted, user, item, names, exact_ids)
 
     # Saving
 

@@ -18,8 +18,8 @@ from daskrec.kernels.top import Catalogue
 from daskrec.models.base import Model
 from daskrec.models.fitted import SPAN_BYTES, Fitted
 from daskrec.models.parameters import ItemTable, Parameters, UserTable
-from daskrec.ranking.scorer import FactorScorer, Reading
-from daskrec.ranking.similar import directions, nearest
+from daskrec.ranking.scorer import FactorScorer, Reading, Scorer
+from daskrec.ranking.similar import CosineScorer, directions, nearest
 from daskrec.storage.blocks import BlockRef, Blocks, opened
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -73,13 +73,20 @@ class FactorModel(Model[P]):
 
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         table, rank = fitted.parameters.vectors(side), fitted.parameters.rank
-        held = fitted.once(("directions", side), lambda: [BlockRef.spill(c) for c in directions(table, rank)])
+        held = _directions(fitted, side)
         if len(codes) * len(table) < 20_000_000:
             return nearest(opened(held), table.rows(codes)[:, :rank], codes, n)
         parts = np.array_split(codes, min(max(engine.resources().threads, len(codes) * n // 200_000), len(codes)))
         arguments = ((BlockRef.of(table.rows(some)[:, :rank]), BlockRef.of(some)) for some in parts)
         found = list(engine.stream_calls("similar", (engine.Call(nearest, held, *pair, n) for pair in arguments)))
         return np.concatenate([others for others, _ in found]), np.concatenate([scores for _, scores in found])
+
+    def _similarity(self, fitted: Fitted[P]) -> Scorer:
+        parameters = fitted.parameters
+        return CosineScorer(Blocks(_directions(fitted, ITEMS)), parameters.item_vectors.localize(), parameters.rank)
+
+    def _similarity_reads_users(self, fitted: Fitted[P]) -> bool:
+        return False
 
     def _item_gram(self, fitted: Fitted[P]) -> Array:
         return fitted.once("gram", lambda: reduce(np.add, map(gram_of, fitted.parameters.item_vectors)))
@@ -142,6 +149,11 @@ def item_table(fitted: Fitted[P]) -> RowBlocks[Array]:
         return RowBlocks.of(table.whole()) if small else table
 
     return fitted.once("items", joined)
+
+
+def _directions(fitted: Fitted[P], side: int) -> list[BlockRef[Catalogue]]:
+    blocks = directions(fitted.parameters.vectors(side), fitted.parameters.rank)
+    return fitted.once(("directions", side), lambda: [BlockRef.spill(block) for block in blocks])
 
 
 def _columns(rank: int) -> list[str]:

@@ -114,6 +114,9 @@ class Fitted(Generic[P]):
     def nearest(self, side: int, codes: Array, n: int) -> tuple[Array, Array]:
         return self.model._nearest(self, side, codes, n)
 
+    def similarity(self) -> Scorer:
+        return self.once("similarity", lambda: self.model._similarity(self))
+
     def contributions(self, user: int, item: int) -> list[Term]:
         return self.model._contributions(self, user, item)
 

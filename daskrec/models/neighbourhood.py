@@ -136,6 +136,9 @@ class NeighbourModel(Model[P]):
 
         return fitted.once(("index", side), built)
 
+    def _similarity_reads_users(self, fitted: Fitted[P]) -> bool:
+        return True  # the index is made of the matrix
+
     def _nearest_by_index(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         index, measure = self._index(fitted, side)
         block = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.localize()).rows(codes)

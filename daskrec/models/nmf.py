@@ -16,6 +16,7 @@ from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
 from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
+from daskrec.models.segments import Segments, segments
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.ranking.rules import by_item
 from daskrec.ranking.scorer import Reading
@@ -65,6 +66,13 @@ class NMF(AlternatingModel):
 
     def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
         return Reading(floor=1e-30)
+
+    def segments(self, names: Any = None, n: int = 5, *, exact_ids: bool = False) -> Segments:
+        """Put each user in the segment of the component that explains most of their purchases.
+
+        names: a dict or a Series that gives the name of each item id. n: how many leading products describe a segment.
+        """
+        return segments(self.fitted, names, n, exact_ids)
 
     def plot_components(
         self, n: int = 8, names: Any = None, components: Any = None, *, exact_ids: bool = False

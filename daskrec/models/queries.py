@@ -20,6 +20,7 @@ from daskrec.kernels.csr import Csr, group, locate, union
 from daskrec.kernels.events import NO_TIMES, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.solver import USERS
 from daskrec.models.fitted import Fitted
 from daskrec.ranking.layout import Layout
 from daskrec.ranking.ranker import Lists, Ranker
@@ -39,6 +40,8 @@ class ListOptions(TypedDict, total=False):
     sold_within: only items sold in the log's last so many days.
     repeat_after: an item may be recommended again this many days after the user last bought it.
     categories, max_per_category: a Series or dict by item, and the most items of one category in a list.
+    boost: a Series or dict by item of factors for their scores, where 1 is neutral and more favours the item.
+    novelty: from 0 to 1, how far bestsellers are marked down in favour of less known items.
     names: a Series or dict by item, for a `name` column.
     wide: one row for each user, with item_1, item_2 and so on.
     exact_ids: ids that differ from the model's only by zeros or rounding, like 101 and 0101, really are different.
@@ -49,6 +52,8 @@ class ListOptions(TypedDict, total=False):
     repeat_after: float | None
     categories: Any
     max_per_category: int | None
+    boost: Any
+    novelty: float
     names: Any
     wide: bool
     exact_ids: bool
@@ -67,11 +72,22 @@ def parse_query(
 ) -> Query:
     for unknown in options.keys() - ListOptions.__annotations__.keys():
         raise SettingError(f"Lists have no option {unknown!r}; they have {', '.join(ListOptions.__annotations__)}.")
-    items = fitted.matrix.item_ids
-    exclude, names, wide = (options.pop(name, None) for name in ("exclude", "names", "wide"))
     if fitted.model.lists_seen and options.get("repeat_after") is None:
         exclude_seen = False
-    rules = Rules.of(fitted.matrix, n, exclude_seen, allow, deny, **options)
+    return encode_query(fitted, n, exclude_seen, allow=allow, deny=deny, **options)
+
+
+def encode_query(
+    fitted: Fitted,
+    n: int,
+    exclude_seen: bool,
+    exclude: Any = None,
+    names: Any = None,
+    wide: bool = False,
+    **options: Any,
+) -> Query:
+    items = fitted.matrix.item_ids
+    rules = Rules.of(fitted.matrix, n, exclude_seen, **options)
     exact_ids = options.get("exact_ids", False)
     titles = None if names is None else by_item(items, names, "names", exact_ids)
     exclusions = None if exclude is None else Exclusions(exclude, fitted.matrix, exact_ids)
@@ -252,33 +268,37 @@ def predict(fitted: Fitted, users: Any, items: Any, exact_ids: bool = False) -> 
 
 
 @serial_blas()
-def similar(fitted: Fitted, side: int, ids: Any, n: int, exact_ids: bool = False) -> "pd.DataFrame":
-    name, vocabulary = ("user", "item")[side], fitted.matrix.vocabularies[side]
+def similar_users(fitted: Fitted, ids: Any, n: int, exact_ids: bool = False) -> "pd.DataFrame":
+    vocabulary = fitted.matrix.user_ids
     n = min(check_length(n), len(vocabulary))
-    codes = _known(vocabulary, listed_ids(ids, vocabulary, f"{name}s").unique(), name, exact_ids)
-    others, scores = fitted.nearest(side, codes, n)
+    codes = _known(vocabulary, listed_ids(ids, vocabulary, "users").unique(), "user", exact_ids)
+    others, scores = fitted.nearest(USERS, codes, n)
     rows, places = np.nonzero(others >= 0)
-    found = {
+    columns = {
+        "user": vocabulary.take(codes[rows]),
         "similar": vocabulary.take(others[rows, places]),
         "score": scores[rows, places],
         "rank": places + 1,
     }
-    return to_pandas(pa.table({name: vocabulary.take(codes[rows]), **found}))
+    return to_pandas(pa.table(columns))
 
 
 @serial_blas()
-def explain(fitted: Fitted, user: Any, item: Any, exact_ids: bool = False) -> "pd.DataFrame":
+def explain(fitted: Fitted, user: Any, item: Any, names: Any = None, exact_ids: bool = False) -> "pd.DataFrame":
     matrix = fitted.matrix
     row = _known(matrix.user_ids, labels([user]), "user", exact_ids)
     column = _known(matrix.item_ids, labels([item]), "item", exact_ids)
     terms = sorted(fitted.contributions(int(row[0]), int(column[0])), key=lambda term: -term[2])
     amounts = np.array([amount for *_, amount in terms], np.float64)
+    past = pa.array([None if code < 0 else code for _, code, _ in terms], pa.int32())
     columns = {
         "part": pa.array([part for part, *_ in terms], TEXT),
-        "item": matrix.item_ids.ids.take(pa.array([None if i < 0 else i for _, i, _ in terms], pa.int32())),
+        "item": matrix.item_ids.ids.take(past),
         "contribution": amounts,
         "share": amounts / (amounts.sum() or np.inf),
     }
+    if names is not None:
+        columns["name"] = by_item(matrix.item_ids, names, "names", exact_ids).take(past)
     return to_pandas(pa.table(columns, metadata={"nullable": "true"} if columns["item"].null_count else None))
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from daskrec.ids.matching import match_ids
 from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
-from daskrec.models import queries
+from daskrec.kernels.jit import Array
+from daskrec.models import queries, related, together
 from daskrec.models.fitted import Fitted
 from daskrec.ranking.ranker import Ranker
 
@@ -46,6 +48,24 @@ class Recommender:
         lists = queries.one_list(self._fitted, self._query, self._ranker, user, basket)
         return self._query.layout.records(lists)
 
+    @serial_blas()
+    def top_similar(self, item: Any) -> list[dict[str, Any]]:
+        """The items most like one item, in the form of `top`. For an unknown item the list is empty."""
+        codes = self._code_of(item)
+        if not len(codes):
+            return []
+        lists = related.ranked(self._fitted.similarity(), self._item_query, codes)
+        return self._query.layout.records(lists)
+
+    def top_together(self, item: Any) -> list[dict[str, Any]]:
+        """The items bought together with one item, in the form of `top_similar`, with the `orders` of each."""
+        codes = self._code_of(item)
+        if not len(codes):
+            return []
+        lists, orders = together.together_lists(together.partners_of(self._fitted).rows(codes), self._item_query, codes)
+        records = self._query.layout.records(lists)
+        return [record | {"orders": count} for record, count in zip(records, orders[0].tolist(), strict=False)]
+
     def recommend(self, users: Any) -> "pd.DataFrame":
         """`Model.recommend` under these rules."""
         return queries.recommend(self._fitted, users, self._query)
@@ -57,6 +77,16 @@ class Recommender:
     def lists(self, users: Any = None) -> Results:
         """`Model.lists` under these rules."""
         return queries.results(self._fitted, users, self._query)
+
+    def _code_of(self, item: Any) -> Array:
+        """One code, or none for an unknown item."""
+        items = self._fitted.matrix.item_ids
+        codes = match_ids([item], items, "the query", "item", exact_ids=self._query.exact_ids, report=False)
+        return codes[codes >= 0]
+
+    @cached_property
+    def _item_query(self) -> queries.Query:
+        return related.for_items(self._query, related.OTHER)
 
     @cached_property
     def _ranker(self) -> Ranker:

@@ -48,6 +48,9 @@ class DenseScorer(Scorer):
             found[some] = scores[places[some] - start, items[some]]
         return found
 
+    def scaled(self, weights: Array) -> "DenseScorer":
+        return DenseScorer(lambda users: self.shown(self._checked_scores(users)) * weights, self.n_items)
+
     def _batches(self, n_users: int) -> Iterator[tuple[int, int]]:
         size = max(BATCH_CELLS // max(self.n_items, 1), 1)
         return ((start, min(start + size, n_users)) for start in range(0, n_users, size))

@@ -15,26 +15,37 @@ SOURCES = pa.array(["model", "popular"], TEXT)
 
 @dataclass(frozen=True)
 class Layout:
-    """items, names: by code. wide: one row for each user, with this many places; else one row for each place."""
+    """items, names: by code. wide: one row for each list, with this many places; else one row for each place.
+
+    owner, listed: the names of the column that says whose list it is, and of the one with its items.
+    """
 
     items: pa.Array
     names: pa.Array | None = None
     wide: int | None = None
+    owner: str = "user"
+    listed: str = "item"
 
-    def table(self, users: pa.Array, lists: Lists) -> pa.Table:
+    def for_items(self, listed: str) -> "Layout":
+        """The layout of lists that belong to an item."""
+        return Layout(self.items, self.names, self.wide, "item", listed)
+
+    def table(self, owners: pa.Array, lists: Lists, **more: Array) -> pa.Table:
+        """more: further columns of a long table, each with the shape of `lists.items`."""
         if self.wide is not None:
-            return self._wide(users, lists.items, self.wide)
+            return self._wide(owners, lists.items, self.wide)
         filled = lists.items >= 0
         rows, places = filled.nonzero()
         items = pa.array(lists.items[filled])
-        columns = {
-            "user": users.take(rows),
-            "item": self.items.take(items),
-            "score": lists.scores[filled],
-            "rank": places + 1,
-            "source": SOURCES.take((places >= lists.given[rows]).view(np.int8)),
-        }
-        return pa.table(columns | ({} if self.names is None else {"name": self.names.take(items)}))
+        columns = {self.owner: owners.take(rows), self.listed: self.items.take(items), "score": lists.scores[filled]}
+        for name, values in more.items():
+            columns[name] = values[filled]
+        columns["rank"] = places + 1
+        if self.owner == "user":
+            columns["source"] = SOURCES.take((places >= lists.given[rows]).view(np.int8))
+        if self.names is not None:
+            columns["name"] = self.names.take(items)
+        return pa.table(columns)
 
     def records(self, lists: Lists) -> list[dict[str, Any]]:
         """The first list as plain Python values, with a dict for each place."""
@@ -51,11 +62,11 @@ class Layout:
                 record["name"] = name
         return records
 
-    def _wide(self, users: pa.Array, items: Array, n: int) -> pa.Table:
-        columns = {"user": users}
+    def _wide(self, owners: pa.Array, items: Array, n: int) -> pa.Table:
+        columns = {self.owner: owners}
         for place in range(min(n, items.shape[1])):
             codes = pa.array(items[:, place], mask=items[:, place] < 0)
-            columns[f"item_{place + 1}"] = self.items.take(codes)
+            columns[f"{self.listed}_{place + 1}"] = self.items.take(codes)
             if self.names is not None:
                 columns[f"name_{place + 1}"] = self.names.take(codes)
         return pa.table(columns, metadata={"nullable": "true"})

@@ -9,10 +9,9 @@ import numpy as np
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.top import cap_categories, fill
+from daskrec.ranking.dials import WeightedScorer
 from daskrec.ranking.rules import Rules
-from daskrec.ranking.scorer import Scorer, Users
-
-CANDIDATES = 2_000_000  # held at once while categories are capped
+from daskrec.ranking.scorer import Scorer, Users, in_batches
 
 
 class Lists(NamedTuple):
@@ -35,12 +34,28 @@ class Popularity:
         order = np.argsort(-shares, kind="stable").astype(np.int32)
         return cls(order[usable[order]], shares.astype(np.float32))
 
+    @cached_property
+    def places(self) -> Array:
+        """Where each item is in the order."""
+        places = np.zeros(len(self.shares), np.int32)
+        places[self.order] = np.arange(len(self.order))
+        return places
 
-@dataclass(frozen=True)
+
 class Ranker:
-    scorer: Scorer
-    popularity: Popularity
-    rules: Rules
+    """Applies the rules to a scorer's lists, and fills short ones with popular items.
+
+    Under boost or novelty, its `scorer` and its `popularity` give the adjusted scores.
+    """
+
+    def __init__(self, scorer: Scorer, popularity: Popularity, rules: Rules) -> None:
+        self.scorer = scorer
+        self.popularity = popularity
+        self.rules = rules
+        if rules.dials is not None:
+            self.scorer = WeightedScorer(scorer, rules.dials)
+            if len(popularity.order):
+                self.popularity = Popularity(popularity.order, popularity.shares * rules.dials.weights)
 
     def lists(self, users: Users, extra: Csr | None = None, known: Array | None = None) -> Lists:
         """extra: more exclusions for each user. known: who the model can speak for; by default, all."""
@@ -53,7 +68,7 @@ class Ranker:
         depth = min(4 * rules.n, rules.n_items)
         cap = min(rules.cap, rules.n)
         while len(pending):  # look further down for the users whom the cap leaves short
-            for rows in np.array_split(pending, min(len(pending) * depth // CANDIDATES + 1, len(pending))):
+            for rows in in_batches(pending, depth):
                 deep = self._first(users[rows], excluded.rows(rows), known[rows], depth)
                 places = cap_categories(deep.items, plain(rules.categories, np.int32), cap, rules.n)
                 lists.items[rows] = np.where(places < 0, -1, np.take_along_axis(deep.items, places, 1))
@@ -69,7 +84,10 @@ class Ranker:
     def _fallback(self) -> Array:
         """The allowed items, from the most popular down."""
         order, allowed = self.popularity.order, self.rules.allowed
-        return order if allowed is None else order[allowed[order]]
+        order = order if allowed is None else order[allowed[order]]
+        if self.rules.dials is None:
+            return order
+        return order[np.argsort(-self.popularity.shares[order], kind="stable")]
 
     def _first(self, users: Users, excluded: Csr, known: Array, n: int) -> Lists:
         allowed = self.rules.allowed
@@ -80,7 +98,7 @@ class Ranker:
             if len(rows := np.flatnonzero(known)):
                 items[rows], scores[rows] = self.scorer.top(users[rows], n, allowed, excluded.rows(rows))
         scores, empty = self.scorer.shown(scores), items < 0
-        if empty.any():
+        if empty.any() and len(self.popularity.order):
             fill(items, self._fallback, excluded.indptr, excluded.indices, np.zeros(self.rules.n_items, bool))
             # A popular item's score is its share of users, but never above the score before it.
             scores = np.minimum.accumulate(np.where(empty, self.popularity.shares[items], scores), axis=1)

@@ -1,10 +1,10 @@
 """The options of a list, checked and turned into codes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,17 @@ from daskrec.kernels.csr import Csr, union
 from daskrec.kernels.events import AMOUNT, DAY, RATING
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Strays
+from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
+from daskrec.ranking.dials import Dials, novelty_weights
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LENGTHS = Limits(int, 1, 10_000)
+_NOVELTY = Limits(float, 0, 1, optional=True)
+LEAST_BOOST, MOST_BOOST = 1e-6, 1e6
 
 
 def check_length(n: Any) -> int:
@@ -41,6 +48,7 @@ class Rules:
     categories: Array | None = None  # a code for each item; −1 for one without a category, which has no cap
     cap: int = 0
     strays: Strays = field(default_factory=Strays)
+    dials: Dials | None = None
 
     @classmethod
     def of(
@@ -55,6 +63,8 @@ class Rules:
         categories: Any = None,
         max_per_category: int | None = None,
         exact_ids: bool = False,
+        boost: Any = None,
+        novelty: float | None = None,
     ) -> "Rules":
         n, items = check_length(n), matrix.item_ids
         masks = [] if allow is None else [item_flags(allow, items, "allow", exact_ids)]
@@ -83,6 +93,7 @@ class Rules:
             codes,
             max_per_category or 0,
             matrix.facts.strays,
+            _dials(matrix, boost, novelty, exact_ids),
         )
 
     def narrowed(
@@ -148,6 +159,15 @@ def item_flags(values: Any, items: Vocabulary, name: str, exact_ids: bool = Fals
 
 def by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool = False) -> pa.Array:
     """A mapping or Series keyed by id, as text for each item in turn; null where it has none. The first one counts."""
+    codes, series = _keyed_by_item(items, values, name, exact_ids)
+    text = series.astype("string")
+    places = np.full(len(items) + 1, -1)
+    places[codes[::-1]] = np.arange(len(codes))[::-1]
+    return pa.array(text.to_numpy(object, na_value=None), TEXT).take(pa.array(places[:-1], mask=places[:-1] < 0))
+
+
+def _keyed_by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool) -> tuple[Array, "pd.Series"]:
+    """The code of each key of a mapping or Series, −1 for an unknown one, and its values."""
     import pandas as pd
 
     values = keyed_by_id(values)
@@ -158,10 +178,43 @@ def by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool = False) 
     if isinstance(values, pd.Series):
         refuse_row_numbers(values, items, name)
     codes = match_ids(labels(values.keys()), items, f"the {name}", "item", exact_ids=exact_ids, require_some=True)
-    text = pd.Series(values if isinstance(values, pd.Series) else list(values.values())).astype("string")
-    places = np.full(len(items) + 1, -1)
-    places[codes[::-1]] = np.arange(len(codes))[::-1]
-    return pa.array(text.to_numpy(object, na_value=None), TEXT).take(pa.array(places[:-1], mask=places[:-1] < 0))
+    return codes, values if isinstance(values, pd.Series) else pd.Series(list(values.values()))
+
+
+def _dials(matrix: Interactions, boost: Any, novelty: Any, exact_ids: bool) -> Dials | None:
+    """None where every weight is 1."""
+    has_boost = boost is not None and not (isinstance(boost, Sized) and len(boost) == 0 and hasattr(boost, "keys"))
+    novelty = None if novelty is None else _NOVELTY.checked("novelty", novelty)
+    if not has_boost and not novelty:
+        return None
+    weights = _boosts(matrix.item_ids, boost, exact_ids) if has_boost else np.ones(matrix.shape[1])
+    if novelty:
+        weights *= novelty_weights(matrix.item_buyers, novelty)
+    return None if (weights == 1).all() else Dials(weights.astype(np.float32))
+
+
+def _boosts(items: Vocabulary, boost: Any, exact_ids: bool) -> Array:
+    """A factor for each item. One that is not listed, or whose value is missing, gets 1."""
+    import pandas as pd
+
+    codes, series = _keyed_by_item(items, boost, "boost", exact_ids)
+    if pd.api.types.infer_dtype(series) == "boolean":
+        raise SettingError("boost holds True and False. Give a factor for each item, such as 1.5, where 1 is neutral.")
+    factors = pd.to_numeric(series, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    given = series.notna().to_numpy() & (codes >= 0)
+    wrong = np.flatnonzero(given & ~((factors >= LEAST_BOOST) & (factors <= MOST_BOOST)))
+    if len(wrong):
+        item = items.take(codes[wrong[:1]])[0].as_py()
+        raise SettingError(
+            f"The boost of the item {item!r} is {series.iloc[wrong[:1]].tolist()[0]!r}. A boost is a factor from "
+            f"{LEAST_BOOST:f} to {MOST_BOOST:,.0f}, where 1 is neutral. To leave an item out, use deny (--deny)."
+        )
+    codes, factors = codes[given], factors[given]
+    boosts = np.ones(len(items))
+    boosts[codes] = factors
+    if len(clashes := codes[boosts[codes] != factors]):
+        raise SettingError(f"The item {items.take(clashes[:1])[0].as_py()!r} has two different boosts. Give it one.")
+    return boosts
 
 
 def _days_back(matrix: Interactions, name: str, days: Any) -> int:
@@ -176,16 +229,29 @@ def _days_back(matrix: Interactions, name: str, days: Any) -> int:
 class Exclusions:
     """Pairs of user and item that must not be recommended. The users need not be known to the model."""
 
-    def __init__(self, pairs: Any, matrix: Interactions, exact_ids: bool = False) -> None:
+    def __init__(self, pairs: Any, matrix: Interactions, exact_ids: bool = False, side: int = USERS) -> None:
         users, items = pairs_of(pairs, matrix.item_ids, "exclude")
         distinct = users.drop_null().unique().sort()
-        match_ids(distinct, matrix.user_ids, "the excluded pairs", "user", exact_ids=exact_ids)
+        match_ids(
+            distinct, matrix.vocabularies[side], "the excluded pairs", ("user", "item")[side], exact_ids=exact_ids
+        )
         columns = match_ids(items, matrix.item_ids, "the excluded pairs", "item", exact_ids=exact_ids)
         self.users = Vocabulary(distinct)
         rows = self.users.codes(users)
         usable = (rows >= 0) & (columns >= 0)
         shape = len(self.users) + 1, len(matrix.item_ids)  # the last row, −1, is for users without exclusions
         self.pairs = Csr.from_entries(rows[usable], columns[usable], np.ones(usable.sum()), shape)
+
+    @classmethod
+    def of_items(cls, pairs: Any, column: str, matrix: Interactions, exact_ids: bool = False) -> "Exclusions":
+        """For lists by item, where an item takes the user's place. `column` has the items not to list for it."""
+        if not isinstance(pairs, Mapping):
+            if not {"item", column} <= set(getattr(pairs, "columns", ())):
+                raise SettingError(
+                    f"exclude must be a DataFrame with the columns item and {column}, or a dict of lists by item."
+                )
+            pairs = pairs[["item", column]].set_axis(["user", "item"], axis=1)
+        return cls(pairs, matrix, exact_ids, ITEMS)
 
     def of(self, users: pa.Array) -> Csr:
         return self.pairs.rows(self.users.codes(users) % self.pairs.n_rows)

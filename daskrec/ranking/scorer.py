@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,14 @@ from daskrec.kernels.dense import pair_scores
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
+from daskrec.storage.blocks import BlockRef, Blocks
+
+CANDIDATES = 2_000_000  # held at once, where lists are read beyond their length
+
+
+def in_batches(rows: Array, depth: int) -> list[Array]:
+    """These rows in batches, each small enough to hold `depth` candidates for every row."""
+    return np.array_split(rows, min(len(rows) * depth // CANDIDATES + 1, len(rows))) if len(rows) else []
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,17 @@ class Scorer(ABC):
     def shown(self, raw: Array) -> Array:
         """Raw scores as users see them, for example within the rating scale. The order does not change."""
         return raw
+
+    def scaled(self, weights: Array) -> "Scorer | None":
+        """A scorer whose `top` gives the shown scores times a positive weight for each item, if that is easily made.
+
+        It only makes boost and novelty faster for many users. Without it they take several calls of `top`.
+        """
+        return None
+
+    def tie_order(self, items: Array) -> Array:
+        """A number for each of these items. Among equal scores, `top` puts the lower number first."""
+        return items
 
     def cold(self, users: Users, rows: Array, items: Array) -> Array:
         """The raw score of pairs whose row or item, or both, is −1 for unknown."""
@@ -108,6 +127,15 @@ class FactorScorer(Scorer):
             rows[known[self.pairs(users, rows[known], items[known]) == 0]] = -1
         return super().predict(users, rows, items)
 
+    def scaled(self, weights: Array) -> "FactorScorer | None":
+        if self.reading.offset or self.reading.scale:
+            return None
+        catalogues = []
+        for catalogue, block, start in zip(self.catalogues, self.blocks, self.divisions.tolist(), strict=False):
+            scaled = scaled_catalogue(catalogue, block, start, weights)
+            catalogues.append(BlockRef.spill(scaled))
+        return replace(self, catalogues=Blocks(catalogues))
+
     def _products(self, vectors: Array, rows: Array, items: Array) -> Array:
         if len(self.blocks) == 1:
             return pair_scores(vectors, self.blocks[0], rows, items)
@@ -131,3 +159,11 @@ class FactorScorer(Scorer):
             user[None], np.zeros(np.count_nonzero(items >= 0), np.int32), items[items >= 0]
         )
         return scores
+
+
+def scaled_catalogue(catalogue: Catalogue, vectors: Array, first_item: int, weights: Array) -> Catalogue:
+    """The same items as in a catalogue that was made of these vectors, with each vector times its item's weight."""
+    usable = np.zeros(len(vectors), bool)
+    usable[catalogue.items[catalogue.items >= 0] - first_item] = True
+    scaled = vectors * weights[first_item : first_item + len(vectors), None]
+    return Catalogue.of(scaled, catalogue.tiles.shape[1], first_item, usable)

@@ -1,7 +1,7 @@
 """Scorers whose scores are counts, or cells of a sparse product."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr, balanced, group, offsets, take
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.matrix_block import MatrixBlock
-from daskrec.kernels.products import Form, offer_products, products_at
+from daskrec.kernels.products import SUM, Form, offer_products, products_at
 from daskrec.kernels.row_copies import copy_rows
 from daskrec.kernels.top import fill, new_heaps, offer, read_heaps
 from daskrec.ranking.ranker import Popularity
@@ -37,6 +37,14 @@ class PopularScorer(Scorer):
     def pairs(self, users: Users, rows: Array, items: Array) -> Array:
         return self.shares[items]
 
+    def scaled(self, weights: Array) -> "PopularScorer":
+        shares = self.shares * weights
+        order = self.popularity.order
+        return PopularScorer(replace(self.popularity, order=order[np.argsort(-shares[order], kind="stable")]), shares)
+
+    def tie_order(self, items: Array) -> Array:
+        return self.popularity.places[items]
+
     def cold(self, users: Users, rows: Array, items: Array) -> Array:
         return np.where(items >= 0, self.shares[items], np.float32(0))
 
@@ -52,8 +60,7 @@ class OwnScorer(Scorer):
         own, order = self.count(users.block), self.popularity.order
         usable = excluded.find(own.entry_rows(), own.indices) < 0
         own = own.where(usable if allowed is None else usable & allowed[own.indices])
-        places, heaps = np.zeros(len(self.popularity.shares), np.int32), new_heaps(len(users), n)
-        places[order] = np.arange(len(order))
+        places, heaps = self.popularity.places, new_heaps(len(users), n)
         offer(heaps, own._replace(indices=places[own.indices]), np.ones(len(places), bool), Csr.empty(len(users)))
         found, scores = read_heaps(heaps)
         return np.append(order, np.int32(-1))[found], scores
@@ -61,6 +68,12 @@ class OwnScorer(Scorer):
     def pairs(self, users: Users, rows: Array, items: Array) -> Array:
         own = self.count(users.block)
         return np.append(own.values, np.float32(0))[own.find(rows, items)]
+
+    def scaled(self, weights: Array) -> "OwnScorer":
+        return replace(self, count=lambda block: _scaled_columns(self.count(block), weights))
+
+    def tie_order(self, items: Array) -> Array:
+        return self.popularity.places[items]
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,11 @@ class Rows:
     @classmethod
     def of_table(cls, table: RowBlocks[MatrixBlock]) -> "Rows":
         return cls.of((block.pairs for block in table), sum(block.pairs.nnz for block in table))
+
+    def scaled(self, weights: Array) -> "Rows":
+        """The table with each column times its weight."""
+        blocks = [BlockRef.spill(_scaled_columns(block, weights)) for block in self.blocks]
+        return replace(self, blocks=Blocks(blocks))
 
     def named_by(self, left: Csr) -> Iterator[tuple[slice, Csr, Csr]]:
         """Ranges of the rows of `left`, each with two matrices that have the product of that range and this table."""
@@ -143,6 +161,11 @@ class ProductScorer(Scorer):
         scores = self.right.products(self.left(users), self.form, rows, items, self.n_items)
         return scores + self.baseline.item_biases[items] + users.tables["bias"][rows] if self.baseline else scores
 
+    def scaled(self, weights: Array) -> "ProductScorer | None":
+        if self.baseline or self.form.kind != SUM:
+            return None
+        return replace(self, right=self.right.scaled(weights))
+
     def shown(self, raw: Array) -> Array:
         return np.clip(raw + np.float32(self.baseline.mean), *self.baseline.scale) if self.baseline else raw
 
@@ -152,3 +175,7 @@ class ProductScorer(Scorer):
             scores[rows >= 0] += users.tables["bias"][rows[rows >= 0]]
             scores[items >= 0] += self.baseline.item_biases[items[items >= 0]]
         return scores
+
+
+def _scaled_columns(table: Csr, weights: Array) -> Csr:
+    return table.with_values(table.values * take(weights, table.indices))

@@ -39,6 +39,8 @@ for path in sys.argv[1:]:
     assert np.isfinite(model.predict([1], [2])).all()
     assert np.isfinite(model.predict(np.arange({FEW_PAIRS} + 1) % 60, 2)).all()
     model.lists(n=2).write(path + ".parquet")
+    assert len(model.bought_together([1], n=3, min_orders=1, novelty=0.5)) == 3
+    assert len(model.audience([1], n=3)) == 3
     queries = [lambda: model.explain(1, 2)]
     # The k-NN models build an index with Dask for what their stored neighbours cannot answer.
     if model.name != "user-knn":

@@ -59,6 +59,9 @@ class ItemToItem(Model[P]):
         offer(heaps, weights.where(weights.values > 0), np.ones(fitted.matrix.shape[1], bool), Csr.empty(len(codes)))
         return read_heaps(heaps)
 
+    def _similarity_reads_users(self, fitted: Fitted[P]) -> bool:
+        return False
+
     def _contributions(self, fitted: Fitted[P], user: int, item: int) -> list[Term]:
         return [("purchase", past, weight * value) for past, weight, value in self._votes(fitted, user, item)]
 

@@ -1,0 +1,135 @@
+"""Lists for a product's page: similar items, and items that are bought together. The rules are those of any list."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from daskrec import engine
+from daskrec.errors import SettingError
+from daskrec.ids.matching import match_ids
+from daskrec.ids.to_pandas import to_pandas
+from daskrec.ingest.arguments import listed_ids
+from daskrec.io.results import Results
+from daskrec.kernels.blas import serial_blas
+from daskrec.kernels.csr import Csr
+from daskrec.kernels.jit import Array
+from daskrec.models.fitted import Fitted
+from daskrec.models.queries import Query, encode_query
+from daskrec.ranking.ranker import Lists, Popularity, Ranker
+from daskrec.ranking.rules import Exclusions
+from daskrec.ranking.scorer import Scorer
+from daskrec.ranking.similar import as_users
+from daskrec.storage.blocks import BlockRef
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SIMILAR, OTHER = "similar", "other"  # the column of listed items, in each kind of list
+FEW_CELLS = 20_000_000  # items asked for × all items, up to which tasks would cost more than they save
+TASK_ITEMS, TASK_PLACES = 2000, 300_000
+_NO_FALLBACK = Popularity(np.empty(0, np.int32), np.empty(0, np.float32))
+
+
+class RelatedOptions(TypedDict, total=False):
+    """As for `recommend`, but `exclude` holds pairs of items: a dict of lists by item, or an earlier result."""
+
+    allow: Any
+    deny: Any
+    exclude: Any
+    sold_within: float | None
+    categories: Any
+    max_per_category: int | None
+    boost: Any
+    novelty: float
+    names: Any
+    wide: bool
+    exact_ids: bool
+
+
+def parse_related(fitted: Fitted, column: str, n: int, **options: Any) -> Query:
+    known = RelatedOptions.__annotations__
+    for unknown in options.keys() - known.keys():
+        raise SettingError(f"Lists for an item have no option {unknown!r}; they have {', '.join(known)}.")
+    pairs = options.pop("exclude", None)
+    query = encode_query(fitted, n, True, **options)
+    exclusions = None if pairs is None else Exclusions.of_items(pairs, column, fitted.matrix, query.exact_ids)
+    return Query(query.rules, query.layout.for_items(column), exclusions, query.exact_ids)
+
+
+def for_items(query: Query, column: str) -> Query:
+    """A query for users' lists, without the rules that are about a user."""
+    rules = replace(query.rules, exclude_seen=True, seen_after=None)
+    return Query(rules, query.layout.for_items(column), None, query.exact_ids)
+
+
+def known_items(fitted: Fitted, items: Any, exact_ids: bool) -> Array:
+    """The codes of the distinct items that the model knows, in their order. At least one must be known."""
+    vocabulary = fitted.matrix.item_ids
+    ids = listed_ids(items, vocabulary, "items")
+    ids = ids.unique() if len(ids) > 1 else ids
+    codes = match_ids(ids, vocabulary, "the query", "item", exact_ids=exact_ids, report=False)
+    known = codes[codes >= 0]
+    if len(known) < len(codes):
+        example = ids[int(codes.argmin())].as_py()
+        if not len(known):
+            others = ", or any of the others" if len(ids) > 1 else ""
+            raise SettingError(f"The model does not know the item {example!r}{others}.")
+        logging.getLogger("daskrec").warning(
+            f"Left out {len(codes) - len(known):,} of the {len(codes):,} items, which the model does not know, "
+            f"such as {example!r}."
+        )
+    return known
+
+
+def ranked(scorer: Scorer, query: Query, codes: Array) -> Lists:
+    """A list for each of these items. No popular item fills it up, because that would be no related one."""
+    extra: Csr | None = query.exclusions.of(query.layout.items.take(codes)) if query.exclusions else None
+    return Ranker(scorer, _NO_FALLBACK, query.rules).lists(as_users(codes), extra)
+
+
+def item_ranges(count: int, n: int) -> Iterator[tuple[int, int]]:
+    """Ranges of so many items, each for one task that makes lists of n."""
+    size = max(min(-(-count // engine.resources().threads), TASK_ITEMS, TASK_PLACES // n), 1)
+    return pairwise([*range(0, max(count, 1), size), count])
+
+
+@serial_blas()
+def similar_frame(fitted: Fitted, codes: Array, query: Query) -> "pd.DataFrame":
+    small = len(codes) * query.rules.n_items < FEW_CELLS
+    if small or (fitted.model._similarity_reads_users(fitted) and not engine.resources().local):
+        return to_pandas(_similar(fitted.similarity(), query, codes))
+    return to_pandas(pa.concat_tables(similar_results(fitted, codes, query).stream(pa.table)))
+
+
+def similar_results(fitted: Fitted, codes: Array | None, query: Query) -> Results:
+    """For the items with these codes, or for all."""
+    codes = np.arange(query.rules.n_items, dtype=np.int32) if codes is None else codes
+    shared = _similarity_for_tasks(fitted, query), BlockRef.of(query)
+    calls = [
+        engine.Call(_similar, *shared, BlockRef.of(codes[start:stop]))
+        for start, stop in item_ranges(len(codes), query.rules.n)
+    ]
+    return Results("similar", calls, query.layout.schema(query.layout.items.type), fitted.inputs)
+
+
+def _similarity_for_tasks(fitted: Fitted, query: Query) -> BlockRef[Scorer]:
+    if engine.resources().local:
+        return BlockRef.of(_warmed(fitted, query))
+    needed = fitted if fitted.model._similarity_reads_users(fitted) else fitted.item_side()
+    return engine.persist([engine.task("prepare-similar", _warmed, engine.ship(needed), BlockRef.of(query))])[0]
+
+
+def _warmed(fitted: Fitted, query: Query) -> Scorer:
+    """One list first, so that a model without similar items fails at once, and the tasks find any index built."""
+    scorer = fitted.similarity()
+    ranked(scorer, query, np.zeros(1, np.int32))
+    return scorer
+
+
+def _similar(scorer: Scorer, query: Query, codes: Array) -> pa.Table:
+    return query.layout.table(query.layout.items.take(codes), ranked(scorer, query, codes))
