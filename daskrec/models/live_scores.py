@@ -1,7 +1,7 @@
 """How a model did on new rows before it took them in. Each `update` adds one record to the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class LiveScore:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "LiveScore":
         baselines = {name: BaselineScore(**figures) for name, figures in saved["baselines"].items()}
-        return cls(**saved | {"baselines": baselines})
+        return replace(cls(**saved), baselines=baselines)
 
     @property
     def beaten_by(self) -> str | None:

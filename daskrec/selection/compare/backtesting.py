@@ -78,7 +78,7 @@ def backtest(
     starts = _starts(whole, periods, days)
     for start in starts:
         first_day, last_day = day_text(start), day_text(start + days * DAY - 1)
-        with engine.stage(f"from {first_day}"):
+        with engine.stage(f"from {first_day}", plan=lineup.planned_costs(entrants or {})):
             try:
                 experiment = Experiment.of(whole, None, trained, n, seed, options | {"at": first_day}, until=last_day)
                 if task != RATINGS:

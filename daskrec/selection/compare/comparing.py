@@ -59,7 +59,8 @@ def compare(
     contest = Contest(experiment, metrics, Examples(experiment, examples, names, NEW in lists))
     entrants = entrants or dict(lineup.applicable(experiment.train, REPEATS in lists, bool(experiment.features)))
     inputs = *experiment.whole.facts.sources, *(test.sources if test else ()), *lineup.files_of(entrants)
-    return contest.run(entrants, inputs)
+    with engine.stage("compare", plan=lineup.planned_costs(entrants)):
+        return contest.run(entrants, inputs)
 
 
 def check_metric(metric: str | None, kind: str) -> None:

@@ -20,7 +20,7 @@ from daskrec.models.baselines import Popular
 from daskrec.models.explicit_als import ExplicitALS
 from daskrec.selection.compare.costs import measured, model_bytes
 from daskrec.selection.compare.examples import Examples
-from daskrec.selection.compare.lineup import Entrant
+from daskrec.selection.compare.lineup import Entrant, planned_costs
 from daskrec.selection.compare.result import Comparison, Entry, Standing, Task
 from daskrec.selection.experiment import NEW, RANKING_METRICS, RATINGS, REPEATS, Experiment
 from daskrec.selection.models import model_of
@@ -52,8 +52,7 @@ class Contest:
         self.users = Vocabulary(experiment.truth.user_ids.take(self.tested)).index
 
     def run(self, entrants: dict[str, Entrant], inputs: tuple[str, ...] = ()) -> Comparison:
-        """Lists that were made elsewhere go first, so that a fault in their file shows before any long training."""
-        for label in sorted(entrants, key=lambda label: isinstance(entrants[label], Model)):
+        for label in planned_costs(entrants):
             entrant = entrants[label]
             try:
                 with engine.stage(label):

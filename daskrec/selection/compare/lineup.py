@@ -51,6 +51,18 @@ def chosen(models: Any, data: Log | Interactions) -> dict[str, Entrant]:
     return found
 
 
+def planned_costs(entrants: Mapping[str, Entrant]) -> dict[str, float]:
+    """Roughly how long each entrant takes beside the others, in the order in which they run.
+
+    Lists that were made elsewhere go first, so that a fault in their file shows before any long training.
+    """
+    costs = {label: 0.2 for label, entrant in entrants.items() if not isinstance(entrant, Model)}
+    for label, entrant in entrants.items():
+        if isinstance(entrant, Model):
+            costs[label] = 0.2 if isinstance(entrant, Popular) else 6.0 if entrant.name == "auto" else 1.0
+    return costs
+
+
 def names_lists(text: str) -> bool:
     """Whether text among the models is the path of some lists, and not the name of a model."""
     return text not in MODELS and (has_table_suffix(text) or "/" in text or os.path.exists(text))  # noqa: PTH110

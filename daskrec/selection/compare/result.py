@@ -75,13 +75,14 @@ class Task:
         if not others:
             sentences = [f"{best.label} has {figure}."]
         elif tied:
-            rivals = " and ".join(f"{other.label}, with {other.evaluation[self.metric]:.4f}," for other in tied)
-            sentences = [f"It is too close to call between {best.label}, with {figure}, and {rivals[:-1]}."]
+            *first, last = (one.label for one in (best, *tied))
+            sentences = [f"It is too close to call between {', '.join(first)} and {last}."]
+            sentences.append(f"{best.label} has the best figure, {figure}.")
         else:
             runner_up = f"{others[0].evaluation[self.metric]:.4f} for {others[0].label}"
             sentences = [f"{best.label} is clearly ahead, with {figure} against {runner_up}."]
         if self.baseline is best and others:
-            sentences.append("No model beats this baseline.")
+            sentences.append("The leader is a simple baseline, and no model beats it.")
         elif self.baseline and self.baseline is not best and (plain := self.baseline.evaluation[self.metric]):
             lead = f"{value / plain - 1:.0%} above the best baseline, {self.baseline.label}"
             sentences.append(f"{best.label} is {lead}.")

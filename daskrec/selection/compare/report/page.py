@@ -107,7 +107,10 @@ def _description(entry: Entry) -> tuple[str, str]:
     if entry.model is None:
         return words.EXTERNAL, ""
     settings = ", ".join(f"{name}={value!r}" for name, value in entry.model.get_params().items() if value is not None)
-    return words.MODELS.get(entry.model.name, words.OWN_MODEL), f"{type(entry.model).__name__}({settings})"
+    description = words.MODELS.get(entry.model.name, words.OWN_MODEL)
+    if entry.model.name == "popular" and (days := entry.model.get_params()["days"]):
+        description = words.RECENT.format(days)
+    return description, f"{type(entry.model).__name__}({settings})"
 
 
 def _curves(comparison: Comparison) -> list[charts.Curves]:

@@ -13,7 +13,7 @@ TASKS = {
 LIKED = "Each list holds only items that the user had never rated. A hit is one that they then rated highly."
 EXTERNAL = "Lists that were made elsewhere, judged on the same customers and under the same rules."
 MODELS = {
-    "popular": "Bestsellers: the same products for everyone. With days=14, those of the last 14 days.",
+    "popular": "Bestsellers: the same products for everyone.",
     "buy-again": "What the customer has bought most often before.",
     "item-knn": "Products that are often bought by the same people as the customer's own.",
     "user-knn": "What the most similar customers bought.",
@@ -28,6 +28,7 @@ MODELS = {
     "fm": "Learns how every pair of facts about a customer and a product goes together.",
     "auto": "A blend of several methods, weighted by what worked on the shop's own recent past.",
 }
+RECENT = "Recent bestsellers: the same products for everyone, by their buyers in the last {:g} days."
 OWN_MODEL = "A model of your own."
 METRICS = {
     "rmse": "The typical size of the error of a predicted rating, with large errors counting more. Lower is better.",
