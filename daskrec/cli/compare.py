@@ -52,7 +52,10 @@ class Contest:
     items: Annotated[
         str | None, Option("--catalogue", "--items", metavar="FILE", help="A table of products, for their names.")
     ] = None
-    items_id: Annotated[str | None, Option(metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]")] = None
+    items_id: Annotated[
+        str | None,
+        Option("--catalogue-id", "--items-id", metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]"),
+    ] = None
     names: Annotated[str | None, Option(metavar="COLUMN", help="Its column of names.")] = None
     examples: Annotated[int, Option(metavar="N", help="Users whose histories the report and the JSON show.")] = 4
     as_json: AsJson = False

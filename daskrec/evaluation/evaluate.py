@@ -90,6 +90,8 @@ def evaluate(
     if lists is not None and (keep_cold or candidates is not None):
         option = 'cold="fallback" (--cold fallback)' if keep_cold else "candidates (--candidates)"
         raise SettingError(f"Lists that were made elsewhere score no other users or items, so leave out {option}.")
+    if lists is not None and (options.get("boost") is not None or options.get("novelty")):
+        raise SettingError("boost and novelty adjust a model's scores, so lists that were made elsewhere take neither.")
     trained = fitted.matrix
     liked_from = Limits(float, optional=True).checked("liked_from", liked_from)
     if negatives != "all":

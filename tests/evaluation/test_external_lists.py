@@ -96,6 +96,7 @@ def test_lists_join_a_comparison_and_their_file_is_kept(model, lists, tmp_path):
         (lambda lists: lists.assign(date=pd.Timestamp("2030-01-01")), {}, "may know the answers"),
         (lambda lists: lists, {"metrics": "auc"}, "AUC needs"),
         (lambda lists: lists, {"cold": "fallback"}, "leave out cold"),
+        (lambda lists: lists, {"novelty": 0.5}, "take neither"),
         (lambda lists: lists, {"train": None}, "train="),
     ],
 )
