@@ -50,7 +50,7 @@ def evaluate(
     liked_from: Annotated[float | None, Option(metavar="X", help="The lowest test rating that is relevant.")] = None,
     cold: Annotated[str, Option(metavar="HOW", help="Unknown users and items: drop, or fallback.")] = "drop",
     negatives: Annotated[str | None, Option(metavar="N", help="Items drawn for each user's AUC, or all.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Of those draws.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The seed for drawing the negatives.")] = 0,
     per_user: Annotated[str | None, Option(metavar="FILE", help="Write each user's metrics: .csv or .parquet.")] = None,
     in_sample: Annotated[bool, Option("--in-sample", help="Accept rows that the model was trained on.")] = False,
     as_json: AsJson = False,

@@ -27,7 +27,7 @@ def inspect(
     log: LogPath,
     columns: Columns,
     cluster: Cluster,
-    factors: Annotated[int, Option(metavar="K", min=1, help="The rank for the estimate of memory.")] = 64,
+    factors: Annotated[int, Option(metavar="K", min=1, help="The number of factors to estimate memory for.")] = 64,
     as_json: AsJson = False,
 ) -> None:
     """Show what a log holds, and what is dropped from it.

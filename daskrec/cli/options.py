@@ -27,7 +27,7 @@ TableOptions = Annotated[
     ),
 ]
 TableEncoding = Annotated[
-    str | None, Option("--encoding", metavar="NAME", help="Of side tables and id lists, such as cp1252 or cp932.")
+    str | None, Option("--encoding", metavar="NAME", help="The encoding of side tables and id lists, such as cp1252.")
 ]
 ExactIds = Annotated[
     bool, Option("--exact-ids", help="Ids that differ only by zeros or rounding, like 0101 and 101, are different.")
@@ -171,7 +171,9 @@ def split_ids(text: str) -> list[str]:
 class Columns:
     user: Annotated[str | None, Option(metavar="COLUMN", help="Customer ids: a name, or a position from 0.")] = None
     item: Annotated[str | None, Option(metavar="COLUMN", help="Product ids.")] = None
-    value: Annotated[str | None, Option(metavar="COLUMN", help="Amounts, which add up. Else each row counts 1.")] = None
+    value: Annotated[str | None, Option(metavar="COLUMN", help="Amounts, which add up. By default a row counts 1.")] = (
+        None
+    )
     rating: Annotated[str | None, Option(metavar="COLUMN", help="Ratings, of which the latest counts.")] = None
     time: Annotated[str | None, Option(metavar="COLUMN", help="Dates or times.")] = None
     where: Annotated[
@@ -192,16 +194,18 @@ class Columns:
     min_user_interactions: Annotated[int | None, Option(metavar="N", help="Drop users with fewer rows.")] = None
     min_item_interactions: Annotated[int | None, Option(metavar="N", help="Drop items with fewer rows.")] = None
     exclude_items: Annotated[str | None, Option(metavar="IDS", help="Items to drop: A,B,C or a file.")] = None
-    separator: Annotated[str | None, Option(metavar="TEXT", help="Between fields, if it cannot be told.")] = None
-    header: Annotated[bool | None, Option(help="Whether a text file has a header, if it cannot be told.")] = None
+    separator: Annotated[str | None, Option(metavar="TEXT", help="The field separator, if it is ambiguous.")] = None
+    header: Annotated[bool | None, Option(help="Whether a text file has a header, if that is ambiguous.")] = None
     skip_rows: Annotated[int | None, Option(metavar="N", help="Lines above the header.")] = None
     quoted: Annotated[bool | None, Option("--quotes/--no-quotes", help='Whether " encloses fields.')] = None
     missing: Annotated[list[str] | None, Option(metavar="TEXT", help="Counts as an empty cell, like NULL.")] = None
-    encoding: Annotated[str | None, Option(metavar="NAME", help="Of text files, such as cp1252 or cp932.")] = None
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1252 or cp932.")] = None
     decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or ,")] = None
     dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")] = None
-    time_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d.%m.%Y.")] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="Of an Excel file.")] = None
+    time_format: Annotated[
+        str | None, Option(metavar="FORMAT", help="A format such as %d.%m.%Y, or a unit such as days.")
+    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of an Excel file.")] = None
     allow_copies: Annotated[
         bool | None, Option("--allow-copies", help="Count files that hold the same rows, each in full.")
     ] = None
@@ -241,11 +245,13 @@ class Columns:
 class Cluster:
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Join this Dask scheduler.")] = None
     workers: Annotated[int | None, Option(metavar="N", help="Worker processes.  [default: 1, in this process]")] = None
-    threads: Annotated[int | None, Option(metavar="N", help="For each worker.  [default: the cores]")] = None
-    memory_limit: Annotated[str | None, Option(metavar="SIZE", help="For each worker, such as 4GB.")] = None
-    scratch: Annotated[str | None, Option(metavar="DIR", help="For blocks that do not fit in memory.")] = None
+    threads: Annotated[int | None, Option(metavar="N", help="Threads for each worker.  [default: all cores]")] = None
+    memory_limit: Annotated[str | None, Option(metavar="SIZE", help="Memory for each worker, such as 4GB.")] = None
+    scratch: Annotated[str | None, Option(metavar="DIR", help="A folder for data that does not fit in memory.")] = None
     dashboard: Annotated[bool, Option(help="Serve the dashboard on this machine.")] = True
-    dashboard_port: Annotated[int, Option(metavar="PORT", min=0, max=65535, help="Or any free one, if taken.")] = 8787
+    dashboard_port: Annotated[
+        int, Option(metavar="PORT", min=0, max=65535, help="The dashboard's port. If it is taken, a free one is used.")
+    ] = 8787
     performance_report: Annotated[str | None, Option(metavar="FILE", help="Save Dask's report, as HTML.")] = None
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress.")] = False
 

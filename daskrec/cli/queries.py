@@ -19,8 +19,8 @@ Out = Annotated[str | None, Option(metavar="PATH", help="A .parquet or .csv file
 def explain(
     model: ModelPath,
     catalogue: Products,
-    user: Annotated[str, Option(metavar="ID")],
-    item: Annotated[str, Option(metavar="ID")],
+    user: Annotated[str, Option(metavar="ID", help="The customer.")],
+    item: Annotated[str, Option(metavar="ID", help="The recommended product.")],
     out: Out = None,
     encoding: TableEncoding = None,
     exact_ids: ExactIds = False,

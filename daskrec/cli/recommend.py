@@ -40,7 +40,12 @@ class Catalogue:
     ] = None
     items_id: Annotated[
         str | None,
-        Option("--catalogue-id", "--items-id", metavar="COLUMN", help="Its ids.  [default: as in the log, else 0]"),
+        Option(
+            "--catalogue-id",
+            "--items-id",
+            metavar="COLUMN",
+            help="Its column of ids.  [default: the one named as in the log, else the first]",
+        ),
     ] = None
     names: Annotated[str | None, Option(metavar="COLUMN", help="Its column of names, to show beside ids.")] = None
     table_options: TableOptions = None
@@ -173,7 +178,9 @@ def recommend(
     rules: ListRules,
     catalogue: Catalogue,
     cluster: Cluster,
-    users: Annotated[str | None, Option(metavar="ID,ID", help="[default: everyone]")] = None,
+    users: Annotated[
+        str | None, Option(metavar="ID,ID", help="The users to make lists for.  [default: everyone]")
+    ] = None,
     users_file: Annotated[str | None, Option(metavar="FILE", help="A list of users.")] = None,
     basket: Annotated[str | None, Option(metavar="ID,ID", help="Items of a visitor, or of one of --users.")] = None,
     n: Length = 10,
@@ -186,7 +193,7 @@ def recommend(
 ) -> None:
     """List the best items for some users, or for all.
 
-    Without --out, some users come as a table, and everyone as CSV.
+    Without --out, the lists of the users that you name are printed as a table, and those of everyone as CSV.
 
     Example: daskrec recommend model -n 10 --out recs.parquet
     """

@@ -1,5 +1,6 @@
 """daskrec train"""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +26,7 @@ from daskrec.cli.output import print_json, say
 from daskrec.errors import SettingError
 
 if TYPE_CHECKING:
+    from daskrec.matrix.facts import Facts
     from daskrec.models.base import Model
 
 NAMES = "auto, implicit-als, explicit-als, nmf, hybrid, fm, slim, ease, rp3beta, next-item, item-knn, user-knn, "
@@ -33,21 +35,21 @@ NAMES += "popular or buy-again"
 
 @dataclass
 class Hyperparameters:
-    factors: Annotated[int | None, Option(metavar="K", help="The rank.")] = None
-    iterations: Annotated[int | None, Option(metavar="N", help="Of ALS and NMF.")] = None
-    regularization: Annotated[float | None, Option(metavar="X", help="Lambda.")] = None
+    factors: Annotated[int | None, Option(metavar="K", help="The number of latent factors.")] = None
+    iterations: Annotated[int | None, Option(metavar="N", help="The number of iterations of ALS or NMF.")] = None
+    regularization: Annotated[float | None, Option(metavar="X", help="The L2 penalty, lambda.")] = None
     alpha: Annotated[float | None, Option(metavar="X", help="Confidence is 1 + alpha * scale(value).")] = None
-    scale: Annotated[str | None, Option(metavar="NAME", help="Of amounts: log, linear or binary.")] = None
+    scale: Annotated[str | None, Option(metavar="NAME", help="How to read amounts: log, linear or binary.")] = None
     solver: Annotated[str | None, Option(metavar="NAME", help="ALS: cg or exact. NMF: hals or mu.")] = None
     tol: Annotated[float | None, Option(metavar="X", help="NMF stops at this relative change of the loss.")] = None
     patience: Annotated[int | None, Option(metavar="N", help="Iterations without progress before stopping.")] = None
     biases: Annotated[bool | None, Option(help="Explicit ALS learns user and item biases.")] = None
-    nonnegative: Annotated[bool | None, Option("--nonnegative", help="Explicit ALS keeps factors from 0 up.")] = None
+    nonnegative: Annotated[bool | None, Option("--nonnegative", help="Explicit ALS allows no negative factor.")] = None
     loss: Annotated[str | None, Option(metavar="NAME", help="Hybrid and FM: warp, bpr, logistic or squared.")] = None
-    epochs: Annotated[int | None, Option(metavar="N", help="Of hybrid and FM.")] = None
-    neighbours: Annotated[int | None, Option(metavar="N", help="Kept by the k-NN models.")] = None
+    epochs: Annotated[int | None, Option(metavar="N", help="The number of epochs of hybrid or FM.")] = None
+    neighbours: Annotated[int | None, Option(metavar="N", help="The neighbours to keep for each item or user.")] = None
     liked_from: Annotated[float | None, Option(metavar="X", help="The lowest rating that is a purchase.")] = None
-    seed: Annotated[int | None, Option(metavar="N", help="Of the random start.")] = None
+    seed: Annotated[int | None, Option(metavar="N", help="The seed of the random start.")] = None
     set: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Any other setting of the model.")] = None
 
     def settings(self) -> dict[str, Any]:
@@ -58,17 +60,27 @@ class Hyperparameters:
 @dataclass
 class Weighting:
     signal: Annotated[str | None, Option(metavar="NAME", help="A pair's weight: amount or occasions.")] = None
-    half_life: Annotated[float | None, Option(metavar="DAYS", help="After which a purchase counts half.")] = None
-    blocks: Annotated[int | None, Option(metavar="N", help="Blocks of the matrix.  [default: as suits]")] = None
+    half_life: Annotated[float | None, Option(metavar="DAYS", help="The age at which a purchase counts half.")] = None
+    blocks: Annotated[int | None, Option(metavar="N", help="Blocks of the matrix.  [default: automatic]")] = None
 
 
 @dataclass
 class Features:
-    user_features: Annotated[str | None, Option(metavar="FILE", help="A table of facts about users.")] = None
-    item_features: Annotated[str | None, Option(metavar="FILE", help="A table of facts about items.")] = None
-    user_features_id: Annotated[str | None, Option(metavar="COLUMN", help="[default: as in the log, else 0]")] = None
-    item_features_id: Annotated[str | None, Option(metavar="COLUMN", help="[default: as in the log, else 0]")] = None
-    feature_columns: Annotated[str | None, Option(metavar="A,B", help="Use only these.  [default: all]")] = None
+    user_features: Annotated[str | None, Option(metavar="FILE", help="A table of the users' attributes.")] = None
+    item_features: Annotated[str | None, Option(metavar="FILE", help="A table of the items' attributes.")] = None
+    user_features_id: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="That table's column of ids.  [default: the one named as in the log, else the first]"
+        ),
+    ] = None
+    item_features_id: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="That table's column of ids.  [default: the one named as in the log, else the first]"
+        ),
+    ] = None
+    feature_columns: Annotated[str | None, Option(metavar="A,B", help="The columns to use.  [default: all]")] = None
     table_options: TableOptions = None
 
     def paths(self) -> list[str]:
@@ -145,7 +157,8 @@ def train(
     report(learner, out, as_json)
 
 
-def report(model: "Model", out: str, as_json: bool) -> None:
+def report(model: "Model", out: str, as_json: bool, before: "Facts | None" = None) -> None:
+    """`before` describes the matrix before an update. The text then counts the rows of that update alone."""
     matrix, history = model.fitted.matrix, model.fitted.parameters.history
     users, items = matrix.shape
     read, dropped = matrix.facts.read, matrix.facts.dropped
@@ -156,9 +169,12 @@ def report(model: "Model", out: str, as_json: bool) -> None:
         learnt = {"settings": model.get_params(), "history": history, "summary": model.summary()}
         learnt["live_scores"] = [asdict(score) for score in model.fitted.live_scores]
         return print_json({"model": model.name, "path": out} | rows | sizes | learnt)
+    if before is not None:
+        read -= before.read
+        dropped = dict(Counter(dropped) - Counter(before.dropped))
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
     say(f"Read {read:,} rows" + (f" and dropped {sum(dropped.values()):,} ({reasons})." if dropped else "."))
-    say(f"{users:,} users, {items:,} items, {matrix.nnz:,} pairs.")
+    say(f"The model has {users:,} users, {items:,} items and {matrix.nnz:,} pairs of the two.")
     for note in matrix.facts.stray_notes():
         say(note)
     if summary := model.summary():

@@ -17,7 +17,7 @@ def update(
     log: LogPath,
     columns: Columns,
     cluster: Cluster,
-    out: Annotated[str | None, Option(metavar="MODEL", help="[default: the model's own folder]")] = None,
+    out: Annotated[str | None, Option(metavar="MODEL", help="Where to save it.  [default: in place]")] = None,
     all_new: Annotated[
         bool, Option("--all-new", help="Rows that look like ones the model has are repeat purchases, and count.")
     ] = False,
@@ -55,7 +55,7 @@ def update(
         if changed or out:
             learner.save(out or model)
     if changed:
-        report(learner, out or model, as_json)
+        report(learner, out or model, as_json, before.matrix.facts)
     elif as_json:
         print_json({"model": learner.name, "path": out or model, "unchanged": True})
     else:

@@ -63,8 +63,8 @@ def evaluate(
         rank or score, or with user, item_1, item_2 and so on; a dict of lists by user; or the result of `read_lists`.
     train: for such lists, the data from before the test: a Log, a matrix, or a model that was fitted on it. The lists
         are then judged on the same users and items as that model would be, and under the same rules.
-    exclude_seen, allow, deny, options: as in `recommend`. What they keep out of a user's list is no truth for that
-        user either. Seen items are kept out by default, except for a model that lists nothing else.
+    exclude_seen, allow, deny, options: as in `recommend`. What they keep out of a user's list does not count as a
+        hit either. Seen items are kept out by default, except for a model that lists nothing else.
     candidates: rank each user's relevant items against these alone. A Log, a DataFrame of user and item, a dict of
         lists, or a file: a table of pairs, or lines of `(user,item)` followed by that user's candidates.
     metrics: of rmse, mae, ndcg, precision, recall, hit_rate, map, mrr, auc, novelty, coverage and top20_share; by

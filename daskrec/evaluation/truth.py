@@ -53,7 +53,9 @@ class Truth:
         rows = (matrix.facts.read - sum(dropped.values()) + sum(cold)) if matrix.facts.read else matrix.nnz
         if keep_cold and any(cold):
             if not isinstance(test, Log):
-                raise SettingError("This matrix has lost its cold rows. Give the log, or hold out with keep_cold=True.")
+                raise SettingError(
+                    "This test matrix lacks the unknown users and items. Give the log, or hold out with keep_cold=True."
+                )
             matrix = Interactions.of(assemble(read_tasks(test), Facts(test.kind, test.has_time)))
         sides = (matrix.user_ids, trained.user_ids), (matrix.item_ids, trained.item_ids)
         if matrix.has_ids_of(trained):

@@ -39,7 +39,7 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """Who took or rated what, and when. Made by `read_log`. It is lazy, and outlives any cluster.
+    """Who bought or rated what, and when. Made by `read_log`. It is lazy, and outlives any cluster.
 
     sources: the paths or URLs of its files.
     settings: keywords with which `read_log` reads another file in the same way. They can be saved as JSON.
@@ -73,6 +73,7 @@ class Log:
 
     @property
     def has_time(self) -> bool:
+        """Whether the log has a time column."""
         return "time" in self.cleaner.roles
 
     def purchases(self) -> Self:
@@ -92,6 +93,7 @@ class Log:
 
     @property
     def npartitions(self) -> int:
+        """The number of partitions in which it is read."""
         return len(self.partitions)
 
     def __repr__(self) -> str:

@@ -80,6 +80,7 @@ class Inspection:
 
     @property
     def rows_dropped(self) -> int:
+        """The number of rows that were dropped, for any reason."""
         return sum(self.dropped.values())
 
     def to_dict(self) -> dict[str, Any]:
@@ -100,7 +101,7 @@ class _Tally(NamedTuple):
 
 
 def inspect(log: Log, factors: int = 64) -> Inspection:
-    """Read a log and describe it. `factors` is the rank for which the memory of training is estimated."""
+    """Read a log and describe it. The memory of training is estimated for a model with this many `factors`."""
     require_log(log)
     if not isinstance(factors, int | np.integer) or factors < 1:
         raise SettingError(f"factors must be a whole number, 1 or more, not {factors!r}.")

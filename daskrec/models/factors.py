@@ -98,6 +98,7 @@ class FactorModel(Model[P]):
 
     @property
     def item_factors(self) -> "pd.DataFrame":
+        """Every item's factors, indexed by id."""
         return self._factors(ITEMS, self.fitted.matrix.items)
 
     def _factors(self, side: int, index: "pd.Index") -> "pd.DataFrame":

@@ -29,7 +29,7 @@ PLOTTED_COMPONENTS = 16  # unless others are asked for
 
 @dataclass(kw_only=True, eq=False)
 class NMF(AlternatingModel):
-    """‖scale(X) − U Vᵀ‖² over all cells, with U, V ≥ 0.
+    """Non-negative matrix factorisation: it minimises ‖scale(X) − U Vᵀ‖² over all cells, with U, V ≥ 0.
 
     solver: "hals" (Cichocki and Phan, 2009), or "mu", the multiplicative updates of Lee and Seung (2001).
     tol: stop once an iteration changes the loss by less than this fraction. 0 runs every iteration.

@@ -74,10 +74,11 @@ class Rules:
             masks.append(matrix.last_sold >= _days_back(matrix, "sold_within", sold_within))
         if repeat_after is not None and not exclude_seen:
             raise SettingError(
-                "repeat_after holds recent purchases back, and exclude_seen=False lets all in: give one."
+                "Give only one of repeat_after (--repeat-after), which allows old purchases, and exclude_seen=False "
+                "(--include-seen), which allows all."
             )
         if (categories is None) != (max_per_category is None):
-            raise SettingError("categories and max_per_category go together.")
+            raise SettingError("categories (--category) and max_per_category (--max-per-category) go together.")
         codes = None
         if categories is not None:
             Limits(int, 1).checked("max_per_category", max_per_category)

@@ -115,7 +115,7 @@ class Experiment:
         """The kinds of list that the test data can judge. A trial with bestsellers finds any fault in the options."""
         if "repeat_after" in self.rules:
             if exclude_seen is False:
-                raise SettingError("repeat_after holds recent purchases back, and exclude_seen=False lets all in.")
+                raise SettingError("Give only one of repeat_after and exclude_seen=False.")
             exclude_seen = False
         probe = Popular().fit(self.train)
         counts = self.evaluate(probe, NEW if exclude_seen else REPEATS, "coverage").counts

@@ -22,7 +22,9 @@ def test_an_overlap_is_refused_until_the_rows_are_called_new(run):
     ROWS[800:].to_parquet("new.parquet")
     assert "--all-new" in run("update", "model", *NEW, code=1).err
     assert rows_read() == 1200
-    said = run("update", "model", *NEW, "--all-new").err
+    result = run("update", "model", *NEW, "--all-new")
+    said = result.err
+    assert "Read 700 rows." in result.out
     old, new = set(ROWS["item"][:1200]), set(ROWS["item"][800:])
     assert f"Matched {len(old & new)} of the {len(new)} items in the new rows" in said
     assert rows_read() == 1900

@@ -86,7 +86,7 @@ def test_a_short_wide_list_keeps_large_ids_exact():
         ({"n": 0}, "n must be"),
         ({"n": 10**9}, "n must be"),
         ({"sold_within": -1}, "number of days"),
-        ({"repeat_after": 3, "exclude_seen": False}, "give one"),
+        ({"repeat_after": 3, "exclude_seen": False}, "Give only one"),
         ({"max_per_category": 2}, "go together"),
         ({"names": ["a"]}, "dict or a pandas Series"),
         ({"exclude": ["a"]}, "columns user and item"),

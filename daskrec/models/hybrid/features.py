@@ -108,7 +108,7 @@ class Features:
 
     def ignored(self, side: int) -> str:
         counts = ", ".join(f"{column}: {count:,}" for column, count in self.unseen.items())
-        return counts and f"Ignored {SIDES[side]} feature values that training never met ({counts})."
+        return counts and f"Ignored {SIDES[side]} feature values that were not seen in training ({counts})."
 
     def summary(self, matrix: Interactions, side: int) -> str:
         """How each column was read, and who is known by features alone or has none."""

@@ -160,6 +160,7 @@ class Comparison:
         return found | {"failed": self.failed, "examples": [asdict(example) for example in self.examples]}
 
     def notes(self) -> list[str]:
+        """Sentences about the data and how the models were compared."""
         return notes(self.data)
 
     def to_html(self) -> str:
