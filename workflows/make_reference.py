@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,26 +14,35 @@ from typing import Any
 import typer.main
 
 import daskrec
-from daskrec import cli, errors
+from daskrec import cli, errors, extending
 from daskrec.io.results import Results
 from daskrec.models.factors import FactorModel
 from daskrec.models.queries import ListOptions
 from daskrec.registry import MODELS
 
-# What one layer of the package offers another, and users have no need of.
-INTERNAL = """
-    active by_item derive digest aggregation in_this_process item_totals last_sold of_blocks purchases
-    require_learnable require_on_scale scale
-    sides vocabularies id_types map remembered stamps tasks of stream write_parts write_text
-"""
+# These classes also serve other layers of the package, so only the members named here are for users.
+PUBLIC_MEMBERS = {
+    "Backtest": "best rows table verdict to_dict to_html save",
+    "Evaluation": "to_dict notes",
+    "ExternalLists": "",
+    "Interactions": "from_sparse open save shape nnz users items plot_long_tail to_scipy to_dask_array "
+    "with_event_weights item_totals",
+    "Log": "kind has_time npartitions filter frame counts",
+    "Results": "to_dask write",
+}
+# What only the author of a model needs. docs/own-model.md describes these.
+MODEL_HOOKS = "check_kind", "predicts_ratings"
+# A group of options is titled by its class's name, unless that would mean nothing to a user.
+GROUP_TITLES = {"contest": "comparing", "columns": "reading a log"}
 
 INTRODUCTION = """\
 # Reference
 
-Every public name and command. `python workflows/make_reference.py` writes this page from the docstrings and `--help`.
+This page lists every public name and command. If you are new to daskrec, start with [a weekly e-mail](weekly-email.md).
+`python workflows/make_reference.py` writes the page from the docstrings and `--help`.
 
-[Functions](#functions) · [Models](#models) · [Classes](#classes) · [Errors](#errors) ·
-[Configuration](#configuration) · [Commands](#commands) · [Shared options](#shared-options)"""
+[Functions](#functions) · [Models](#models) · [Classes](#classes) · [Extending](#extending) ·
+[Errors](#errors) · [Configuration](#configuration) · [Commands](#commands) · [Shared options](#shared-options)"""
 
 CONFIGURATION = """\
 ## Configuration
@@ -41,10 +51,10 @@ Set these with `dask.config.set`, in Dask's YAML files, or as variables such as 
 
 | Key | Default | Meaning |
 | --- | --- | --- |
-| `daskrec.memory-limit` | the machine's memory | What a job without a cluster may use, such as `"4GB"`. |
+| `daskrec.memory-limit` | the machine's memory | The memory that a job without a cluster may use, such as `"4GB"`. |
 | `daskrec.patience` | 120 | Seconds to wait for a cluster that has no workers, or a paused one. |
 | `daskrec.progress` | true | Whether notebooks show progress bars. |
-| `temporary-directory` | the system's | Where blocks that do not fit in memory wait. |"""
+| `temporary-directory` | the system's | The folder for blocks that do not fit in memory. |"""
 
 COMMANDS = """\
 ## Commands
@@ -56,7 +66,7 @@ progress to stderr. The exit status is 1 for an error in the input, 2 for one in
 def prose(text: str | None) -> Iterator[str]:
     """A docstring's paragraphs. Lines that start with `name:` become a list."""
     for paragraph in inspect.cleandoc(text or "").split("\n\n"):
-        first, *entries = re.split(r"(?:^|(?<=\. ))(?=[a-z_]+(?:, [a-z_]+)*: )", paragraph, flags=re.M)
+        first, *entries = re.split(r"(?:^|(?<=\. ))(?=[a-z_][a-z_0-9]*(?:, [a-z_0-9]+)*: )", paragraph, flags=re.M)
         if first.strip():
             yield " ".join(first.split())
         if entries:
@@ -83,12 +93,18 @@ def members(kind: type, beyond: tuple[type, ...] = ()) -> Iterator[str]:
     for owner in reversed(kind.__mro__[:-1]):
         if owner.__module__.startswith("daskrec") and not any(issubclass(other, owner) for other in beyond):
             found |= vars(owner)
+    public = PUBLIC_MEMBERS[kind.__name__].split() if kind.__name__ in PUBLIC_MEMBERS else list(found)
     lines = []
-    for name, member in found.items():
+    for name in public:
+        member = found[name]
         method = inspect.isfunction(member) or isinstance(member, classmethod)
-        if name[0] != "_" and name not in INTERNAL.split() and (method or hasattr(member, "__get__")):
-            text = "\n".join(prose(inspect.getdoc(getattr(kind, name)))).replace("\n", "\n  ")
-            lines.append(f"- `{call(name, getattr(kind, name)) if method else name}`" + (text and f": {text}"))
+        described = method or isinstance(member, property | cached_property)
+        if name.startswith("_") or name in MODEL_HOOKS or not described:
+            continue
+        if beyond and hasattr(daskrec.Model, name) and not getattr(kind, name).__doc__:
+            continue  # an override that adds nothing to what "Every model" says
+        text = "\n".join(prose(inspect.getdoc(getattr(kind, name)))).replace("\n", "\n  ")
+        lines.append(f"- `{call(name, getattr(kind, name)) if method else name}`" + (text and f": {text}"))
     if lines:
         yield "\n".join(lines)
 
@@ -121,12 +137,17 @@ def library() -> Iterator[str]:
         yield from entry(name, kind, signature=False)
         yield from members(kind)
     yield "### Results"
-    yield "What `lists` and `vectors` return: a table that is computed block by block as it is written."
+    yield "`lists` and `vectors` return a table that is computed block by block as it is written."
     yield from members(Results)
+
+    yield "## Extending"
+    names = ", ".join(f"`{name}`" for name in extending.__all__)
+    yield f"`daskrec.extending` has what you need to [add a model of your own](own-model.md): {names}."
 
     yield "## Errors"
     yield "The subclasses of `daskrec.DaskrecError` are in `daskrec.errors`."
-    kinds = [kind for kind in vars(errors).values() if isinstance(kind, type)]
+    kinds = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, errors.DaskrecError)]
+    kinds.remove(errors.FileGoneError)  # users meet it as a StoreError
     yield table(["Error", "Meaning"], [[f"`{kind.__name__}`", kind.__doc__] for kind in kinds])
 
 
@@ -162,7 +183,8 @@ def commands() -> Iterator[str]:
         own, links = {one.name: one for one in command.params}, []
         for group in groups[name]:
             if uses[group] > 1:
-                title = " ".join(re.findall("[A-Z][a-z]*", group.__name__)).lower()
+                words = " ".join(re.findall("[A-Z][a-z]*", group.__name__)).lower()
+                title = GROUP_TITLES.get(words, words)
                 shared[title] = [own.pop(field.name) for field in fields(group)]
                 links.append(f"[{title}](#options-{title.replace(' ', '-')})")
         yield f"### daskrec {name}"
