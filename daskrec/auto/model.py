@@ -5,7 +5,8 @@ import math
 from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from daskrec.auto import explaining, newcomers, purchases, ratings, similar
+from daskrec import engine
+from daskrec.auto import explaining, newcomers, purchases, ratings, similar, stages
 from daskrec.auto.parameters import (
     FACTORS,
     FEATURES,
@@ -17,6 +18,7 @@ from daskrec.auto.parameters import (
 )
 from daskrec.auto.report import Figure
 from daskrec.auto.summary import summary
+from daskrec.auto.validation import LARGE
 from daskrec.errors import SettingError
 from daskrec.ingest import Log
 from daskrec.io.results import Results
@@ -124,10 +126,12 @@ class Auto(Model[AutoParameters]):
         saved = self._checkpoint_folder(options.checkpoint, matrix, feature_data=digest)
         given = {name: value for name, value in self.get_params().items() if value is not None}
         parameters: AutoParameters
-        if self.predicts_ratings(matrix):
-            parameters = ratings.fit(matrix, given, options, saved)
-        else:
-            parameters = purchases.fit(Auto(**given), matrix, given, options, saved)
+        predicts = self.predicts_ratings(matrix)
+        with engine.stage(f"train {self.name}", plan=stages.whole(matrix.nnz > LARGE, predicts)):
+            if predicts:
+                parameters = ratings.fit(matrix, given, options, saved)
+            else:
+                parameters = purchases.fit(Auto(**given), matrix, given, options, saved)
         return replace(parameters, validated_pairs=matrix.nnz, described=described)
 
     def _warm_fit(self, fitted: Fitted[Any], matrix: Interactions) -> AutoParameters:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
+from daskrec import engine
+from daskrec.auto import stages
 from daskrec.auto.parameters import Recipe
 from daskrec.auto.report import clearly_positive
 from daskrec.kernels.events import DAY
@@ -19,25 +22,35 @@ Step = Callable[[Recipe], Recipe]
 
 
 class Search(NamedTuple):
-    """The directions in which one setting may go. The first that helps is followed, for at most this many steps."""
+    """The directions in which one setting may go. The first that helps is followed, for at most this many steps.
 
+    name, cost: those of its stage. The cost is in fits with the usual settings.
+    """
+
+    name: str
     directions: list[Step]
     steps: int = 1
+    cost: float = 1.0
 
 
 def searches_for(matrix: Interactions, clock: Clock, free: set[str], large: bool) -> list[Search]:
     """free: the names of the settings that may change. large: only the two cheapest trials are worth their time."""
     half_life = HALF_LIFE_PERIODS * clock.period * clock.tick / DAY
-    searches = {"half_life": Search([_reading(half_life=half_life)])}
+    searches = {"half_life": Search("try a half-life", [_reading(half_life=half_life)])}
     if large:
-        searches["regularization"] = Search([_times("regularization_factor", 0.5)])
+        searches["regularization"] = Search(stages.REGULARIZATION, [_times("regularization_factor", 0.5)])
     else:
-        searches["signal"] = Search([_reading(signal="amount")])
+        searches["signal"] = Search("try amounts", [_reading(signal="amount")])
         if sum(matrix.shape) <= HIGH_RANK_ROWS:
-            searches["factors"] = Search([lambda recipe: recipe.with_als(factors=HIGH_RANK)])
+            searches["factors"] = Search(
+                stages.MORE_FACTORS, [lambda recipe: recipe.with_als(factors=HIGH_RANK)], cost=3
+            )
         # The best alpha rises with the rank, up to nine times the default, so it comes after that.
-        searches["alpha"] = Search([_times("alpha_factor", 3), _times("alpha_factor", 1 / 3)], steps=2)
-        searches["regularization"] = Search([_times("regularization_factor", factor) for factor in (0.5, 1.6)])
+        searches["alpha"] = Search(
+            "try alpha", [_times("alpha_factor", 3), _times("alpha_factor", 1 / 3)], steps=2, cost=3
+        )
+        directions = [_times("regularization_factor", factor) for factor in (0.5, 1.6)]
+        searches["regularization"] = Search(stages.REGULARIZATION, directions, cost=2.5)
     return [search for name, search in searches.items() if name in free]
 
 
@@ -52,14 +65,16 @@ def _times(name: str, factor: float) -> Step:
 def climb(recipe: Recipe, losses: Array, searches: list[Search], losses_with: Callable[[Recipe], Array]) -> Recipe:
     """Take each step that clearly lowers the users' losses."""
     for search in searches:
-        before = recipe
-        for direction in search.directions:
-            for _ in range(search.steps):
-                other = direction(recipe)
-                found = losses_with(other)
-                if not clearly_positive(losses - found):
+        before, trials = recipe, count(1)
+        with engine.stage(search.name):
+            for direction in search.directions:
+                for _ in range(search.steps):
+                    other = direction(recipe)
+                    with engine.stage(f"trial {next(trials)}"):
+                        found = losses_with(other)
+                    if not clearly_positive(losses - found):
+                        break
+                    recipe, losses = other, found
+                if recipe is not before:
                     break
-                recipe, losses = other, found
-            if recipe is not before:
-                break
     return recipe

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.auto import learning, training
+from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.history import Reading
 from daskrec.auto.parameters import FACTORS, FEATURES, BlendParameters, Recipe, fitted_part, part_of, settings_for
@@ -55,14 +55,16 @@ def fit(
     outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
     recipe, clock, warm = outcome.recipe, outcome.clock, progress.tables or None
 
-    purchases = recipe.reading.purchases(matrix, clock)
-    iterations = WARM_ITERATIONS if warm and "iterations" not in given else None
-    factors = training.train_factors(purchases, recipe, warm, iterations, options.checkpoint)
-    del progress, warm
-    purchases = purchases.without_columns()
-    folder = training.part_folder(options.checkpoint, FEATURES)
-    features = training.train_features(purchases, recipe, replace(options, checkpoint=folder))
-    tables = training.train_tables(purchases, recipe, clock, list(dict(outcome.signals)))
+    with engine.stage(stages.FINAL, plan=stages.final(matrix.nnz > LARGE, recipe.hybrid is not None)):
+        purchases = recipe.reading.purchases(matrix, clock)
+        iterations = WARM_ITERATIONS if warm and "iterations" not in given else None
+        factors = training.train_factors(purchases, recipe, warm, iterations, options.checkpoint)
+        del progress, warm
+        purchases = purchases.without_columns()
+        folder = training.part_folder(options.checkpoint, FEATURES)
+        features = training.train_features(purchases, recipe, replace(options, checkpoint=folder))
+        with engine.stage(stages.TABLES):
+            tables = training.train_tables(purchases, recipe, clock, list(dict(outcome.signals)))
     parameters = training.assemble(purchases, recipe, clock, outcome.weights or Weights({}), factors, features, tables)
     if outcome.weights is None:
         outcome = _unvalidated(Fitted(model, purchases, parameters), outcome)

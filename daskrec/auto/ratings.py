@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
+from daskrec.auto import stages
 from daskrec.auto.mean import MeanScorer
 from daskrec.auto.parameters import (
     FACTORS,
@@ -106,26 +107,31 @@ def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -
         matrix = sample_matrix(matrix, given["seed"], LARGE // 2)
     if matrix.nnz < FEWEST_RATINGS + max(matrix.active):
         return outcome
-    with engine.stage("validate", 2) as progress:
+    folds = [stages.fold_name(number, 2) for number in range(2)]
+    # Costs are in fits. The first fold has its factors from picking.
+    plan = {stages.PICK: 5.0 if small else 3.0, folds[0]: len(members) - 0.9, folds[1]: len(members)}
+    with engine.stage(stages.VALIDATE, plan=plan):
         first = HeldOut.of(matrix, given["seed"])
-        outcome, of_factors = _pick(first, outcome, {"regularization", "factors"} - set(given), small)
-        errors = {name: of_factors if name == FACTORS else first.errors(outcome, name, options) for name in members}
-        weights = _weights(errors, small)
-        progress.advance()
+        with engine.stage(stages.PICK, plan=stages.picking_for_ratings(small)):
+            outcome, of_factors = _pick(first, outcome, {"regularization", "factors"} - set(given), small)
+        with engine.stage(folds[0]):
+            errors = {name: of_factors if name == FACTORS else first.errors(outcome, name, options) for name in members}
+            weights = _weights(errors, small)
 
-        second = HeldOut.of(matrix, given["seed"] + 1)
-        later = {name: second.errors(outcome, name, options) for name in members}
+        with engine.stage(folds[1]):
+            second = HeldOut.of(matrix, given["seed"] + 1)
+            later = {name: second.errors(outcome, name, options) for name in members}
         scores = [second.figure(AUTO, np.sum([weight * later[name] for name, weight in weights.items()], axis=0))]
         scores += [second.figure(KINDS[name].name, found) for name, found in later.items()]
         scores.append(second.figure("mean", second.train.facts.mean - second.truth.values.astype(np.float64)))
-        progress.advance()
     weights = _weights({name: np.append(errors[name], later[name]) for name in members}, small)
     return replace(outcome, weights=weights, report=Report(folds=2, scores=scores))
 
 
 def _pick(held_out: HeldOut, outcome: Outcome, free: set[str], small: bool) -> tuple[Outcome, Array]:
     """The outcome with ALS's best settings, and its errors with them."""
-    best = held_out.errors(outcome, FACTORS, FitOptions())
+    with engine.stage(stages.USUAL):
+        best = held_out.errors(outcome, FACTORS, FitOptions())
 
     def improves(other: Outcome) -> bool:
         nonlocal outcome, best
@@ -135,15 +141,19 @@ def _pick(held_out: HeldOut, outcome: Outcome, free: set[str], small: bool) -> t
             outcome, best = other, found
         return better
 
-    for step in (STEP, 1 / STEP) if "regularization" in free else ():
-        for _ in range(5 if small else 1):
-            if not improves(replace(outcome, penalty=outcome.penalty * step)):
-                break
-        if outcome.penalty != 1:
-            break
+    if "regularization" in free:
+        with engine.stage(stages.REGULARIZATION):
+            for step in STEP, 1 / STEP:
+                for _ in range(5 if small else 1):
+                    with engine.stage(f"{outcome.penalty * step:.2g} times the usual"):
+                        if not improves(replace(outcome, penalty=outcome.penalty * step)):
+                            break
+                if outcome.penalty != 1:
+                    break
     if "factors" in free and small:
-        higher = outcome.members[FACTORS] | {"factors": HIGHER_RANK}
-        improves(replace(outcome, members=outcome.members | {FACTORS: higher}))
+        with engine.stage(stages.MORE_FACTORS):
+            higher = outcome.members[FACTORS] | {"factors": HIGHER_RANK}
+            improves(replace(outcome, members=outcome.members | {FACTORS: higher}))
     return outcome, best
 
 
@@ -170,10 +180,12 @@ def fit(
             saved.save(progress)
     outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
     parts = {}
-    for name in outcome.weights:
-        model = outcome.member(name, matrix)
-        own = replace(options, checkpoint=part_folder(options.checkpoint, name))
-        parts[name] = part_of(model, model._fit(matrix, own))
+    with engine.stage(stages.FINAL, len(outcome.weights)) as final:
+        for name in outcome.weights:
+            model = outcome.member(name, matrix)
+            own = replace(options, checkpoint=part_folder(options.checkpoint, name))
+            parts[name] = part_of(model, model._fit(matrix, own))
+            final.advance()
     return with_parts(RatingParameters(shares=outcome.weights, report=outcome.report), parts)
 
 

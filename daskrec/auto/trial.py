@@ -66,7 +66,7 @@ class Trial:
     def lessons(self, repeats: bool, candidates: Sequence[BlockRef[Csr]] | None = None) -> list[BlockRef[Lesson]]:
         given = candidates or [None] * len(self.asked)
         return engine.persist(
-            engine.task("auto-examples", examples.lesson, self.scorer, some, repeats, pairs, spill="resident")
+            engine.task("auto-lessons", examples.lesson, self.scorer, some, repeats, pairs, spill="resident")
             for some, pairs in zip(self.asked, given, strict=True)
         )
 

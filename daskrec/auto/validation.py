@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskrec import engine
-from daskrec.auto import learning, training
+from daskrec.auto import learning, stages, training
 from daskrec.auto.calendar import Calendar
 from daskrec.auto.components import POPULARITY
 from daskrec.auto.history import Fold
 from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe
-from daskrec.auto.picking import climb, searches_for
+from daskrec.auto.picking import Search, climb, searches_for
 from daskrec.auto.report import Report
 from daskrec.auto.rivals import Scoreboard
 from daskrec.auto.sampling import Quota, sample_matrix, survey
@@ -95,26 +95,29 @@ class Validator:
     def _walk(self, folds: list[tuple[Fold, Array]]) -> Outcome:
         timed = folds[0][0].start is not None
         board, lessons = Scoreboard(), []
-        with engine.stage("validate", len(folds) + 1) as progress:
+        sharing = [timed and number % 2 == 1 and self.matrix.nnz > SHARING_PAIRS for number in range(len(folds))]
+        plans = stages.folds(sharing, self.large, described=self.start.recipe.hybrid is not None)
+        with engine.stage(stages.VALIDATE, plan=stages.validation(plans, self.large)):
             recipe = self._pick(*folds[0])
-            progress.advance()
-            trial = self._trial(self.matrix, recipe, *folds[0], self.start.signals)
-            expected = weights = trial.even_weights()
-            for number, (fold, codes) in enumerate(folds):
-                if number:
-                    # A random fold's truth is among the rows that the fold before it was trained on.
-                    earlier = trial.fitted.parameters if timed else None
-                    shares_tables = number % 2 == 1 and self.matrix.nnz > SHARING_PAIRS
+            signals, earlier = self.start.signals, None
+            for number, (name, (fold, codes)) in enumerate(zip(plans, folds, strict=True)):
+                with engine.stage(name, plan=plans[name]):
+                    trial = self._trial(self.matrix, recipe, fold, codes, signals, earlier, sharing[number])
+                    earlier = None  # its memory is free from here on
+                    with engine.stage(stages.WEIGHTS):
+                        if not number:
+                            expected = weights = trial.even_weights()
+                        trial = trial.with_parameters(weights=weights)
+                        if number:
+                            trial.score(board, timed)
+                        lessons.append(trial.lessons(repeats=timed))
+                        task = engine.task("auto-learn", learning.learn, expected, weights, timed, number > 0, *lessons)
+                        weights, shares = engine.compute([task])[0]
+                signals = weights.signals()
+                # A random fold's truth is among the rows that the fold before it was trained on.
+                earlier = trial.fitted.parameters if timed else None
+                if number < len(folds) - 1:
                     del trial
-                    trial = self._trial(self.matrix, recipe, fold, codes, weights.signals(), earlier, shares_tables)
-                    del earlier
-                trial = trial.with_parameters(weights=weights)
-                if number:
-                    trial.score(board, timed)
-                lessons.append(trial.lessons(repeats=timed))
-                task = engine.task("auto-learn", learning.learn, expected, weights, timed, number > 0, *lessons)
-                weights, shares = engine.compute([task])[0]
-                progress.advance()
         self.warm = _vectors(trial.fitted.parameters)
         report = Report(
             folds=len(folds),
@@ -163,7 +166,8 @@ class Validator:
         if earlier is not None and shares_tables:
             tables = earlier.tables
         else:
-            tables = training.train_tables(purchases, recipe, clock, list(dict(signals)))
+            with engine.stage(stages.TABLES):
+                tables = training.train_tables(purchases, recipe, clock, list(dict(signals)))
         parameters = training.assemble(purchases, recipe, clock, Weights({}), factors, features, tables)
         parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
         truth = recipe.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
@@ -180,11 +184,16 @@ class Validator:
             codes = survey(matrix, [fold], Quota(self.seed, USERS, PAIRS))[0].codes
         if not searches or len(codes) < FEWEST_PICKING_USERS:
             return self.start.recipe
+        with engine.stage(stages.PICK, plan={stages.USUAL: 1.5} | {search.name: search.cost for search in searches}):
+            return replace(self._climb(matrix, recipe, fold, codes, searches), hybrid=self.start.recipe.hybrid)
+
+    def _climb(self, matrix: Interactions, recipe: Recipe, fold: Fold, codes: Array, searches: list[Search]) -> Recipe:
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
-        trial = self._trial(matrix, recipe, fold, codes, signals)
-        expected = trial.even_weights()
-        trial = trial.with_parameters(weights=expected)
-        candidates = trial.candidates()
+        with engine.stage(stages.USUAL):
+            trial = self._trial(matrix, recipe, fold, codes, signals)
+            expected = trial.even_weights()
+            trial = trial.with_parameters(weights=expected)
+            candidates = trial.candidates()
         purchases = {recipe.reading: trial.fitted.matrix}
 
         def losses(trial: Trial) -> Array:
@@ -197,7 +206,7 @@ class Validator:
             factors = training.train_factors(purchases[other.reading], other, iterations=COLD_ITERATIONS)
             return losses(trial.with_parameters(factors=factors))
 
-        return replace(climb(recipe, losses(trial), searches, losses_with), hybrid=self.start.recipe.hybrid)
+        return climb(recipe, losses(trial), searches, losses_with)
 
 
 def _vectors(parameters: BlendParameters) -> training.Vectors:

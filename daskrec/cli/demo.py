@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from daskrec.cli import plans
 from daskrec.cli.options import Cluster, with_groups
 from daskrec.cli.output import print_frame, say
 from daskrec.cli.train import report
@@ -22,7 +23,10 @@ def demo(
     from daskrec.io.synthetic import purchases
     from daskrec.storage.scratch import scratch_folder
 
-    with cluster.running(), tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as temporary:
+    with (
+        cluster.running(plans.demo()),
+        tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as temporary,
+    ):
         folder = out or temporary
         generated = purchases(rows)
         generated.write(f"{folder}/purchases")

@@ -3,11 +3,11 @@
 The costs are rough. They only matter until a stage has begun, after which its own pace takes over.
 """
 
-READING = {"read": 1.0, "encode ids": 0.15, "pivot": 0.6}
+READING = {"read": 1.0, "encode ids": 0.05, "pivot": 0.5}
 SAVING = {"save": 0.15}
 USUAL_TRAINING = 3.0
 TRAINING = {
-    "auto": {"train auto": 14.0},
+    "auto": {"train auto": 12.0},
     "slim": {"train slim": 2.0, "solve slim": 2.0},
     "hybrid": {"train hybrid": 12.0},
     "fm": {"train fm": 12.0},
@@ -18,3 +18,7 @@ TRAINING = {
 
 def training(model: str) -> dict[str, float]:
     return READING | TRAINING.get(model, {f"train {model}": USUAL_TRAINING}) | SAVING
+
+
+def demo() -> dict[str, float]:
+    return {"generate": 1.0} | training("auto") | {"rank": 2.0}

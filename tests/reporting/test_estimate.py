@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import daskrec
 from daskrec import engine
 from daskrec.cli import progress as terminal
 from daskrec.engine import progress
@@ -14,6 +15,7 @@ from daskrec.reporting.estimate import Countdown
 from daskrec.reporting.figures import roughly
 from daskrec.reporting.tracking import Tracker
 from tests.reporting.helpers import until
+from tests.samples import log_of, shop
 
 PLAN = {"read": 1, "train": 10, "save": 0.2}
 
@@ -121,3 +123,17 @@ def test_a_pipe_gets_a_line_now_and_then_during_a_long_stage(monkeypatch, capsys
         until(printed)
     assert lines[0].startswith("  after ")
     assert ": train > fit 1/10,000, loss 2, about " in lines[0]
+
+
+@pytest.mark.parametrize("kind", ["value", "rating"])
+def test_auto_runs_the_stages_that_it_plans_and_no_two_fits_have_one_name(kind):
+    begun = {}
+    with progress.listening(Tracker(lambda track: begun.update({track: None}))):
+        daskrec.Auto().fit(log_of(shop(rows=6000), kind))
+    paths = [track.path for track in begun if track.stage.name.endswith("-als")]
+    assert len(paths) == len(set(paths)) > 3
+    for track in begun:
+        if track.stage.plan:
+            inside = [other.stage.name for other in begun if other.parent is track]
+            planned = [name for name in inside if name in track.stage.plan]
+            assert planned == list(track.stage.plan), track.path

@@ -1,0 +1,52 @@
+"""The stages that Auto announces, and the plans from which displays estimate the time left.
+
+A plan gives relative costs (see `engine.progress.Stage`). Here their unit is one iteration of ALS over the whole
+matrix. A large log is one whose settings are picked on a sample.
+"""
+
+VALIDATE, PICK, FINAL = "validate", "pick settings", "final fit"
+USUAL, REGULARIZATION, MORE_FACTORS = "usual settings", "try regularization", "try more factors"
+FEATURES, FACTORS, TABLES, WEIGHTS = "train hybrid", "train implicit-als", "item tables", "learn weights"
+
+Plan = dict[str, float]
+
+
+def whole(large: bool, ratings: bool) -> Plan:
+    return {VALIDATE: 3.5 if large or ratings else 10.0, FINAL: 1.0}
+
+
+def validation(fold_plans: dict[str, Plan], large: bool) -> Plan:
+    return {PICK: 3.0 if large else 80.0} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
+
+
+def picking_for_ratings(small: bool) -> Plan:
+    """These costs are in fits. Only a small log tries more factors."""
+    return {USUAL: 1.0, REGULARIZATION: 3.0, MORE_FACTORS: 1.5} if small else {USUAL: 1.0, REGULARIZATION: 2.0}
+
+
+def fold_name(number: int, folds: int) -> str:
+    return f"fold {number + 1} of {folds}"
+
+
+def folds(sharing: list[bool], large: bool, described: bool) -> dict[str, Plan]:
+    """Each fold's plan, by its name. sharing: whether each keeps the item tables of the fold before it."""
+    plans = {}
+    for number, shares_tables in enumerate(sharing):
+        plan = _features(large, described) | {FACTORS: 3.0 if number else 7.0}
+        if not shares_tables:
+            plan[TABLES] = _tables(large)
+        plans[fold_name(number, len(sharing))] = plan | {WEIGHTS: 3.0 if large else 40.0}
+    return plans
+
+
+def final(large: bool, described: bool) -> Plan:
+    return {FACTORS: 5.0} | _features(large, described) | {TABLES: _tables(large)}
+
+
+def _tables(large: bool) -> float:
+    """A small log's tables keep more neighbours, and may include EASE."""
+    return 10.0 if large else 30.0
+
+
+def _features(large: bool, described: bool) -> Plan:
+    return {FEATURES: 15.0 if large else 40.0} if described else {}
