@@ -57,7 +57,7 @@ export function drawChart(figure, curves) {
   figure.append(caption, chart);
 }
 
-const secondsText = (seconds) => (seconds < 1 ? `${number(1000 * seconds, 2)} ms` : `${number(seconds, 3)} s`);
+const secondsText = (seconds) => (seconds < 0.99 ? `${number(1000 * seconds, 2)} ms` : `${number(seconds, 3)} s`);
 
 /** The count and time of each kind of task, the longest first. */
 function totalsOf(tasks) {
@@ -89,7 +89,10 @@ export function drawTasks(canvas, legend, tasks, colours) {
     swatch.style.background = fills.get(key);
     return html("li", {}, swatch, `${key} `, html("span", { class: "quiet" }, `${number(count, 9)} in ${secondsText(seconds)}`));
   });
-  legend.replaceChildren(...entries);
+  const [coloured, others] = legend.querySelectorAll("ul");
+  coloured.replaceChildren(...entries.slice(0, SERIES));
+  others.replaceChildren(...entries.slice(SERIES));
+  others.parentElement.hidden = entries.length <= SERIES;
 
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
