@@ -11,7 +11,7 @@ from daskrec import engine
 from daskrec.kernels.csr import Csr, tally
 from daskrec.kernels.item_to_item.counts import ItemTotals, Selection
 from daskrec.kernels.item_to_item.pruning import pruned
-from daskrec.kernels.item_to_item.regression import Gram, head_triangle, regress
+from daskrec.kernels.item_to_item.regression import ElasticNet, Gram, Head, regress
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import SMALLEST, rows_of
@@ -111,10 +111,8 @@ class Regression(Recipe):
         candidates, cells = kept
         n_items = len(candidates)
         ranks = BlockRef.of(_ranks(inverse_power(totals.diagonal, 0.5)))
-        (head,) = engine.persist(
-            [engine.task(f"{name}-gram", _head, cells.blocks, cells.divisions, ranks, spill="resident")]
-        )
-        shared = BlockRef.of(totals), ranks, head, cells.blocks, cells.divisions
+        (head,) = engine.persist([engine.piece(f"{name}-gram", _head, cells.blocks, cells.divisions, ranks)])
+        shared = BlockRef.of(totals), head, cells.blocks, cells.divisions
         tasks = (
             engine.task(f"{name}-solve", self._solve, block, first_item, *shared, spill="resident")
             for block, (first_item, _) in zip(candidates.blocks, candidates.ranges(), strict=True)
@@ -133,8 +131,7 @@ class Regression(Recipe):
         candidates: MatrixBlock,
         first_item: int,
         totals: ItemTotals,
-        ranks: Array,
-        head: Array,
+        head: Head,
         cells: Sequence[MatrixBlock],
         divisions: Array,
     ) -> MatrixBlock:
@@ -144,9 +141,9 @@ class Regression(Recipe):
         if sum(block.nnz for block in blocks) * 8 < budget().table_bytes / budget().worker_threads:
             blocks = list(blocks)
             batch_bytes = CACHE_BYTES
-        gram = Gram(totals.diagonal.astype(np.float32), ranks, min(HEAD, len(ranks)), head, blocks, divisions)
-        ridge = self.ridge(totals.diagonal)
-        weights = regress(candidates.pairs, first_item, gram, ridge, float(self.l1), self.positive, batch_bytes)
+        diagonal = totals.diagonal.astype(np.float32)
+        objective = ElasticNet(diagonal, self.ridge(totals.diagonal), float(self.l1), self.positive)
+        weights = regress(candidates.pairs, first_item, Gram(head, blocks, divisions), objective, batch_bytes)
         discounts = inverse_power(totals.amounts[first_item : first_item + weights.n_rows], self.popularity_discount)
         return MatrixBlock(weights.with_values(weights.values * np.repeat(discounts, weights.counts())))
 
@@ -180,8 +177,8 @@ def _pairs_of(blocks: Sequence[MatrixBlock], number: int) -> Csr:
     return blocks[number].pairs
 
 
-def _head(cells: Sequence[MatrixBlock], divisions: Array, ranks: Array) -> Array:
-    return head_triangle((block.pairs for block in cells), divisions, ranks, min(HEAD, len(ranks)))
+def _head(cells: Sequence[MatrixBlock], divisions: Array, ranks: Array) -> Head:
+    return Head.of((block.pairs for block in cells), divisions, ranks, min(HEAD, len(ranks)))
 
 
 def _column_counts(block: MatrixBlock, n_items: int) -> Array:
