@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from daskrec import engine
+from daskrec.engine.resources import active_client
 from daskrec.kernels.csr import Csr, balanced, side_by_side
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
@@ -16,15 +17,21 @@ from daskrec.kernels.products import Form, offer_products
 from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.similarity import Amounts, Residuals, most_sharers, pairs_by_length, thinned, unit_length
 from daskrec.kernels.top import new_heaps, read_heaps
+from daskrec.matrix import Interactions
+from daskrec.matrix.transposing import even_divisions
 from daskrec.storage.blocks import BlockRef, Blocks
 from daskrec.storage.row_blocks import RowBlocks
 
 TASK_PAIRS = 100_000  # fewer are not worth a task of their own
+PANEL_BYTES = 20  # for a pair, while a panel is joined from its parts
 
 
 @dataclass(frozen=True)
 class Measure:
-    """Similarities are products, in `form`, of rows as `weigh(pairs, first_row)` gives them; `unit`: at length 1."""
+    """The similarity of two rows is the product, in `form`, of their vectors.
+
+    weigh(pairs, first_row) makes the vectors of a block of rows. unit: they are then scaled to length 1.
+    """
 
     weigh: Amounts | Residuals
     unit: bool
@@ -46,7 +53,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Index:
-    """All rows, in panels that are turned over, so that a column leads to the rows that have it."""
+    """An inverted index of all rows. Each panel is the transpose of a range of them, cut at `divisions`."""
 
     panels: Sequence[Csr]
     divisions: Array
@@ -61,50 +68,67 @@ class Index:
         return others, np.where(others >= 0, similarities, np.float32(0))
 
 
-class Search:
-    """The rows of one side of a matrix, weighed and indexed. `column_counts` are the other side's counts."""
+@dataclass(frozen=True)
+class NeighbourSearch:
+    """The rows of one side of a matrix, their counts, the other side's counts, and how rows are compared."""
 
-    def __init__(self, rows: RowBlocks[MatrixBlock], counts: RowCounts, column_counts: Array, measure: Measure) -> None:
-        self.measure, self.counts = measure, counts
-        held, sharers, ranges = BlockRef.of(measure), BlockRef.of(column_counts), rows.ranges()
-        blocks = zip(rows.blocks, ranges, strict=True)
-        weighed = engine.persist(
-            engine.task("knn-weigh", Measure.vectors, held, b, a, spill="resident") for b, (a, _) in blocks
+    rows: RowBlocks[MatrixBlock]
+    counts: RowCounts
+    column_counts: Array
+    measure: Measure
+
+    def index(self) -> Index:
+        """An index in this process, for queries. Without a client, building it does not import Dask."""
+        groups = self._panel_groups()
+        parts = engine.stream_calls("knn-transpose", self._panel_parts(self._weighing(), groups))
+        panels = [BlockRef.spill(side_by_side(list(islice(parts, last - first)))) for first, last in pairwise(groups)]
+        return Index(Blocks(panels), self.rows.divisions[groups])
+
+    def _weighing(self) -> list[engine.Call[Csr]]:
+        measure = BlockRef.of(self.measure)
+        blocks = zip(self.rows.blocks, self.rows.ranges(), strict=True)
+        return [engine.Call(Measure.vectors, measure, block, start) for block, (start, _) in blocks]
+
+    def _panel_groups(self) -> list[int]:
+        """The first block of each panel. Neighbouring blocks share one for as long as it fits in a task's memory."""
+        panels = self.counts.pairs * PANEL_BYTES // engine.resources().task_bytes + 1
+        return balanced(self.counts.cost(self.rows.divisions) + 1, panels).tolist()
+
+    def _panel_parts(self, vectors: Sequence[Any], groups: list[int]) -> list[engine.Call[Csr]]:
+        """For each block of vectors, its part of a panel."""
+        starts = self.rows.divisions.tolist()
+        column_counts = BlockRef.of(self.column_counts)
+        most = most_sharers(pairs_by_length(self.column_counts))
+        return [
+            engine.Call(_panel_part, vectors[number], starts[number], starts[first], column_counts, most)
+            for first, last in pairwise(groups)
+            for number in range(first, last)
+        ]
+
+    def _persist_index(self, vectors: RowBlocks[Csr]) -> engine.Call[Index]:
+        """An index whose panels stay on the workers, as an argument for a task."""
+        groups = self._panel_groups()
+        parts = _tasks("knn-transpose", self._panel_parts(vectors.blocks, groups))
+        panels = engine.persist(
+            parts[first]
+            if last == first + 1
+            else engine.task("knn-join", side_by_side, parts[first:last], spill="resident")
+            for first, last in pairwise(groups)
         )
-        self.vectors = RowBlocks(rows.divisions, weighed)
-
-        # Neighbouring blocks share a panel for as long as it fits in a task's memory.
-        parts = self.counts.pairs * 20 // engine.resources().task_bytes + 1
-        groups = balanced(self.counts.cost(rows.divisions) + 1, parts).tolist()
-        most, panels = most_sharers(pairs_by_length(column_counts)), []
-        for first, last in pairwise(groups):
-            turned = [
-                engine.task(
-                    "knn-turn", _turn, weighed[i], ranges[i][0], ranges[first][0], sharers, most, spill="resident"
-                )
-                for i in range(first, last)
-            ]
-            panels.append(
-                turned[0] if len(turned) == 1 else engine.task("knn-join", side_by_side, turned, spill="resident")
-            )
-        self.panels, self.divisions = engine.persist(panels), rows.divisions[groups]
-
-    def index_here(self) -> Index:
-        """An Index that outlives the cluster."""
-        for panel in self.panels:
-            panel.localize()
-        return Index(Blocks(self.panels), self.divisions)
+        return engine.Call(Index, panels, self.rows.divisions[groups])
 
     def tables(self, n: int, name: str) -> dict[str, RowBlocks[Array]]:
         """Every row's "neighbours" and "similarities", (rows, n) each."""
-        available, index = engine.resources(), engine.Call(Index, self.panels, self.divisions)
+        vectors = RowBlocks(self.rows.divisions, engine.persist(_tasks("knn-weigh", self._weighing())))
+        index = self._persist_index(vectors)
+        available = engine.resources()
         pairs = self.counts.pairs
         divisions = self.counts.rechunk(
-            self.vectors.divisions, max(pairs / (4 * available.threads) + 1, TASK_PAIRS), per_pair=1
+            vectors.divisions, max(pairs / (4 * available.threads) + 1, TASK_PAIRS), per_pair=1
         )
         divisions = self.counts.rechunk(divisions, available.task_bytes, per_row=48 * n)
         tasks = (
-            engine.task(name, _nearest, index, _span(self.vectors, start, stop), start, self.measure.form, n)
+            engine.task(name, _nearest, index, _span(vectors, start, stop), start, self.measure.form, n)
             for start, stop in pairwise(divisions.tolist())
         )
         with engine.stage(f"train {name}", len(divisions) - 1, pairs / (len(divisions) - 1)) as progress:
@@ -113,13 +137,38 @@ class Search:
         return {name: RowBlocks(divisions, [pair.map(getitem, i) for pair in found]) for i, name in enumerate(names)}
 
 
+def rows_by_item(matrix: Interactions) -> RowBlocks[MatrixBlock]:
+    """The pairs by item, in this process. `matrix.by_item` is a graph, which a loaded model should not need."""
+    if active_client() is not None:
+        return matrix.by_item.localize()
+    blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
+    calls = (engine.Call(_transposed, block, matrix.shape[1], start) for block, (start, _) in blocks)
+    allowance = engine.resources().shuffle_bytes
+    columns = [BlockRef.spill(part, allowance) for part in engine.stream_calls("transpose", calls)]
+    divisions = even_divisions(matrix.item_counts)
+    joins = (engine.Call(_joined, columns, start, stop) for start, stop in pairwise(divisions.tolist()))
+    return RowBlocks(divisions, [BlockRef.spill(block) for block in engine.stream_calls("pivot-items", joins)])
+
+
+def _transposed(block: MatrixBlock, n_items: int, first_user: int) -> Csr:
+    return block.pairs.transposed(n_items, first_user)
+
+
+def _joined(columns: Sequence[Csr], start: int, stop: int) -> MatrixBlock:
+    return MatrixBlock(side_by_side([part.span(start, stop) for part in columns]))
+
+
+def _tasks(name: str, calls: Sequence[engine.Call[Csr]]) -> list[Any]:
+    return [engine.task(name, call.function, *call.args, spill="resident") for call in calls]
+
+
 def _span(vectors: RowBlocks[Csr], start: int, stop: int) -> Any:
     block = int(np.searchsorted(vectors.divisions, start, side="right")) - 1
     first = int(vectors.divisions[block])
     return engine.piece("knn-cut", Csr.span, vectors.blocks[block], start - first, stop - first)
 
 
-def _turn(vectors: Csr, first_row: int, panel_start: int, counts: Array, most: int) -> Csr:
+def _panel_part(vectors: Csr, first_row: int, panel_start: int, counts: Array, most: int) -> Csr:
     return thinned(vectors, first_row, counts, most).transposed(len(counts), first_row - panel_start)
 
 

@@ -18,7 +18,7 @@ from daskrec.kernels.solver import USERS
 from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted
-from daskrec.models.neighbour_search import Index, Measure, Search
+from daskrec.models.neighbour_search import Index, Measure, NeighbourSearch, rows_by_item
 from daskrec.models.parameters import ItemTable, Parameters, UserTable
 from daskrec.models.settings import SCALES, choice, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
@@ -105,34 +105,33 @@ class NeighbourModel(Model[P]):
         )
 
     def _weigher(self, matrix: Interactions, biases: Biases, side: int) -> Residuals | Amounts:
-        """What scores are made of, for a block of the rows of one side."""
+        """A function that turns a block of one side's pairs into amounts, or into ratings less their baselines."""
         if biases.user_bias is None or biases.item_bias is None:
             return self._amounts(matrix)
         both = biases.user_bias.whole(), biases.item_bias.whole()
         return Residuals(matrix.facts.mean, both[side], both[1 - side])
 
-    def _search(self, matrix: Interactions, biases: Biases, side: int) -> Search:
-        """An index of the users or of the items, in which any row's nearest rows can be found."""
-        rows = matrix.blocks_by(side)
+    def _search(self, matrix: Interactions, biases: Biases, side: int, rows: RowBlocks[MatrixBlock]) -> NeighbourSearch:
+        """The search among the users or among the items, whose pairs are in `rows`."""
         sizes = matrix.row_counts[side]
         counts = matrix.item_counts if side == USERS else matrix.user_counts
         weigh = self._weigher(matrix, biases, side)
         _, similarity, shrinkage = self._neighbourhood(matrix)
         if isinstance(weigh, Residuals):
-            return Search(rows, sizes, counts, Measure(weigh, True, Form(SHRUNK, shrinkage)))
+            return NeighbourSearch(rows, sizes, counts, Measure(weigh, True, Form(SHRUNK, shrinkage)))
         if similarity == "bm25":
-            totals = engine.compute(engine.task("knn-measure", _total, block, weigh) for block in rows.blocks)
+            totals = engine.stream_calls("knn-measure", [engine.Call(_total, block, weigh) for block in rows.blocks])
             present = max(sizes.active, 1)
             weigh = Amounts(weigh.purchases, rarity(counts, present), max(sum(totals) / present, 1e-30))
         form = Form(SHRUNK, shrinkage) if shrinkage else Form(SUM)
-        return Search(rows, sizes, counts, Measure(weigh, similarity != "bm25", form))
+        return NeighbourSearch(rows, sizes, counts, Measure(weigh, similarity != "bm25", form))
 
     def _index(self, fitted: Fitted[P], side: int) -> tuple[Index, Measure]:
         """For questions that the kept neighbours cannot answer. It is built when first asked for."""
 
         def built() -> tuple[Index, Measure]:
-            search = self._search(fitted.matrix, fitted.parameters, side)
-            return search.index_here(), search.measure
+            search = self._search(fitted.matrix, fitted.parameters, side, _rows_of_side(fitted, side))
+            return search.index(), search.measure
 
         return fitted.once(("index", side), built)
 
@@ -141,11 +140,11 @@ class NeighbourModel(Model[P]):
 
     def _nearest_by_index(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         index, measure = self._index(fitted, side)
-        block = (fitted.matrix.by_user if side == USERS else fitted.matrix.by_item.localize()).rows(codes)
+        block = _rows_of_side(fitted, side).rows(codes)
         return index.nearest(measure.of_rows(codes).vectors(block, 0), codes, measure.form, n)
 
     def _product_scorer(self, fitted: Fitted[P], left: Callable[[Users], Csr], right: Rows, mean: int) -> ProductScorer:
-        """mean: which of the two factors weighs a mean of ratings."""
+        """Scores are `left(users) @ right`. On ratings, `mean` is MEAN_BY_LEFT or MEAN_BY_RIGHT: see `Form`."""
         matrix = fitted.matrix
         if fitted.parameters.item_bias is None:
             return ProductScorer(left, right, Form(SUM), matrix.shape[1], None)
@@ -162,7 +161,8 @@ class NeighbourModel(Model[P]):
 
     def _terms(self, fitted: Fitted[P], user: int, item: int, votes: list[tuple[str, int, float, float]]) -> list[Term]:
         """The terms of a score, from each neighbour's part, item, similarity and value."""
-        user_bias, item_bias = fitted.parameters.user_bias, fitted.parameters.item_bias
+        user_bias = fitted.parameters.user_bias
+        item_bias = fitted.parameters.item_bias
         if user_bias is None or item_bias is None:
             return [(part, past, similarity * value) for part, past, similarity, value in votes]
         mass = sum(similarity for _, _, similarity, _ in votes) + MEAN_DAMPING
@@ -171,6 +171,12 @@ class NeighbourModel(Model[P]):
         baseline = facts.mean + float(user_bias.rows(np.array([user]))[0]) + float(item_bias.rows(np.array([item]))[0])
         prediction = baseline + sum(amount for *_, amount in shares)
         return [("baseline", NO_ITEM, baseline), *shares, *cut_to_scale(prediction, (facts.lowest, facts.highest))]
+
+
+def _rows_of_side(fitted: Fitted[P], side: int) -> RowBlocks[MatrixBlock]:
+    if side == USERS:
+        return fitted.matrix.by_user
+    return fitted.once("rows by item", lambda: rows_by_item(fitted.matrix))
 
 
 def _total(block: MatrixBlock, weigh: Amounts) -> float:

@@ -49,7 +49,7 @@ class UserKNN(NeighbourModel[UserKnnParameters]):
     def _fit(self, matrix: Interactions, options: FitOptions) -> UserKnnParameters:
         biases = self._fit_biases(matrix)
         width = max(min(self._neighbourhood(matrix).neighbours, matrix.shape[0] - 1), 1)
-        tables = self._search(matrix, biases, USERS).tables(width, self.name)
+        tables = self._search(matrix, biases, USERS, matrix.by_user).tables(width, self.name)
         return UserKnnParameters(
             user_bias=biases.user_bias,
             item_bias=biases.item_bias,
@@ -61,7 +61,7 @@ class UserKNN(NeighbourModel[UserKnnParameters]):
         return self._product_scorer(fitted, _own_neighbours, self._rows(fitted), MEAN_BY_LEFT)
 
     def _rows(self, fitted: Fitted[UserKnnParameters]) -> Rows:
-        """What every user has to vote with."""
+        """Every user's weighted history, which their neighbours' scores are sums of."""
 
         def built() -> Rows:
             users = fitted.matrix.by_user

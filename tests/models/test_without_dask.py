@@ -41,13 +41,8 @@ for path in sys.argv[1:]:
     model.lists(n=2).write(path + ".parquet")
     assert len(model.bought_together([1], n=3, min_orders=1, novelty=0.5)) == 3
     assert len(model.audience([1], n=3)) == 3
-    queries = [lambda: model.explain(1, 2)]
-    # The k-NN models build an index with Dask for what their stored neighbours cannot answer.
-    if model.name != "user-knn":
-        assert len(model.recommend_for({{1: 5, 2: 4}}, n=3)) == 3
-        queries.append(lambda: model.similar_items([1]))
-    if model.name != "item-knn":
-        queries.append(lambda: model.similar_users([1]))
+    assert len(model.recommend_for({{1: 5, 2: 4}}, n=3)) == 3
+    queries = lambda: model.explain(1, 2), lambda: model.similar_items([1], n=30), lambda: model.similar_users([1])
     for query in queries:
         with suppress(SettingError):  # not every model has these
             query()
