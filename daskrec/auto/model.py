@@ -29,7 +29,7 @@ from daskrec.matrix import Interactions
 from daskrec.models.base import FitOptions, Model
 from daskrec.models.factors import FactorModel
 from daskrec.models.fitted import Fitted
-from daskrec.models.hybrid.features import Features, digest_of, feature_tables, with_described
+from daskrec.models.hybrid.features import SideFeatures, digest_of, feature_tables, with_described
 from daskrec.models.hybrid.training import LOSSES
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.neighbourhood import MOST_NEIGHBOURS
@@ -121,7 +121,7 @@ class Auto(Model[AutoParameters]):
         described = any(options.features)
         digest = None
         if described:  # tables that do not suit the log are refused here, before any training
-            features = [Features.of(options.features[side], matrix, side) for side in (USERS, ITEMS)]
+            features = [SideFeatures.of(options.features[side], matrix, side) for side in (USERS, ITEMS)]
             digest = options.checkpoint and digest_of(features)
         saved = self._checkpoint_folder(options.checkpoint, matrix, feature_data=digest)
         given = {name: value for name, value in self.get_params().items() if value is not None}

@@ -16,7 +16,8 @@ class CheckpointFolder:
     """`job` is whatever decides the result: the model, its settings and digests of its data."""
 
     def __init__(self, path: PathLike, job: dict[str, Any]) -> None:
-        self.place, self.job = Place(path), json.loads(json.dumps(job))
+        self.place = Place(path)
+        self.job = json.loads(json.dumps(job))
         check_destination(self.place, "checkpoint")
 
     def load(self) -> Progress | None:

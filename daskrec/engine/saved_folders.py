@@ -42,7 +42,7 @@ class Writer:
     by_workers: once the folder is saved, whether worker processes could see it.
     """
 
-    def __init__(self, draft: store.Draft) -> None:
+    def __init__(self, draft: store.DataDraft) -> None:
         self.facts = draft.facts
         self.by_workers = False
         self._draft = draft
@@ -104,7 +104,8 @@ class Writer:
         place = self._draft.place
         pinned = cache(partial(PinnedFile, place.fs, f"{self._draft.path}/{file}"))
         for name, block, codec in self._entries[stem]:
-            section, before = record["sections"][name], block.location
+            section = record["sections"][name]
+            before = block.location
             own = _own_copy(before)
             if own is None and place.local:
                 own = Remapped(partial(pinned().read, section, codec))

@@ -12,7 +12,7 @@ def repeated_rows(events: Events) -> int:
 
 
 def common_rows(old: Events, new: Events) -> int:
-    """How many rows two all_events of the same users share. An old row answers for only one new row."""
+    """How many rows two blocks of the same users share. An old row answers for only one new row."""
     return _count_common(*old.entries, old.times, *new.entries, new.times)
 
 

@@ -28,6 +28,15 @@ class Form(NamedTuple):
     damping: float = 0.0
 
 
+class _Eligible(NamedTuple):
+    """The columns that may be listed, as `offer_products` takes them."""
+
+    allowed: Array
+    excluded_indptr: Array
+    excluded: Array
+    first_column: int
+
+
 def offer_products(
     heaps: Array,
     left: Csr,
@@ -45,24 +54,15 @@ def offer_products(
         without terms.
     """
     scores, order = prior or (NO_PRIOR, np.empty(0, np.int32))
-    shared = plain(allowed, np.bool_), excluded.indptr, excluded.indices, first_column
-    _offer(heaps, *left, *right, form.kind, np.float32(form.damping), *shared, scores, order)
+    eligible = _Eligible(plain(allowed, np.bool_), excluded.indptr, excluded.indices, first_column)
+    _offer(heaps, left, right, form.kind, np.float32(form.damping), eligible, (scores, order))
 
 
 def products_at(left: Csr, right: Csr, form: Form, wanted: Csr, n_columns: int) -> Array:
     """The cells of left @ right at the entries of `wanted`. A cell without terms is 0."""
     found = np.zeros(wanted.nnz, np.float32)
-    _at(*left, *right, form.kind, np.float32(form.damping), wanted.indptr, wanted.indices, n_columns, found)
+    _at(left, right, form.kind, np.float32(form.damping), wanted.indptr, wanted.indices, n_columns, found)
     return found
-
-
-def product(left: Csr, right: Csr, n_columns: int, least: Array) -> Csr:
-    """The cells of left @ right that reach each row's `least`, in no order."""
-    terms = left.row_sums(right.indptr[left.indices + 1] - right.indptr[left.indices])
-    size = int(np.minimum(terms, n_columns).sum()) + 1
-    found = Csr(np.zeros_like(left.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
-    _multiply(*left, *right, n_columns, plain(least, np.float32), *found)
-    return found.span(0, found.n_rows)
 
 
 def rows_of(columns: Array, values: Array) -> Csr:
@@ -76,15 +76,24 @@ def gather(
     first: int, last: int, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, kind: int,
     sums: Array, masses: Array, touched: Array,
 ) -> int:  # fmt: skip
-    """Add up the rows that middles[first:last] name. Returns how many columns, listed in `touched`, have terms."""
-    count, end = np.uint64(0), len(middles) - 1
-    each, by_left, by_right = ONE * (kind == SHRUNK), ONE * (kind == MEAN_BY_LEFT), ONE * (kind == MEAN_BY_RIGHT)
+    """One row of a product: sums += Σₜ weights[t] × row middles[t] of (indptr, indices, values), for first ≤ t < last.
+
+    sums, masses (columns,): zeros on entry. Unless `kind` is SUM, `masses` gets the n, Σ l or Σ r of `Form`.
+    Returns how many columns have terms. They are listed in `touched` (columns + 1,).
+    The arrays come one by one, because unpacking a tuple here would count references for every row.
+    """
+    count = np.uint64(0)
+    end = len(middles) - 1
+    each = ONE * (kind == SHRUNK)
+    by_left = ONE * (kind == MEAN_BY_LEFT)
+    by_right = ONE * (kind == MEAN_BY_RIGHT)
     for t in range(first, last):
         prefetch(indptr, np.intp(middles[min(t + 2 * AHEAD, end)]), (0,))
         later = indptr[np.uint32(middles[min(t + AHEAD, end)])]
         prefetch(indices, later, (0, 0, 0))
         prefetch(values, later, (0, 0, 0))
-        middle, weight = np.uint32(middles[t]), weights[t]
+        middle = np.uint32(middles[t])
+        weight = weights[t]
         start, stop = np.uint64(indptr[middle]), np.uint64(indptr[middle + 1])
         if kind == SUM:
             for s in range(start, stop):
@@ -113,12 +122,18 @@ def _cell(total: np.float32, mass: np.float32, kind: int, damping: np.float32) -
 
 @kernel
 def _offer(
-    heaps: Array, left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array,
-    kind: int, damping: np.float32, allowed: Array, skip_indptr: Array, skip: Array, first_column: int, prior: Array,
-    order: Array,
+    heaps: Array, left: Csr, right: Csr, kind: int, damping: np.float32, eligible: _Eligible,
+    priors: tuple[Array, Array],
 ) -> None:  # fmt: skip
-    sums, masses = np.zeros(len(allowed), np.float32), np.zeros(len(allowed), np.float32)
-    touched, floor = np.empty(len(allowed) + 1, np.uint32), np.float32(-3e38 if len(prior) else 1e-37)
+    """See `offer_products`. A row's excluded columns get the sum −∞, so that the loop over its cells need not ask."""
+    left_indptr, middles, weights = left
+    indptr, indices, values = right
+    allowed, skip_indptr, skip, first_column = eligible
+    prior, order = priors
+    sums = np.zeros(len(allowed), np.float32)
+    masses = np.zeros(len(allowed), np.float32)
+    touched = np.empty(len(allowed) + 1, np.uint32)
+    floor = np.float32(-3e38 if len(prior) else 1e-37)
     for row in range(len(heaps)):
         first, last = left_indptr[row], left_indptr[row + 1]
         count = gather(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
@@ -152,10 +167,13 @@ def _offer(
 
 @kernel
 def _at(
-    left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, kind: int,
-    damping: np.float32, wanted_indptr: Array, wanted: Array, n_columns: int, found: Array,
+    left: Csr, right: Csr, kind: int, damping: np.float32, wanted_indptr: Array, wanted: Array, n_columns: int,
+    found: Array,
 ) -> None:  # fmt: skip
-    sums, masses = np.zeros(n_columns, np.float32), np.zeros(n_columns, np.float32)
+    left_indptr, middles, weights = left
+    indptr, indices, values = right
+    sums = np.zeros(n_columns, np.float32)
+    masses = np.zeros(n_columns, np.float32)
     touched = np.empty(n_columns + 1, np.uint32)
     for row in range(len(wanted_indptr) - 1):
         if wanted_indptr[row] == wanted_indptr[row + 1]:
@@ -163,24 +181,8 @@ def _at(
         first, last = left_indptr[row], left_indptr[row + 1]
         count = gather(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
         for t in range(wanted_indptr[row], wanted_indptr[row + 1]):
-            total, mass = sums[wanted[t]], masses[wanted[t]]
+            total = sums[wanted[t]]
+            mass = masses[wanted[t]]
             found[t] = _cell(total, mass, kind, damping) if mass else total
         for t in range(count):
             sums[touched[t]] = masses[touched[t]] = ZERO
-
-
-@kernel
-def _multiply(
-    left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, n_columns: int,
-    least: Array, to_indptr: Array, to_indices: Array, to_values: Array,
-) -> None:  # fmt: skip
-    sums, touched, kept = np.zeros(n_columns, np.float32), np.empty(n_columns + 1, np.uint32), np.uint64(0)
-    for row in range(len(to_indptr) - 1):
-        first, last = left_indptr[row], left_indptr[row + 1]
-        count = gather(first, last, middles, weights, indptr, indices, values, SUM, sums, sums, touched)
-        for t in range(count):
-            column = touched[t]
-            to_indices[kept], to_values[kept] = column, sums[column]
-            kept += np.uint64(sums[column] >= least[row])
-            sums[column] = ZERO
-        to_indptr[row + 1] = kept

@@ -31,14 +31,43 @@ class Tables(NamedTuple):
     weights: Array
 
 
-class Pace(NamedTuple):
-    """How one side learns. A step leaves out the side's own rows with probability `dropout`."""
+class StepRule(NamedTuple):
+    """One side's learning rate and L2 penalty, for its own rows and for the features' shared rows.
+
+    A step leaves out the own rows with probability `dropout`.
+    """
 
     rate: np.float32
     penalty: np.float32
     shared_rate: np.float32
     shared_penalty: np.float32
     dropout: np.float32
+
+
+class TrainingPairs(NamedTuple):
+    """keys: user << 32 | item, ascending. values: weights; for LOGISTIC, labels ±1; for SQUARED, targets.
+
+    order: the places of the pairs to step on.
+    pool: the items that may be negatives, shuffled, and then its first min(WINDOW, its length) items again.
+    """
+
+    keys: Array
+    values: Array
+    order: Array
+    pool: Array
+
+
+class PairLoss(NamedTuple):
+    """The loss of a pair with the score s and the value v, where r is the score of a sampled negative.
+
+    WARP: v · rank_weights[d] · (1 − s + r), for the first draw d with r > s − 1. Its length is the most draws.
+    BPR: v log(1 + exp(r − s)). SAMPLED_LOGISTIC: v (log(1 + exp(−s)) + log(1 + exp(r))).
+    LOGISTIC: log(1 + exp(−v s)). SQUARED: (s − v)².
+    """
+
+    kind: int
+    rank_weights: Array
+    machine: bool
 
 
 @inline
@@ -61,34 +90,41 @@ def shuffle(values: Array, seed: int) -> None:
 
 
 @kernel
-def deal_pairs(
-    indptr: Array, indices: Array, values: Array, seats: Array, starts: Array, keys: Array, moved: Array
+def partition_pairs(
+    indptr: Array, indices: Array, values: Array, locations: Array, starts: Array, keys: Array, moved: Array
 ) -> None:
-    """Sort a CSR block by seats[column, 0], each column's block. A key is row << 32 | seats[column, 1].
+    """Sort a CSR block by locations[column, 0], each column's block. A key is row << 32 | locations[column, 1].
 
     starts: zeros (blocks + 2,), left with where each block's entries start. Keys ascend within a block.
     """
     for column in indices:
-        starts[np.uint32(seats[np.uint32(column), 0] + 2)] += 1
+        starts[np.uint32(locations[np.uint32(column), 0] + 2)] += 1
     for block in range(2, len(starts)):
         starts[block] += starts[block - 1]
     for row in range(len(indptr) - 1):
         for t in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             column = np.uint32(indices[t])
-            slot = np.uint32(seats[column, 0] + 1)
+            slot = np.uint32(locations[column, 0] + 1)
             place = np.uint64(starts[slot])
-            keys[place], moved[place] = row << 32 | seats[column, 1], values[t]
+            keys[place] = row << 32 | locations[column, 1]
+            moved[place] = values[t]
             starts[slot] += 1
 
 
 @inline
 def _holds(keys: Array, near: int, key: int) -> bool:
     """Whether the ascending keys hold `key`, which is close to keys[near] if they do."""
-    low, high, reach = near, near, 2
+    low = near
+    high = near
+    reach = 2
     while low > 0 and keys[np.uint64(low)] > key:
-        low, high, reach = max(low - reach, 0), low, 4 * reach
+        high = low
+        low = max(low - reach, 0)
+        reach *= 4
     while high < len(keys) - 1 and keys[np.uint64(high)] < key:
-        low, high, reach = high, min(high + reach, len(keys) - 1), 4 * reach
+        low = high
+        high = min(high + reach, len(keys) - 1)
+        reach *= 4
     size = high - low + 1
     while size > 1:
         half = size >> 1
@@ -100,11 +136,14 @@ def _holds(keys: Array, near: int, key: int) -> bool:
 @inline
 def _represent(side: Tables, row: int, own: np.float32, rank: int, machine: bool, mask: Any, width: Lanes) -> Any:
     """p and b of one user or item. `own` is the weight of its own row, 1 or 0."""
-    size, bias_at = len(width) * LANES, np.uint64(rank + BIAS)
-    vector, bias = load(side.own, row * size, width) * mask * own, side.own[np.uint64(row), bias_at] * own
+    size = len(width) * LANES
+    bias_at = np.uint64(rank + BIAS)
+    vector = load(side.own, row * size, width) * mask * own
+    bias = side.own[np.uint64(row), bias_at] * own
     if len(side.indices):
         for t in range(np.uint64(side.indptr[np.uint64(row)]), np.uint64(side.indptr[np.uint64(row + 1)])):
-            feature, x = np.uint32(side.indices[t]), side.weights[t]
+            feature = np.uint32(side.indices[t])
+            x = side.weights[t]
             term = load(side.shared, np.int64(feature) * size, width) * mask * x
             bias += side.shared[feature, bias_at] * x
             if machine:
@@ -130,12 +169,16 @@ def _adagrad(
     table: Array, row: int, gradient: Any, slope: np.float32, rate: np.float32, rank: int, width: Lanes
 ) -> None:
     """The factors share one sum, of their mean squared gradient."""
-    at, r, k = row * len(width) * LANES, np.uint64(row), np.uint64(rank)
+    at = row * len(width) * LANES
+    r = np.uint64(row)
+    k = np.uint64(rank)
     factor_sum = table[r, k + np.uint64(FACTOR_SUM)] + dot(gradient, gradient) * (ONE / np.float32(rank))
     bias_sum = table[r, k + np.uint64(BIAS_SUM)] + slope * slope
     bias = table[r, k] - rate * slope / np.sqrt(bias_sum)
     store(table, at, load(table, at, width) - gradient * (rate / np.sqrt(factor_sum)))
-    table[r, k], table[r, k + np.uint64(FACTOR_SUM)], table[r, k + np.uint64(BIAS_SUM)] = bias, factor_sum, bias_sum
+    table[r, k] = bias
+    table[r, k + np.uint64(FACTOR_SUM)] = factor_sum
+    table[r, k + np.uint64(BIAS_SUM)] = bias_sum
 
 
 @inline
@@ -146,25 +189,27 @@ def _descend(
     vector: Any,
     pull: Any,
     slope: np.float32,
-    pace: Pace,
+    step_rule: StepRule,
     rank: int,
     machine: bool,
     mask: Any,
     width: Lanes,
 ) -> None:
     """Step the rows of one user or item, given the loss's gradient in its p, `pull`, and in its b, `slope`."""
-    size, inner = len(width) * LANES, slope if machine else ZERO
+    size = len(width) * LANES
+    inner = slope if machine else ZERO
     pull = pull + vector * inner
     if own:
-        gradient = pull + load(side.own, row * size, width) * mask * (pace.penalty - inner)
-        _adagrad(side.own, row, gradient, slope, pace.rate, rank, width)
+        gradient = pull + load(side.own, row * size, width) * mask * (step_rule.penalty - inner)
+        _adagrad(side.own, row, gradient, slope, step_rule.rate, rank, width)
     if len(side.indices):
         for t in range(np.uint64(side.indptr[np.uint64(row)]), np.uint64(side.indptr[np.uint64(row + 1)])):
-            feature, x = np.int64(side.indices[t]), side.weights[t]
+            feature = np.int64(side.indices[t])
+            x = side.weights[t]
             gradient = pull * x + load(side.shared, feature * size, width) * mask * (
-                x * x * (pace.shared_penalty - inner)
+                x * x * (step_rule.shared_penalty - inner)
             )
-            _adagrad(side.shared, feature, gradient, slope * x, pace.shared_rate, rank, width)
+            _adagrad(side.shared, feature, gradient, slope * x, step_rule.shared_rate, rank, width)
 
 
 @inline
@@ -176,90 +221,104 @@ def _logistic(margin: np.float32) -> tuple[np.float32, np.float32]:
 
 @uncounted
 def train(
-    keys: Array,
-    values: Array,
-    order: Array,
-    pool: Array,
-    users: Tables,
-    items: Tables,
-    user_pace: Pace,
-    item_pace: Pace,
-    loss: int,
-    rank_weights: Array,
-    rank: int,
-    machine: bool,
+    pairs: TrainingPairs,
+    sides: tuple[Tables, Tables],
+    step_rules: tuple[StepRule, StepRule],
+    pair_loss: PairLoss,
     seed: int,
+    rank: int,
     masks: Array,
     width: Lanes,
 ) -> float:
-    """One step for each pair in `order`, in place. Returns the sum of their losses, each taken before its step.
+    """One step for each pair, in place. Returns the sum of their losses, each taken before its step.
 
-    keys: user << 32 | item, ascending. values: weights; for LOGISTIC, labels ±1; for SQUARED, targets.
-    pool: the items that may be negatives, shuffled, and then its first min(WINDOW, its length) items again.
-    rank_weights[d]: the weight of a WARP violation that is found at draw d. Its length is the most draws.
+    sides, step_rules: for the users and for the items.
     masks (2, width): ones in the factors' columns, and a one in the bias's.
     """
+    keys, values, order, pool = pairs
+    users, items = sides
+    user_rule, item_rule = step_rules
+    loss, rank_weights, machine = pair_loss
     size = len(width) * LANES
-    mask, bias_lane = load(masks, 0, width), load(masks, size, width)
+    mask = load(masks, 0, width)
+    bias_lane = load(masks, size, width)
     window = min(WINDOW, len(pool) // 2)
-    state, cursor, total = mix(seed), 0, 0.0
+    state = mix(seed)
+    cursor = 0
+    total = 0.0
     for step in range(len(order)):
         if step + 2 * AHEAD < len(order):
-            far, near = order[step + 2 * AHEAD], keys[np.uint32(order[step + AHEAD])]
+            far = order[step + 2 * AHEAD]
+            near = keys[np.uint32(order[step + AHEAD])]
             prefetch(keys, far, (0,))
             prefetch(values, far, (0,))
             prefetch(users.own, (near >> 32) * size, width)
             prefetch(items.own, (near & LOW) * size, width)
             prefetch(users.indptr, near >> 32 if len(users.indices) else 0, (0,))
         t = np.int64(order[step])
-        user, item, value = keys[np.uint64(t)] >> 32, keys[np.uint64(t)] & LOW, values[np.uint64(t)]
+        user = keys[np.uint64(t)] >> 32
+        item = keys[np.uint64(t)] & LOW
+        value = values[np.uint64(t)]
         state = _next(state)
-        own_user = np.float32(np.float32(state >> np.uint64(48)) >= user_pace.dropout * np.float32(65536))
-        own_item = np.float32(np.float32(state >> np.uint64(32) & np.uint64(65535)) >= item_pace.dropout * 65536)
+        own_user = np.float32(np.float32(state >> np.uint64(48)) >= user_rule.dropout * np.float32(65536))
+        own_item = np.float32(np.float32(state >> np.uint64(32) & np.uint64(65535)) >= item_rule.dropout * 65536)
         p, user_bias = _represent(users, user, own_user, rank, machine, mask, width)
         q, item_bias = _represent(items, item, own_item, rank, machine, mask, width)
         score = dot(p, q) + item_bias
-        rival, r, rival_score, rival_slope = np.int64(-1), q, ZERO, ZERO
+        negative = np.int64(-1)
+        r = q
+        negative_score = ZERO
+        negative_slope = ZERO
         if loss == SQUARED:
             slope = score + user_bias - value
             total += slope * slope
         elif loss == LOGISTIC:
             cost, slope = _logistic(value * (score + user_bias))
-            total, slope = total + cost, -value * slope
+            total += cost
+            slope = -value * slope
         else:
             cursor = cursor + 1 if cursor + 1 < len(pool) - window else 0
             prefetch(items.own, pool[np.uint64(cursor + window)] * size, width)
-            draw, query, bar = 0, p + bias_lane, score - ONE if loss == WARP else np.float32(-np.inf)
+            draw = 0
+            query = p + bias_lane
+            bar = score - ONE if loss == WARP else np.float32(-np.inf)
             while draw < len(rank_weights):
                 state = _next(state)
                 drawn = np.int64(pool[np.uint64(cursor + _below(state, window))])
                 if machine:
-                    r, rival_bias = _represent(items, drawn, own_item, rank, True, mask, width)
-                    rival_score = dot(p, r) + rival_bias
+                    r, negative_bias = _represent(items, drawn, own_item, rank, True, mask, width)
+                    negative_score = dot(p, r) + negative_bias
                 else:
-                    rival_score = _score(items, drawn, own_item, query, width)
-                if not rival_score <= bar and not _holds(keys, t, user << 32 | drawn):  # so that a NaN is noticed
-                    rival = drawn
+                    negative_score = _score(items, drawn, own_item, query, width)
+                if not negative_score <= bar and not _holds(keys, t, user << 32 | drawn):  # so that a NaN is noticed
+                    negative = drawn
                     break
                 draw += 1
-            if rival < 0:
+            if negative < 0:
                 continue
-            r, _ = _represent(items, rival, own_item, rank, False, mask, width)
+            r, _ = _represent(items, negative, own_item, rank, False, mask, width)
             if loss == WARP:
-                rival_slope = value * rank_weights[np.uint64(draw)]
-                total, slope = total + rival_slope * (ONE + rival_score - score), -rival_slope
+                negative_slope = value * rank_weights[np.uint64(draw)]
+                total += negative_slope * (ONE + negative_score - score)
+                slope = -negative_slope
             elif loss == BPR:
-                cost, rival_slope = _logistic(score - rival_score)
-                total, slope, rival_slope = total + value * cost, -value * rival_slope, value * rival_slope
+                cost, negative_slope = _logistic(score - negative_score)
+                total += value * cost
+                slope = -value * negative_slope
+                negative_slope = value * negative_slope
             else:
-                (cost, slope), (more, rival_slope) = _logistic(score + user_bias), _logistic(-rival_score - user_bias)
-                total, slope, rival_slope = total + value * (cost + more), -value * slope, value * rival_slope
-        pull = q * slope + r * rival_slope
-        _descend(users, user, own_user, p, pull, slope + rival_slope, user_pace, rank, machine, mask, width)
-        if item_pace.rate:
-            _descend(items, item, own_item, q, p * slope, slope, item_pace, rank, machine, mask, width)
-            if rival >= 0:
-                _descend(items, rival, own_item, r, p * rival_slope, rival_slope, item_pace, rank, machine, mask, width)
+                cost, slope = _logistic(score + user_bias)
+                more, negative_slope = _logistic(-negative_score - user_bias)
+                total += value * (cost + more)
+                slope = -value * slope
+                negative_slope = value * negative_slope
+        pull = q * slope + r * negative_slope
+        _descend(users, user, own_user, p, pull, slope + negative_slope, user_rule, rank, machine, mask, width)
+        if item_rule.rate:
+            _descend(items, item, own_item, q, p * slope, slope, item_rule, rank, machine, mask, width)
+            if negative >= 0:
+                pull = p * negative_slope
+                _descend(items, negative, own_item, r, pull, negative_slope, item_rule, rank, machine, mask, width)
     return total
 
 

@@ -117,7 +117,8 @@ def thinned(pairs: Csr, first_row: int, counts: Array, most: int) -> Csr:
     if counts.max(initial=0) <= most:
         return pairs
     crowded = np.flatnonzero((counts > most)[pairs.indices])
-    rows, columns = np.searchsorted(pairs.indptr, crowded, side="right") - 1 + first_row, pairs.indices[crowded]
+    rows = np.searchsorted(pairs.indptr, crowded, side="right") - 1 + first_row
+    columns = pairs.indices[crowded]
     keep = np.ones(pairs.nnz, bool)
     keep[crowded] = lots(0, rows, columns) < SPAN * (most / counts[columns])
     return pairs.where(keep)

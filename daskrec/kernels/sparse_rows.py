@@ -10,7 +10,10 @@ from daskrec.kernels.jit import Array
 
 @dataclass(frozen=True)
 class SparseRows:
-    """`stored` has a row for each of the ascending `codes`. Every other row is empty."""
+    """`stored` has a row for each of the ascending `codes`. Every other row is empty.
+
+    Searches use the type of `codes`, which NumPy would otherwise convert whole for each of them.
+    """
 
     codes: Array
     stored: Csr
@@ -32,7 +35,7 @@ class SparseRows:
 
     def between(self, start: int, stop: int) -> "SparseRows":
         """Without the rows outside a range. The codes stay as they are."""
-        first, last = np.searchsorted(self.codes, [start, stop]).tolist()
+        first, last = np.searchsorted(self.codes, np.array([start, stop], self.codes.dtype)).tolist()
         return SparseRows(self.codes[first:last], self.stored.span(first, last))
 
     def span(self, start: int, stop: int) -> Csr:
@@ -46,7 +49,7 @@ class SparseRows:
         """Any rows, in the order given."""
         if not len(self.codes):
             return Csr.empty(len(codes))
-        places = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
+        places = np.minimum(np.searchsorted(self.codes, codes.astype(self.codes.dtype)), len(self.codes) - 1)
         found = self.codes[places] == codes
         some = self.stored.rows(places[found])
         counts = np.zeros(len(codes), np.int64)

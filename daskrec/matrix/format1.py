@@ -52,7 +52,8 @@ class ArrayFile:
         np.lib.format.read_magic(file)
         self.shape, fortran, self.dtype = np.lib.format.read_array_header_1_0(file)
         self.header = {"descr": self.dtype.str, "fortran_order": fortran, "shape": self.shape}
-        self.offset, self.row_bytes = file.tell(), self.dtype.itemsize * int(np.prod(self.shape[1:]))
+        self.offset = file.tell()
+        self.row_bytes = self.dtype.itemsize * int(np.prod(self.shape[1:]))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -69,7 +70,8 @@ class ArrayFile:
         return np.ndarray(shape, self.dtype, mapped, skip)
 
     def checksum(self) -> int:
-        chunk, total = np.empty(_CHUNK // self.dtype.itemsize, self.dtype), 0
+        chunk = np.empty(_CHUNK // self.dtype.itemsize, self.dtype)
+        total = 0
         while size := self.file.readinto(chunk.view(np.uint8)):  # type: ignore[attr-defined]
             total += _checksum(chunk[: size // self.dtype.itemsize])
         return total % 2**32
@@ -152,7 +154,8 @@ def read_matrix(contents: Format1Contents) -> BlockedMatrix:
     times: Any = contents.rows("rows-times") if "rows" in files else None
 
     def cut(start: int, stop: int) -> MatrixBlock:
-        blocks, entries = {}, {}
+        blocks = {}
+        entries = {}
         for name, (indptr, indices, values) in files.items():
             ends = indptr[start : stop + 1]
             entries[name] = slice(int(ends[0]), int(ends[-1]))

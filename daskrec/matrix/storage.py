@@ -57,7 +57,8 @@ TABLE_BLOCK = Codec(_encode_block, _decode_block)  # rows of the matrix, or of a
 
 
 def write(matrix: BlockedMatrix, writer: Writer) -> None:
-    facts, counts = matrix.facts, matrix.user_rows
+    facts = matrix.facts
+    counts = matrix.user_rows
     # A matrix that was opened from a folder of format 1 may name its files by signed URLs.
     sources = [without_secrets(source) for source in facts.sources]
     stamps = {without_secrets(source): stamp for source, stamp in facts.stamps.items()}

@@ -30,7 +30,8 @@ class PopularScorer(Scorer):
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
         usable = self.shares > 0 if allowed is None else allowed & (self.shares > 0)
-        items, order = np.full((len(users), n), -1, np.int32), self.popularity.order
+        items = np.full((len(users), n), -1, np.int32)
+        order = self.popularity.order
         fill(items, order[usable[order]], excluded.indptr, excluded.indices, np.zeros(len(usable), bool))
         return items, self.shares[items]
 
@@ -57,10 +58,12 @@ class OwnScorer(Scorer):
     popularity: Popularity
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
-        own, order = self.count(users.block), self.popularity.order
+        own = self.count(users.block)
+        order = self.popularity.order
         usable = excluded.find(own.entry_rows(), own.indices) < 0
         own = own.where(usable if allowed is None else usable & allowed[own.indices])
-        places, heaps = self.popularity.places, new_heaps(len(users), n)
+        places = self.popularity.places
+        heaps = new_heaps(len(users), n)
         offer(heaps, own._replace(indices=places[own.indices]), np.ones(len(places), bool), Csr.empty(len(users)))
         found, scores = read_heaps(heaps)
         return np.append(order, np.int32(-1))[found], scores
@@ -89,7 +92,8 @@ class Rows:
         """One block where that fits in a task's memory, which is faster."""
         if nnz * 16 < budget().task_bytes:
             blocks = iter([Csr.stack(list(blocks))])
-        held, lengths = [], []
+        held = []
+        lengths = []
         for block in blocks:
             held.append(BlockRef.spill(block))
             lengths.append(block.counts().astype(np.int32))

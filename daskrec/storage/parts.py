@@ -93,7 +93,7 @@ def check_parts(place: Place, inputs: Iterable[PathLike] = ()) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Draft:
+class PartsDraft:
     """A new folder for the next parts. `files` maps the final path of each part to its name in this folder."""
 
     fs: AbstractFileSystem
@@ -102,35 +102,39 @@ class Draft:
 
 
 @contextmanager
-def whole_parts(place: Place, on_store: bool = False) -> Iterator[Draft]:
+def whole_parts(place: Place, on_store: bool = False) -> Iterator[PartsDraft]:
     """Once the draft has been filled, its files replace all the parts at `place`.
 
     on_store: for a remote `place`, the draft is there too, where workers can reach it, and not in the scratch folder.
     """
     path = Path(place.path)
     with ExitStack() as stack:
-        fs, finish = LocalFileSystem(), _move_in
+        fs: AbstractFileSystem = LocalFileSystem()
+        finish = _move_in
         if place.local and _stays_put(path):
             stack.enter_context(place.locked())
             folder = stack.enter_context(draft_beside(path / "daskrec")).as_posix()
         elif place.local:
             stack.enter_context(commits.locked_beside(path))
-            folder, finish = stack.enter_context(draft_beside(path)).as_posix(), _swap
+            folder = stack.enter_context(draft_beside(path)).as_posix()
+            finish = _swap
         elif on_store:
-            fs, folder = place.fs, f"{place.path}/{commits.partial_name('daskrec')}"
+            fs = place.fs
+            folder = f"{place.path}/{commits.partial_name('daskrec')}"
             stack.callback(place.remove, folder)
         else:
             folder = stack.enter_context(scratch_draft()).as_posix()
         check_parts(place)
         commits.make_folder(fs, folder)
-        draft = Draft(fs, folder)
+        draft = PartsDraft(fs, folder)
         yield draft
         finish(draft, place)
 
 
-def _swap(draft: Draft, place: Place) -> None:
+def _swap(draft: PartsDraft, place: Place) -> None:
     """Exchange the folders, so that nobody sees the parts of two runs together."""
-    path, folder = Path(place.path), Path(draft.path)
+    path = Path(place.path)
+    folder = Path(draft.path)
     aside = folder.with_name(f"{folder.name}.old")
     for name, drafted in draft.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -153,12 +157,12 @@ def _swap(draft: Draft, place: Place) -> None:
         run = "" if "_metadata" in draft.files else f"-{uuid4().hex[:8]}"  # that file names the parts
         files = {re.sub(r"(\bpart-[^/]*)(\.parquet)$", rf"\1{run}\2", name): name for name in draft.files}
         with place.locked():
-            _move_in(Draft(draft.fs, draft.path, files), place)
+            _move_in(PartsDraft(draft.fs, draft.path, files), place)
     commits.flush_to_disk(path.parent)
     place.remove(aside.as_posix())
 
 
-def _move_in(draft: Draft, place: Place) -> None:
+def _move_in(draft: PartsDraft, place: Place) -> None:
     """Where folders cannot be exchanged: announce the new parts, add them, commit them, and remove the old ones.
 
     A later writer's announcement makes this one's commit fail, so the parts of only one of them stay.
@@ -194,8 +198,9 @@ def _move_in(draft: Draft, place: Place) -> None:
     _remove_parts(place, replaced)
 
 
-def _put(draft: Draft, place: Place, name: str) -> None:
-    source, target = f"{draft.path}/{draft.files[name]}", f"{place.path}/{name}"
+def _put(draft: PartsDraft, place: Place, name: str) -> None:
+    source = f"{draft.path}/{draft.files[name]}"
+    target = f"{place.path}/{name}"
     if place.local:
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, target)

@@ -65,7 +65,7 @@ def _digest(content: dict[str, Any]) -> int:
 
 
 @dataclass
-class Draft:
+class DataDraft:
     """The new data folder of a save.
 
     data: its name. path: where it is until the save ends. facts: for the manifest.
@@ -109,7 +109,7 @@ def reserved(place: Place, kind: str, inputs: Iterable[PathLike] = ()) -> Iterat
 @contextmanager
 def replacing(
     place: Place, kind: str, inputs: Iterable[PathLike] = (), lineage: Lineage | None = None
-) -> Iterator[Draft]:
+) -> Iterator[DataDraft]:
     """Once the caller has filled a folder's new data folder, commit its manifest, and remove the old data."""
     lineage = lineage or Lineage()
     data = f"data-{uuid4().hex[:12]}"
@@ -125,7 +125,7 @@ def replacing(
             abandoned = old - {before.get("data"), *before.get("abandoned", ())}
         try:
             commits.make_folder(place.fs, f"{root}/{data}")
-            draft = Draft(place, data, f"{root}/{data}")
+            draft = DataDraft(place, data, f"{root}/{data}")
             yield draft
             if place.local:
                 commits.flush_to_disk(draft.path)
@@ -165,7 +165,7 @@ class Reader:
     def __init__(self, place: Place, *kinds: str) -> None:
         self.place = place
         self._kinds = kinds
-        self._adopt(self._current_manifest())
+        self._parse(self._current_manifest())
 
     def _current_manifest(self) -> bytes:
         place = self.place
@@ -176,8 +176,9 @@ class Reader:
                 raise StoreError(f"{place} is not a saved {self._kinds[0]}: {cause}.")
         return text
 
-    def _adopt(self, text: bytes) -> None:
-        place, kinds = self.place, self._kinds
+    def _parse(self, text: bytes) -> None:
+        place = self.place
+        kinds = self._kinds
         self._manifest = text
         try:
             self.facts = json.loads(text)
@@ -203,5 +204,5 @@ class Reader:
                 text = self._current_manifest()
                 if text == self._manifest:
                     raise
-                self._adopt(text)
+                self._parse(text)
         raise StoreError(f"{self.place} is saved over faster than it can be read. Try again, or save less often.")

@@ -13,7 +13,6 @@ from daskrec.kernels.products import (
     SUM,
     Form,
     offer_products,
-    product,
     products_at,
 )
 from daskrec.kernels.similarity import most_sharers, pairs_by_length, thinned
@@ -63,15 +62,6 @@ def test_the_best_cells_and_chosen_cells_are_those_of_the_dense_product(kind, se
     items, scores = read_heaps(heaps)
     np.testing.assert_allclose(scores, -np.sort(-expected)[:, :n], atol=1e-5)
     np.testing.assert_allclose(np.take_along_axis(expected, items, 1)[items >= 0], scores[items >= 0], atol=1e-5)
-
-
-@given(seed=st.integers(0, 10**6))
-def test_a_product_keeps_the_cells_that_reach_their_rows_bar(seed):
-    rng = np.random.default_rng(seed)
-    (left, right), least = factors(rng, SUM), rng.uniform(-1, 2, 7)
-    found, dense = product(sparse(left), sparse(right), 12, least), np.zeros((7, 12))
-    np.add.at(dense, (found.entry_rows(), found.indices), found.values)
-    np.testing.assert_allclose(dense, np.where(left @ right >= least[:, None], left @ right, 0), atol=1e-5)
 
 
 def test_a_crowded_column_is_thinned_alike_in_any_blocks_and_the_work_stays_linear():

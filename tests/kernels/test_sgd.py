@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from daskrec.kernels import sgd
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.descent import Block, Cells, Descent, Seating
+from daskrec.kernels.descent import Descent, ItemPartition, PairGrid, ParameterBlock
 from daskrec.kernels.examples import HEAVIEST, typical
-from daskrec.kernels.sgd import Pace, Tables
+from daskrec.kernels.sgd import StepRule, Tables
 
 LOSSES = {
     "warp": (sgd.WARP, lambda s, r, v: v * max(0, 1 - s + r)),
@@ -26,8 +26,10 @@ ITEM_X = np.array([[0.7, 0.3, 0, 0], [0, 0, 0.6, 0.9]])  # the pair's item, and 
 
 
 def rule_of(loss, rank=5, machine=False, rate=1.0, penalty=0.0, dropout=0.0, draws=1, n_items=2):
-    pace = Pace(*np.float32([rate, penalty, rate, penalty, dropout]))
-    return Descent(rank=rank, seed=0, loss=loss, machine=machine, paces=(pace, pace), draws=draws, n_items=n_items)
+    step_rule = StepRule(*np.float32([rate, penalty, rate, penalty, dropout]))
+    return Descent(
+        rank=rank, seed=0, loss=loss, machine=machine, step_rules=(step_rule, step_rule), draws=draws, n_items=n_items
+    )
 
 
 def sparse(dense):
@@ -124,15 +126,17 @@ def test_composed_vectors_give_the_score_and_come_apart_again(machine):
 
 
 @given(st.integers(1, 7), st.integers(0, 100))
-def test_dealing_loses_no_pair_and_no_row(blocks, seed):
+def test_repartitioning_loses_no_pair_and_no_row(blocks, seed):
     rng = np.random.default_rng(seed)
     dense, active = rng.poisson(0.4, (9, 30)).astype(float), rng.random(30) < 0.7
-    old, new = Seating.drawn(active, blocks, seed), Seating.drawn(active, blocks, seed + 1)
-    held = [np.flatnonzero(old.seats[:, 0] == j) for j in range(blocks)]
-    held = [Block.of(codes, np.float32(codes[:, None]), Csr.empty(len(codes)), active[codes]) for codes in held]
-    cells, again, shares = Cells.of(sparse(dense), new), np.zeros_like(dense), []
+    old, new = ItemPartition.drawn(active, blocks, seed), ItemPartition.drawn(active, blocks, seed + 1)
+    held = [np.flatnonzero(old.locations[:, 0] == j) for j in range(blocks)]
+    held = [
+        ParameterBlock.of(codes, np.float32(codes[:, None]), Csr.empty(len(codes)), active[codes]) for codes in held
+    ]
+    cells, again, shares = PairGrid.of(sparse(dense), new), np.zeros_like(dense), []
     for j in range(blocks):
-        (codes, rows), (keys, values) = new.gathered([new.leaving(block, j) for block in held]), cells.cell(j)
+        (codes, rows), (keys, values) = new.gathered([new.rows_for(block, j) for block in held]), cells.cell(j)
         assert (rows[:, 0] == codes).all() and (np.diff(keys) > 0).all()
         again[keys >> 32, codes[keys & 0xFFFFFFFF]] += values
         shares.append(active[codes].sum())

@@ -14,7 +14,7 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.item_to_item.pruning import pruned_dense
 from daskrec.kernels.item_to_item.sequences import recency_weights
 from daskrec.kernels.matrix_block import Purchases
-from daskrec.kernels.products import Form, offer_products, product
+from daskrec.kernels.products import Form, offer_products, products_at
 from daskrec.kernels.top import new_heaps, read_heaps
 from daskrec.models.item_to_item import counts as counts_module
 from daskrec.models.item_to_item import tables as tables_module
@@ -76,9 +76,7 @@ def test_terms_that_cancel_leave_a_product_exact():
     left = Csr(np.array([0, 41]), np.arange(41, dtype=np.int32), np.ones(41, np.float32))
     signs = np.where(np.arange(41) % 2, -1, 1)
     right = pruned_dense(np.float32(np.outer(signs, [1, -2, 3])), 3)
-    found = product(left, right, 3, np.array([-9.0]))
-    assert found.nnz == 3
-    assert dense(found, 3).tolist() == [[1, -2, 3]]
+    assert products_at(left, right, Form(), right.span(0, 1), 3).tolist() == [1, -2, 3]
     heaps = new_heaps(1, 3)
     offer_products(heaps, left, right, Form(), np.ones(3, bool), Csr.empty(1))
     assert read_heaps(heaps)[0].tolist() == [[2, 0, -1]]

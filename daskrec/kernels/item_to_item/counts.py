@@ -50,6 +50,23 @@ class Selection(NamedTuple):
     raw: bool = False
 
 
+class _Criteria(NamedTuple):
+    """Several selections as arrays: scales (selections, items), most (selections, rows), the others (selections,)."""
+
+    scales: Array
+    shrinkages: Array
+    triangular: Array
+    most: Array
+
+
+class _Kept(NamedTuple):
+    """The cells that several selections keep. ends (selections, rows + 1): an indptr for each, with its start given."""
+
+    ends: Array
+    columns: Array
+    strengths: Array
+
+
 class Product(NamedTuple):
     """Some rows of the counts, as `left @ right`.
 
@@ -73,7 +90,7 @@ class Product(NamedTuple):
         size = int(np.minimum(self._terms(), n_items).sum())
         cells = Csr(np.zeros_like(self.left.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
         support = np.empty(size if with_support else 0, np.float32)
-        _add_up(*self.left, *self.right, self.support, with_support, n_items, *cells, support)
+        _add_up(self, with_support, n_items, cells, support)
         cells = cells.span(0, cells.n_rows)
         return Product(Csr.one_each(np.arange(cells.n_rows)), cells, support[: cells.nnz])
 
@@ -86,21 +103,14 @@ class Product(NamedTuple):
         ends = np.repeat(starts[:-1, None], n_rows + 1, axis=1)
         columns = np.empty(starts[-1], np.int32)
         strengths = np.empty(starts[-1], np.float32)
-        _strongest(
-            *self.left,
-            *self.right,
-            self.support,
-            needs_support(selections),
-            first_item,
-            np.array([selection.column_scales for selection in selections], np.float32),
-            np.array([selection.shrinkage for selection in selections], np.float32),
-            np.array([selection.triangular for selection in selections]),
-            most,
-            new_keys(int(most.max(initial=0))),
-            ends,
-            columns,
-            strengths,
+        criteria = _Criteria(
+            scales=np.array([selection.column_scales for selection in selections], np.float32),
+            shrinkages=np.array([selection.shrinkage for selection in selections], np.float32),
+            triangular=np.array([selection.triangular for selection in selections]),
+            most=most,
         )
+        keys = new_keys(int(most.max(initial=0)))
+        _strongest(self, needs_support(selections), first_item, criteria, keys, _Kept(ends, columns, strengths))
         return [
             _finished(selection, first_item, indptr, columns, strengths)
             for selection, indptr in zip(selections, ends, strict=True)
@@ -141,7 +151,7 @@ class Shard(ABC):
 
 
 @dataclass(frozen=True)
-class Weighting:
+class CountWeighting:
     """G[i, j] = Σᵤ (Σₖ xᵤₖ)^−damping × (xᵤᵢ xᵤⱼ)^power, where `read` turns a block's pairs into the values x."""
 
     read: Callable[[Csr], Csr]
@@ -168,7 +178,7 @@ class CooccurrenceShard(Shard):
     totals: ItemTotals
 
     @classmethod
-    def of(cls, block: MatrixBlock, first_user: int, n_items: int, weighting: Weighting, longest: int) -> Self:
+    def of(cls, block: MatrixBlock, first_user: int, n_items: int, weighting: CountWeighting, longest: int) -> Self:
         """About `longest` items of any one user count towards other items' rows."""
         values = weighting.read(block.pairs)
         raised = weighting.raised(values)
@@ -263,15 +273,19 @@ def _add_row(
 
 
 @kernel
-def _add_up(
-    left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, support: Array,
-    with_support: bool, n_items: int, to_indptr: Array, to_indices: Array, to_values: Array, to_support: Array,
-) -> None:  # fmt: skip
+def _add_up(product: Product, with_support: bool, n_items: int, out: Csr, to_support: Array) -> None:
+    """out = left @ right, with its columns in no order. `to_support` gets the number of terms of each entry."""
+    left_indptr, middles, weights = product.left
+    indptr, indices, values = product.right
+    support = product.support
+    to_indptr, to_indices, to_values = out
     sums = np.zeros(n_items, np.float32)
     supports = np.zeros(n_items, np.float32)
     touched = np.empty(n_items + 1, np.uint32)
     for row in range(len(to_indptr) - 1):
-        first, last, end = left_indptr[row], left_indptr[row + 1], to_indptr[row]
+        first = left_indptr[row]
+        last = left_indptr[row + 1]
+        end = to_indptr[row]
         count = _add_row(
             first, last, middles, weights, indptr, indices, values, support, with_support, sums, supports, touched
         )
@@ -288,11 +302,14 @@ def _add_up(
 
 @kernel
 def _strongest(
-    left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, support: Array,
-    with_support: bool, first_item: int, scales: Array, shrinkages: Array, triangular: Array, most: Array,
-    keys: Array, ends: Array, to_columns: Array, to_strengths: Array,
-) -> None:  # fmt: skip
-    """scales (selections, items); most (selections, rows); ends (selections, rows + 1), filled from ends[:, 0] on."""
+    product: Product, with_support: bool, first_item: int, criteria: _Criteria, keys: Array, kept: _Kept
+) -> None:
+    """Add up each row of left @ right once, and append its strongest cells to `kept` for every `Selection`."""
+    left_indptr, middles, weights = product.left
+    indptr, indices, values = product.right
+    support = product.support
+    scales, shrinkages, triangular, most = criteria
+    ends, to_columns, to_strengths = kept
     n_items = scales.shape[1]
     sums = np.zeros(n_items, np.float32)
     supports = np.zeros(n_items, np.float32)
@@ -302,7 +319,9 @@ def _strongest(
     strengths = np.empty(n_items, np.float32)
     columns = touched.view(np.int32)
     for row in range(len(left_indptr) - 1):
-        first, last, item = left_indptr[row], left_indptr[row + 1], first_item + row
+        first = left_indptr[row]
+        last = left_indptr[row + 1]
+        item = first_item + row
         count = _add_row(
             first, last, middles, weights, indptr, indices, values, support, with_support, sums, supports, touched
         )

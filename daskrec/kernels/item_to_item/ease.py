@@ -17,7 +17,7 @@ TILE = 256  # rows and columns that are mirrored together
 
 def add_gram(gram: Array, rows: Csr) -> None:
     """Add rowsᵀ @ rows to the upper triangle of `gram`, which has a row for each of their columns."""
-    _add_gram(gram, *rows.transposed(len(gram)), *rows)
+    _add_gram(gram, rows.transposed(len(gram)), rows)
 
 
 def invert(gram: Array) -> Array:
@@ -56,9 +56,10 @@ def projected_rows(by_item: Csr, inverse: Array, start: int, stop: int) -> Array
 
 
 @uncounted
-def _add_gram(
-    gram: Array, left_indptr: Array, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array
-) -> None:
+def _add_gram(gram: Array, left: Csr, right: Csr) -> None:
+    """gram += the upper triangle of left @ right. The columns of each row of `right` must ascend."""
+    left_indptr, middles, weights = left
+    indptr, indices, values = right
     for row in range(len(gram)):
         for t in range(left_indptr[row], left_indptr[row + 1]):
             for s in range(indptr[middles[t] + 1] - 1, indptr[middles[t]] - 1, -1):
@@ -80,15 +81,18 @@ def _leverages(indptr: Array, users: Array, values: Array, inverse: Array, found
 
 @kernel
 def _sum_rows(indptr: Array, users: Array, values: Array, inverse: Array, sums: Array) -> None:
+    """sums (STRIP, users) += some rows of Yᵀ, times K⁻¹."""
     for row in range(len(indptr) - 1):
         for t in range(indptr[row], indptr[row + 1]):
-            user, value = users[t], values[t]
+            user = users[t]
+            value = values[t]
             for column in range(inverse.shape[1]):
                 sums[row, column] += value * inverse[user, column]
 
 
 @uncounted
 def _sum_strips(indptr: Array, users: Array, values: Array, strips: Array, sums: Array) -> None:
+    """sums (items, STRIP) = Yᵀ @ strips (users, STRIP)."""
     for item in range(len(sums)):
         total = splat(np.float32(0), WIDTH)
         for t in range(indptr[item], indptr[item + 1]):

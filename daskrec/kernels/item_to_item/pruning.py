@@ -16,7 +16,7 @@ def pruned(rows: Csr, most: int) -> Csr:
     """At most `most` entries of each row, in no order. Zeros are dropped, and ties go to the lower column."""
     size = int(np.minimum(rows.counts(), most).sum())
     kept = Csr(np.zeros_like(rows.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
-    _prune(*rows, most, new_keys(most), *kept)
+    _prune(rows, most, new_keys(most), kept)
     return kept.span(0, kept.n_rows)
 
 
@@ -33,10 +33,9 @@ def new_keys(most: int) -> Array:
 
 
 @kernel
-def _prune(
-    indptr: Array, indices: Array, values: Array, most: int, keys: Array,
-    to_indptr: Array, to_indices: Array, to_values: Array,
-) -> None:  # fmt: skip
+def _prune(rows: Csr, most: int, keys: Array, out: Csr) -> None:
+    indptr, indices, values = rows
+    to_indptr, to_indices, to_values = out
     for row in range(len(indptr) - 1):
         to_indptr[row + 1] = keep_largest(
             indices, values, indptr[row], indptr[row + 1], most, keys, to_indices, to_values, to_indptr[row]

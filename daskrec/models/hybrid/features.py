@@ -34,7 +34,7 @@ Given = tuple[FeatureTable | None, FeatureTable | None]  # for users, and for it
 
 
 @dataclass(frozen=True)
-class Features:
+class SideFeatures:
     """One side's encoding, each row's weights, and by column the values of the last table that had no feature."""
 
     encoding: Encoding
@@ -42,7 +42,7 @@ class Features:
     unseen: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: FeatureTable | None, matrix: Interactions, side: int) -> "Features":
+    def of(cls, table: FeatureTable | None, matrix: Interactions, side: int) -> "SideFeatures":
         if table is None:
             return cls(Encoding(), SparseRows.empty())
         ids = matrix.vocabularies[side]
@@ -64,7 +64,7 @@ class Features:
         rows, unseen = encoding.encode(table, np.arange(len(codes), dtype=np.int32), len(codes))
         return cls(encoding, SparseRows.of(codes, rows), unseen)
 
-    def carried_over(self, old: SortedIds, new: SortedIds, table: FeatureTable | None) -> "Features":
+    def carried_over(self, old: SortedIds, new: SortedIds, table: FeatureTable | None) -> "SideFeatures":
         """For the `new` ids, which take in the `old`. Those in `table` get its values instead."""
         codes = self.weights.codes
         if len(codes) and len(new) != len(old):
@@ -85,7 +85,8 @@ class Features:
         return self.weights.stored.counts()[warm].sum() / len(self.encoding)
 
     def require_columns(self, table: FeatureTable, side: int) -> None:
-        name, used = SIDES[side], [column.name for column in self.encoding.columns if len(column)]
+        name = SIDES[side]
+        used = [column.name for column in self.encoding.columns if len(column)]
         if not used:
             raise SettingError(f"This model was trained without {name} features, so it has no use for them.")
         if missing := [column for column in used if column not in table.columns]:
@@ -195,7 +196,7 @@ def with_described(
     return with_ids(matrix, *(pa.array([], pa.int64()) if table is None else table.ids for table in tables))
 
 
-def digest_of(features: Sequence[Features]) -> str:
+def digest_of(features: Sequence[SideFeatures]) -> str:
     digest = hashlib.sha256()
     for side in features:
         for array in side.weights.codes, *side.weights.stored:

@@ -26,7 +26,7 @@ from daskrec.models.factors import FactorModel
 from daskrec.models.fitted import Fitted
 from daskrec.models.hybrid.features import (
     SIDES,
-    Features,
+    SideFeatures,
     digest_of,
     feature_table,
     feature_tables,
@@ -44,7 +44,7 @@ from daskrec.storage.row_blocks import RowBlocks
 if TYPE_CHECKING:
     import pandas as pd
 
-RIVALS = 2048  # items that a new user's history is ranked against
+NEGATIVES = 2048  # items that a new user's history is ranked against
 FEWEST_PASSES = 20  # over that history
 
 
@@ -118,7 +118,7 @@ class Hybrid(FactorModel[HybridParameters]):
 
     def _fit(self, matrix: Interactions, options: FitOptions) -> HybridParameters:
         checkpoint = options.checkpoint
-        features = [Features.of(table, matrix, side) for side, table in enumerate(options.features)]
+        features = [SideFeatures.of(table, matrix, side) for side, table in enumerate(options.features)]
         training = Training(self, matrix)
         saved = self._checkpoint_folder(checkpoint, matrix, feature_data=checkpoint and digest_of(features))
         return training.train(training.objective(), features, self.epochs, checkpoint=saved)
@@ -205,25 +205,25 @@ class Hybrid(FactorModel[HybridParameters]):
         self, fitted: Fitted[HybridParameters], block: MatrixBlock, features: Csr | None = None
     ) -> dict[str, Array]:
         """Train one more user, from the row that their features give, with the items as they are."""
-        layout, table = (
-            Training(self, fitted.matrix).layout(fitted.parameters.objective),
-            fitted.parameters.item_vectors,
-        )
-        rule, pairs = layout.rule, Training(self, fitted.matrix).examples(fitted.parameters.objective)(block)
-        user = np.zeros((1, rule.width), np.float32)
+        layout = Training(self, fitted.matrix).layout(fitted.parameters.objective)
+        table = fitted.parameters.item_vectors
+        descent = layout.descent
+        pairs = Training(self, fitted.matrix).examples(fitted.parameters.objective)(block)
+        user = np.zeros((1, descent.width), np.float32)
         if features is not None:
-            user = rule.composed(user, features, fitted.parameters.user_shared)
+            user = descent.composed(user, features, fitted.parameters.user_shared)
         elif not pairs.nnz:
             return {"vectors": 0 * layout.vectors(USERS, user)}
 
         def drawn() -> tuple[Array, Array]:
             sold = np.flatnonzero(fitted.matrix.item_counts).astype(np.int32)
-            sgd.shuffle(sold, rule.seed_for(0))
-            return sold[:RIVALS], layout.whole(ITEMS, table.rows(sold[:RIVALS]))
+            sgd.shuffle(sold, descent.seed_for(0))
+            return sold[:NEGATIVES], layout.whole(ITEMS, table.rows(sold[:NEGATIVES]))
 
-        codes, rows = fitted.once("rivals", drawn)
-        rivals, history = rows[~np.isin(codes, pairs.indices)], layout.whole(ITEMS, table.rows(pairs.indices))
-        rule.fold_in(user, pairs.values, history, rivals, max(self.epochs, FEWEST_PASSES))
+        codes, rows = fitted.once("negatives", drawn)
+        negatives = rows[~np.isin(codes, pairs.indices)]
+        history = layout.whole(ITEMS, table.rows(pairs.indices))
+        descent.fold_in(user, pairs.values, history, negatives, max(self.epochs, FEWEST_PASSES))
         return {"vectors": layout.vectors(USERS, user)}
 
     # Reading
@@ -232,8 +232,9 @@ class Hybrid(FactorModel[HybridParameters]):
         return self.loss == "squared"
 
     def _reading(self, fitted: Fitted[HybridParameters]) -> Reading:
-        layout, facts = Training(self, fitted.matrix).layout(fitted.parameters.objective), fitted.matrix.facts
-        users, items = (layout.vectors(side, np.zeros((1, layout.rule.width)))[0] for side in (USERS, ITEMS))
+        layout = Training(self, fitted.matrix).layout(fitted.parameters.objective)
+        facts = fitted.matrix.facts
+        users, items = (layout.vectors(side, np.zeros((1, layout.descent.width)))[0] for side in (USERS, ITEMS))
         scale = (facts.lowest, facts.highest) if self.loss == "squared" else None
         return Reading(offset=fitted.parameters.centre, scale=scale, blanks=(users, items))
 

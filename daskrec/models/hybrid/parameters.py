@@ -21,7 +21,7 @@ from daskrec.kernels.sparse_rows import SparseRows
 from daskrec.matrix import Interactions, growing
 from daskrec.matrix.features import Encoding, FeatureTable
 from daskrec.models.factors import FactorParameters
-from daskrec.models.hybrid.features import SIDES, Features
+from daskrec.models.hybrid.features import SIDES, SideFeatures
 from daskrec.models.parameters import ItemTable, NamedParameters, UserTable
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
@@ -30,46 +30,48 @@ BLOCK_BYTES = 16_000_000  # of the rows that an update carries over
 
 
 @dataclass(frozen=True)
-class Layout:
+class VectorLayout:
     """Between training's rows and the vectors whose product is a score: users (p, b, 1) and items (q, 1, b).
 
     Ratings are learnt in units of their deviation, `unit`, which the vectors have in them.
     """
 
-    rule: Descent
+    descent: Descent
     unit: float
 
     def vectors(self, side: int, whole: Array) -> Array:
-        rank = self.rule.rank
+        rank = self.descent.rank
         vectors = np.zeros((len(whole), padded(rank + 2)), np.float32)
         np.multiply(whole[:, :rank], np.float32(self.unit**0.5), out=vectors[:, :rank])
-        vectors[:, rank + side], vectors[:, rank + 1 - side] = whole[:, rank + BIAS] * np.float32(self.unit), 1
+        vectors[:, rank + side] = whole[:, rank + BIAS] * np.float32(self.unit)
+        vectors[:, rank + 1 - side] = 1
         return vectors
 
     def whole(self, side: int, vectors: Array) -> Array:
         """The inverse of `vectors`."""
-        rank = self.rule.rank
-        whole = np.zeros((len(vectors), self.rule.width), np.float32)
+        rank = self.descent.rank
+        whole = np.zeros((len(vectors), self.descent.width), np.float32)
         whole[:, :rank] = vectors[:, :rank] / np.float32(self.unit**0.5)
         whole[:, rank + BIAS] = vectors[:, rank + side] / np.float32(self.unit)
         return whole
 
     def finished(self, side: int, own: Array, features: Csr, shared: Array) -> tuple[Array, Array]:
         """A block's vectors and its Adagrad sums. Ratings aside, a user of whom nothing is known gets zeros."""
-        vectors, rank = self.vectors(side, self.rule.composed(own, features, shared)), self.rule.rank
+        vectors = self.vectors(side, self.descent.composed(own, features, shared))
+        rank = self.descent.rank
         sums = own[:, rank + FACTOR_SUM : rank + EXTRA].copy()
         if not np.isfinite(np.vecdot(vectors, vectors).sum() + sums.sum()):
             raise diverged("in its last steps")
-        if side == USERS and self.rule.loss != SQUARED:
+        if side == USERS and self.descent.loss != SQUARED:
             vectors[(sums[:, 0] == 0) & (features.counts() == 0)] = 0
         return vectors, sums
 
     def own_rows(self, side: int, vectors: Array, sums: Array, features: Csr, shared: Array) -> Array:
         """The inverse of `finished`. Rows that have never been trained are zeros."""
-        rank = self.rule.rank
-        own = np.zeros((len(vectors), self.rule.width), np.float32)
+        rank = self.descent.rank
+        own = np.zeros((len(vectors), self.descent.width), np.float32)
         if len(trained := np.flatnonzero(sums[:, 0] > 0)):
-            rows = self.rule.decomposed(self.whole(side, vectors[trained]), features.rows(trained), shared)
+            rows = self.descent.decomposed(self.whole(side, vectors[trained]), features.rows(trained), shared)
             rows[:, rank + FACTOR_SUM : rank + EXTRA] = sums[trained]
             own[trained] = rows
         return own
@@ -83,11 +85,11 @@ class SideParameters:
     vectors: RowBlocks[Array]
     sums: RowBlocks[Array]
     shared: Array
-    features: Features
+    features: SideFeatures
 
     @classmethod
     def of(
-        cls, layout: Layout, side: int, own: RowBlocks[Array], shared: Array, features: Features
+        cls, layout: VectorLayout, side: int, own: RowBlocks[Array], shared: Array, features: SideFeatures
     ) -> "SideParameters":
         if not np.isfinite(shared).all():
             raise diverged("in its last steps")
@@ -99,19 +101,19 @@ class SideParameters:
         both = RowBlocks(own.divisions, results)
         return cls(side, both.map(getitem, 0), both.map(getitem, 1), shared, features)
 
-    def own_rows(self, layout: Layout, codes: Array) -> Array:
+    def own_rows(self, layout: VectorLayout, codes: Array) -> Array:
         """Training's rows for a few codes."""
         weights = self.features.weights.rows(codes)
         return layout.own_rows(self.side, self.vectors.rows(codes), self.sums.rows(codes), weights, self.shared)
 
     def carried_over(
-        self, layout: Layout, old: Interactions, new: Interactions, table: FeatureTable | None = None
-    ) -> tuple[Features, RowBlocks[Array]]:
+        self, layout: VectorLayout, old: Interactions, new: Interactions, table: FeatureTable | None = None
+    ) -> tuple[SideFeatures, RowBlocks[Array]]:
         """The features and the own rows for the ids of a matrix that takes in the `old` one."""
         side = self.side
         held = BlockRef.of(self.shared)
         limit = min(engine.resources().task_bytes // 8, BLOCK_BYTES)
-        row_bytes = 4 * layout.rule.width
+        row_bytes = 4 * layout.descent.width
         old_divisions = old.row_counts[side].rechunk(self.vectors.divisions, limit, per_row=row_bytes)
         tasks = []
         for start, stop in pairwise(old_divisions.tolist()):
@@ -123,19 +125,20 @@ class SideParameters:
             )
         own = RowBlocks(old_divisions, engine.persist(tasks))
 
-        old_ids, new_ids = old.vocabularies[side], new.vocabularies[side]
+        old_ids = old.vocabularies[side]
+        new_ids = new.vocabularies[side]
         new_divisions = new.row_counts[side].rechunk(new_ids.blocks.divisions, limit, per_row=row_bytes)
-        own = growing.carried_over(own, old_ids, new_ids, np.zeros(layout.rule.width, np.float32), new_divisions)
+        own = growing.carried_over(own, old_ids, new_ids, np.zeros(layout.descent.width, np.float32), new_divisions)
         return self.features.carried_over(old_ids, new_ids, table), own
 
 
-def _finished(layout: Layout, side: int, own: Array, features: Csr, shared: Array) -> tuple[BlockRef[Array], ...]:
+def _finished(layout: VectorLayout, side: int, own: Array, features: Csr, shared: Array) -> tuple[BlockRef[Array], ...]:
     return tuple(map(BlockRef.spill, layout.finished(side, own, features, shared)))
 
 
 @dataclass(frozen=True)
 class Objective:
-    """What the first fit settles for good: the code of the loss, and the centre and the unit of the values."""
+    """The code of the loss, and the centre and the unit of the values. Updates keep those of the first fit."""
 
     loss: int
     centre: float
@@ -205,7 +208,9 @@ class HybridParameters(FactorParameters):
         """Format 1 has the sums as plain arrays, and a row of features for every id."""
         if "sums" in named.users:
             return named
-        users, items, arrays = dict(named.users), dict(named.items), dict(named.arrays)
+        users = dict(named.users)
+        items = dict(named.items)
+        arrays = dict(named.arrays)
         for name, tables in zip(SIDES, (users, items), strict=True):
             tables["sums"] = RowBlocks.of(arrays.pop(f"{name}-sums"))
             indptr = arrays[f"{name}-feature-indptr"]
@@ -225,8 +230,8 @@ class HybridParameters(FactorParameters):
         item_rows = Csr(self.item_feature_indptr, self.item_feature_indices, self.item_feature_weights)
         user_weights = SparseRows(self.user_feature_codes, user_rows)
         item_weights = SparseRows(self.item_feature_codes, item_rows)
-        users = Features(Encoding.from_json(self.user_features.columns), user_weights, self.user_features.unseen)
-        items = Features(Encoding.from_json(self.item_features.columns), item_weights, self.item_features.unseen)
+        users = SideFeatures(Encoding.from_json(self.user_features.columns), user_weights, self.user_features.unseen)
+        items = SideFeatures(Encoding.from_json(self.item_features.columns), item_weights, self.item_features.unseen)
         return (
             SideParameters(USERS, self.user_vectors, self.user_sums, self.user_shared, users),
             SideParameters(ITEMS, self.item_vectors, self.item_sums, self.item_shared, items),

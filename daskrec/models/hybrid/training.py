@@ -1,4 +1,4 @@
-"""From a hybrid model's settings and a matrix to the rule of descent, and to what it learns."""
+"""From a hybrid model's settings and a matrix to the settings of SGD, and to the fitted parameters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
-from daskrec.models.hybrid.features import Features, active_rows
-from daskrec.models.hybrid.parameters import HybridParameters, Layout, Objective, SideParameters
+from daskrec.models.hybrid.features import SideFeatures, active_rows
+from daskrec.models.hybrid.parameters import HybridParameters, Objective, SideParameters, VectorLayout
 from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
@@ -35,11 +35,14 @@ class Training:
     matrix: Interactions
 
     def objective(self) -> Objective:
-        model, matrix = self.model, self.matrix
-        facts, loss = matrix.facts, LOSSES[model.loss]
+        model = self.model
+        matrix = self.matrix
+        facts = matrix.facts
+        loss = LOSSES[model.loss]
         if loss == sgd.SQUARED:
             return Objective(loss, facts.mean, facts.deviation or 1.0)
-        purchases, unit = matrix.purchases(model.scale, model.liked_from), 1.0
+        purchases = matrix.purchases(model.scale, model.liked_from)
+        unit = 1.0
         if purchases.liked_from is not None:
             loss = sgd.LOGISTIC if model.loss == "logistic" and facts.lowest < purchases.liked_from else loss
         elif model.scale != "binary":
@@ -53,13 +56,14 @@ class Training:
         purchases = self.matrix.purchases(self.model.scale, self.model.liked_from)
         return Examples(objective.loss, purchases, objective.centre, objective.unit)
 
-    def _pace(self, side: int, sharing: float) -> sgd.Pace:
+    def _step_rule(self, side: int, sharing: float) -> sgd.StepRule:
         """sharing: how many rows have a feature, on average; 0 without features.
 
         The more rows share a feature, the more evidence there is for it: it learns faster, and is penalised less.
         """
         model = self.model
-        rate, penalty = model.learning_rate, (model.user_regularization, model.item_regularization)[side]
+        rate = model.learning_rate
+        penalty = (model.user_regularization, model.item_regularization)[side]
         if rate is None:
             rate = min(FIRST_STEPS[model.loss] / model.factors**0.5, 0.25)
         if penalty is None:
@@ -69,30 +73,31 @@ class Training:
             penalty *= 1.5 if sharing and side == ITEMS and model.loss != "squared" else 1  # leave more to the features
         identity, dropout = [(model.user_identity, model.user_dropout), (model.item_identity, model.item_dropout)][side]
         shared = rate * np.clip(sharing**0.25, 1, 3), penalty * np.clip(5 / max(sharing, 5), 0.1, 1)
-        return sgd.Pace(*map(np.float32, (rate, penalty, *shared, dropout * (sharing > 0) if identity else 1)))
+        return sgd.StepRule(*map(np.float32, (rate, penalty, *shared, dropout * (sharing > 0) if identity else 1)))
 
     def _usual_penalty(self) -> float:
-        loss, pairs = self.model.loss, self.matrix.nnz
+        loss = self.model.loss
+        pairs = self.matrix.nnz
         if loss == "squared":
             return float(np.clip(0.47 / (pairs / sum(self.matrix.active)) ** 0.5, 0.03, 0.11))
         return (0.05 if loss == "warp" else 0.015) * float(np.clip((100_000 / pairs) ** 0.4, 0.15, 2.5))
 
-    def layout(self, objective: Objective, sharing: Sequence[float] = (0, 0)) -> Layout:
-        rule = Descent(
+    def layout(self, objective: Objective, sharing: Sequence[float] = (0, 0)) -> VectorLayout:
+        descent = Descent(
             rank=self.model.factors,
             seed=self.model.seed,
             loss=objective.loss,
             machine=self.model.machine,
-            paces=(self._pace(USERS, sharing[USERS]), self._pace(ITEMS, sharing[ITEMS])),
+            step_rules=(self._step_rule(USERS, sharing[USERS]), self._step_rule(ITEMS, sharing[ITEMS])),
             draws=self.model.max_sampled,
             n_items=self.matrix.active[ITEMS],
         )
-        return Layout(rule, objective.unit if self.model.loss == "squared" else 1.0)
+        return VectorLayout(descent, objective.unit if self.model.loss == "squared" else 1.0)
 
     def train(
         self,
         objective: Objective,
-        features: Sequence[Features],
+        features: Sequence[SideFeatures],
         epochs: int,
         warm: list[RowBlocks[Array]] | None = None,
         checkpoint: Checkpoint | None = None,
@@ -104,17 +109,15 @@ class Training:
         item_side = stratified.ItemSide(item_weights, len(item_features.encoding), matrix.item_counts > 0)
         sides = user_side, item_side
         layout = self.layout(objective, [features[side].sharing(matrix, side) for side in (USERS, ITEMS)])
-        bounds = stratified.plan(matrix.user_rows, item_side.active, layout.rule.width, self.model.blocks)
-        stratified.require_memory(layout.rule, bounds, matrix.user_rows, sides)
-        examples, spans = (
-            self.examples(objective),
-            (engine.span(self.matrix.by_user, *span) for span in pairwise(bounds)),
-        )
+        bounds = stratified.plan(matrix.user_rows, item_side.active, layout.descent.width, self.model.blocks)
+        stratified.require_memory(layout.descent, bounds, matrix.user_rows, sides)
+        examples = self.examples(objective)
+        spans = (engine.span(matrix.by_user, start, stop) for start, stop in pairwise(bounds))
         pairs = RowBlocks(
             bounds, engine.persist(engine.task("weigh-users", examples, s, spill="resident") for s in spans)
         )
         tables, history = stratified.stratified(
-            layout.rule,
+            layout.descent,
             pairs,
             sides,
             name=self.model.name,

@@ -12,11 +12,11 @@ from daskrec import engine
 from daskrec.kernels.csr import Csr, balanced
 from daskrec.kernels.item_to_item.counts import (
     CooccurrenceShard,
+    CountWeighting,
     ItemTotals,
     Product,
     Selection,
     Shard,
-    Weighting,
     needs_support,
 )
 from daskrec.kernels.jit import Array
@@ -34,7 +34,7 @@ TASK_TERMS = 2_000_000  # fewer are not worth a task of their own
 KEPT_CELL_TERMS = 5  # keeping a cell takes about as long as adding so many terms
 
 
-class Baskets(Protocol):
+class BasketMatrix(Protocol):
     """Rows of items that count as bought together, such as the users of an `Interactions`."""
 
     @property
@@ -59,7 +59,7 @@ class Counts:
     working_cells: Array
 
     @classmethod
-    def of(cls, matrix: Baskets, pair_bytes: float, shard_type: Any, *args: Any) -> "Counts":
+    def of(cls, matrix: BasketMatrix, pair_bytes: float, shard_type: Any, *args: Any) -> "Counts":
         """`shard_type.of(block, first_user, n_items, *args)` makes the shard of a block of users."""
         n_items = matrix.shape[1]
         blocks = matrix.by_user
@@ -138,9 +138,10 @@ class Counts:
         return engine.Call(Product.total, partial_sums)
 
 
-def cooccurrence(matrix: Baskets, read: Callable[[Csr], Csr], damping: float = 0.0, power: float = 1.0) -> Counts:
-    """How much each two items are bought by the same users, as `Weighting` defines it."""
-    return Counts.of(matrix, SHARD_BYTES, CooccurrenceShard, Weighting(read, damping, power), _longest_history(matrix))
+def cooccurrence(matrix: BasketMatrix, read: Callable[[Csr], Csr], damping: float = 0.0, power: float = 1.0) -> Counts:
+    """How much each two items are bought by the same users, as `CountWeighting` defines it."""
+    weighting = CountWeighting(read, damping, power)
+    return Counts.of(matrix, SHARD_BYTES, CooccurrenceShard, weighting, _longest_history(matrix))
 
 
 def worker_runs(count: int) -> list[tuple[slice, float]]:
@@ -149,7 +150,7 @@ def worker_runs(count: int) -> list[tuple[slice, float]]:
     return [(slice(count * run // runs, count * (run + 1) // runs), engine.place_of(run, runs)) for run in range(runs)]
 
 
-def _longest_history(matrix: Baskets) -> int:
+def _longest_history(matrix: BasketMatrix) -> int:
     """How many items of one user may count, so that the work is linear in the matrix."""
     rows = matrix.user_rows
     if rows.largest <= MOST_SHARERS and rows.largest * rows.pairs <= TERMS:
@@ -162,7 +163,7 @@ def _pairs_by_length(block: MatrixBlock) -> Array:
     return pairs_by_length(block.pairs.counts())
 
 
-def _group_blocks(matrix: Baskets, pair_bytes: float) -> list[tuple[int, int]]:
+def _group_blocks(matrix: BasketMatrix, pair_bytes: float) -> list[tuple[int, int]]:
     """The ranges of blocks that make a shard each."""
     available = engine.resources()
     size = matrix.user_rows.pairs * pair_bytes

@@ -9,7 +9,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr, balanced
-from daskrec.kernels.item_to_item.counts import Weighting
+from daskrec.kernels.item_to_item.counts import CountWeighting
 from daskrec.kernels.item_to_item.ease import STRIP, add_gram, invert, leverages, projected_rows
 from daskrec.kernels.item_to_item.pruning import pruned_dense
 from daskrec.kernels.jit import Array
@@ -36,7 +36,7 @@ def ease_table(
         return build_tables(cooccurrence(matrix, purchases, damping), [recipe], "ease")[0], method
     available = engine.resources()
     n_items = matrix.shape[1]
-    weighting = Weighting(purchases, damping)
+    weighting = CountWeighting(purchases, damping)
     if method == BY_ITEMS:
         inverting = engine.task("ease-invert", _invert_by_items, _gram_shares(matrix, weighting), recipe)
     else:
@@ -57,11 +57,13 @@ def _method(matrix: Interactions, exact: bool | None) -> str:
         return ASKED
     n_users, n_items = matrix.shape
     if n_items <= n_users:
-        method, size = BY_ITEMS, n_items
+        method = BY_ITEMS
+        size = n_items
         memory = 4 * size**2 * min(engine.resources().workers, 3)  # the sum, a worker's own share, and one in transit
         operations = 0.0 if exact or size > LARGEST_INVERSE else _gram_terms(matrix)
     else:
-        method, size = BY_USERS, n_users
+        method = BY_USERS
+        size = n_users
         memory = 4 * size**2 + SHARD_BYTES * matrix.nnz
         operations = (matrix.nnz / 8 + n_items) * float(n_items) + np.square(matrix.item_counts, dtype=np.float64).sum()
     available = engine.resources()
@@ -97,12 +99,12 @@ class _Inverse(NamedTuple):
     column_scales: Array
 
 
-def _damped(values: Csr, weighting: Weighting) -> Csr:
+def _damped(values: Csr, weighting: CountWeighting) -> Csr:
     """Rows whose Gram matrix is the weighted counts."""
     return values.with_values(values.values * np.repeat(np.sqrt(weighting.user_weights(values)), values.counts()))
 
 
-def _gram_shares(matrix: Interactions, weighting: Weighting) -> list[Any]:
+def _gram_shares(matrix: Interactions, weighting: CountWeighting) -> list[Any]:
     """A task's argument: each worker's share of the items' Gram matrix, which it adds up over its own users."""
     blocks = matrix.by_user.blocks
     runs = worker_runs(len(blocks))
@@ -114,7 +116,7 @@ def _gram_shares(matrix: Interactions, weighting: Weighting) -> list[Any]:
     ]
 
 
-def _gram_share(blocks: Sequence[MatrixBlock], n_items: int, weighting: Weighting) -> tuple[Array, Array]:
+def _gram_share(blocks: Sequence[MatrixBlock], n_items: int, weighting: CountWeighting) -> tuple[Array, Array]:
     """The upper triangle of these users' Gram matrix, and each item's sales to them."""
     gram = np.zeros((n_items, n_items), np.float32)
     amounts = np.zeros(n_items)
@@ -143,7 +145,9 @@ def _invert_by_items(shares: Sequence[tuple[Array, Array]], recipe: Regression) 
     return _Inverse(inverse, None, np.ones(n_items, np.float32), np.where(amounts > 0, column_scales, np.float32(0)))
 
 
-def _invert_by_users(blocks: Sequence[MatrixBlock], n_items: int, weighting: Weighting, recipe: Regression) -> _Inverse:
+def _invert_by_users(
+    blocks: Sequence[MatrixBlock], n_items: int, weighting: CountWeighting, recipe: Regression
+) -> _Inverse:
     values = Csr.stack([weighting.read(block.pairs) for block in blocks])
     amounts = np.bincount(values.indices, values.values, n_items)
     rows = _damped(values, weighting)
