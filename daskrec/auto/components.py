@@ -1,4 +1,4 @@
-"""The components of the blend. To add one, subclass one of the three kinds and list it in `COMPONENTS`.
+"""The components of the blend. To add one, subclass one of the kinds below and list it in `COMPONENTS`.
 
 A component gives each pair of user and item one or more signals, and the blend learns a weight for each. Its class
 says whether it suits a log and how it is trained. An instance is made from the fit, and does the scoring.
@@ -102,21 +102,7 @@ class SparseComponent(Component):
 
 
 class ItemToItem(SparseComponent):
-    """Each item of a history votes for other items. Its signals are the `VOTES` of `features`.
-
-    Components with the same `counts` are trained in one pass over them.
-    """
-
-    counts: ClassVar[Callable[[Interactions, Clock], Counts] | None] = pair_counts
-
-    @classmethod
-    @abstractmethod
-    def recipe(cls, neighbours: int) -> Recipe: ...
-
-    @classmethod
-    def train(cls, purchases: Interactions, neighbours: int) -> Table:
-        """For a component without `counts`."""
-        raise NotImplementedError
+    """Each item of a history votes for other items. Its signals are the `VOTES` of `features`."""
 
     @classmethod
     def signals(cls, log: Profile) -> list[str]:
@@ -127,6 +113,24 @@ class ItemToItem(SparseComponent):
 
     def votes(self, batch: UserBatch, signals: Sequence[str]) -> Csr:
         return batch.pairs._replace(values=np.array([batch.votes(signal) for signal in signals]).T)
+
+
+class Counted(ItemToItem):
+    """Its table is a recipe over counts. Components with the same `counts` are trained in one pass over them."""
+
+    counts: ClassVar[Callable[[Interactions, Clock], Counts]] = pair_counts
+
+    @classmethod
+    @abstractmethod
+    def recipe(cls, neighbours: int) -> Recipe: ...
+
+
+class SelfTrained(ItemToItem):
+    """It makes its table in a way of its own."""
+
+    @classmethod
+    @abstractmethod
+    def train(cls, purchases: Interactions, neighbours: int) -> Table: ...
 
 
 class Factors(DenseComponent):
@@ -182,7 +186,7 @@ class Bestsellers(Popularity):
         return ["sales"] * log.times
 
 
-class Slim(ItemToItem):
+class Slim(Counted):
     """A non-negative regression for each item."""
 
     name = model = "slim"
@@ -192,7 +196,7 @@ class Slim(ItemToItem):
         return Regression(l1=0.05, l2=10.0, relative_l2=0.2, candidates=min(neighbours, 100), neighbours=neighbours)
 
 
-class Rp3Beta(ItemToItem):
+class Rp3Beta(Counted):
     """A random walk from item to buyer to item, which is the best evidence on items with few buyers."""
 
     name = model = "rp3beta"
@@ -202,14 +206,13 @@ class Rp3Beta(ItemToItem):
         return RandomWalk(alpha=0.7, beta=0.3, neighbours=neighbours)
 
 
-class Ease(ItemToItem):
+class Ease(SelfTrained):
     """A ridge regression for each item on all others. Its weights may be negative.
 
     It is tried only where it can be solved exactly, since its approximation adds nothing to `Slim`.
     """
 
     name = model = "ease"
-    counts = None
     WIDER = 3  # its rows have many small weights, and 1,500 gained 1% over 300 on a part of CiteULike
 
     @classmethod
@@ -217,15 +220,12 @@ class Ease(ItemToItem):
         return super().signals(log) * log.invertible
 
     @classmethod
-    def recipe(cls, neighbours: int) -> Regression:
-        return Regression(l2=10.0, relative_l2=1.0, positive=False, neighbours=cls.WIDER * neighbours)
-
-    @classmethod
     def train(cls, purchases: Interactions, neighbours: int) -> Table:
-        return ease_table(purchases, Purchases("binary"), DAMPING, cls.recipe(neighbours))[0]
+        recipe = Regression(l2=10.0, relative_l2=1.0, positive=False, neighbours=cls.WIDER * neighbours)
+        return ease_table(purchases, Purchases("binary"), DAMPING, recipe)[0]
 
 
-class NextItem(ItemToItem):
+class NextItem(Counted):
     """What is bought soon after what."""
 
     name = model = "next-item"
@@ -240,7 +240,7 @@ class NextItem(ItemToItem):
         return RandomWalk(alpha=0.5, beta=0.0, neighbours=neighbours)
 
 
-class Retired(ItemToItem):
+class Retired(Counted):
     """A table of squared cosines. None earned a weight beside the tables above, so only older models have them."""
 
     power = 2

@@ -10,6 +10,7 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import pair_scores
 from daskrec.kernels.jit import Array
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
+from daskrec.ranking.scorer import scaled_catalogue
 from daskrec.ranking.sparse import Rows
 from daskrec.storage.blocks import BlockRef
 
@@ -31,6 +32,13 @@ class BlendIndex:
         """vectors: padded, with `rank` columns in use. table: in blocks of rows, which have `nnz` entries in all."""
         catalogue = Catalogue.of(vectors, max(rank, 1), usable=np.asarray(vectors.any(axis=1)))
         return cls(BlockRef.spill(vectors), BlockRef.spill(catalogue), Rows.of(table, nnz), len(vectors))
+
+    def scaled(self, weights: Array) -> "BlendIndex":
+        """The index of every score times its item's weight."""
+        vectors = self.vectors.open()
+        catalogue = BlockRef.spill(scaled_catalogue(self.catalogue.open(), vectors, 0, weights))
+        weighted = BlockRef.spill(vectors * weights[:, None])
+        return BlendIndex(weighted, catalogue, self.table.scaled(weights), self.n_items)
 
     def products(self, vectors: Array, pairs: Csr) -> Array:
         """The dense part of the scores of these pairs."""

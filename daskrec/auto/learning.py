@@ -211,11 +211,12 @@ def period_decay(link: Mixture, periods: Sequence[Batches], prior: Prior, weight
         return 1.0
     pulls = [likelihood_loss(link, batches, weights)[1] / mass for batches, mass in zip(periods, masses, strict=True)]
     metric = np.linalg.inv(information(link, [batch for one in periods for batch in one], weights) + prior.precision)
-    near, far = [], []
+    near: list[float] = []
+    far: list[float] = []
     for early, late in combinations(range(len(periods)), 2):
         difference = pulls[early] - pulls[late]
         (near if late == early + 1 else far).append(difference @ metric @ difference)
-    return float(np.clip(np.mean(near) / max(np.mean(far), 1e-30), STEEPEST_DECAY, 1))
+    return float(np.clip(np.mean(near) / (np.mean(far) + 1e-30), STEEPEST_DECAY, 1))
 
 
 def user_losses(expected: Weights, lessons: Sequence[Lesson]) -> Array:

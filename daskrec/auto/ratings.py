@@ -23,7 +23,7 @@ from daskrec.auto.sampling import Quota, sample_matrix, sample_users
 from daskrec.auto.training import part_folder
 from daskrec.auto.validation import LARGE
 from daskrec.engine.checkpoint import CheckpointFolder
-from daskrec.engine.training import Progress
+from daskrec.engine.training import History, Progress
 from daskrec.evaluation import hold_out
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -195,7 +195,7 @@ def update(fitted: Mean, matrix: Interactions) -> RatingParameters:
 
 
 def with_parts(parameters: RatingParameters, parts: dict[str, Part[Any]]) -> RatingParameters:
-    history = next((part.parameters.history for part in parts.values() if part.parameters.history), [])
+    history: History = next((part.parameters.history for part in parts.values() if part.parameters.history), [])
     return replace(parameters, **parts, history=history, popularity=None)  # type: ignore[arg-type]
 
 

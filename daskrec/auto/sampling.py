@@ -56,8 +56,8 @@ class Sample(NamedTuple):
         return cls(drawn, codes, sizes, quota)._lowest()
 
     def merged(self, other: "Sample") -> "Sample":
-        columns = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
-        return Sample(*columns, self.quota)._lowest()  # type: ignore[call-arg]
+        drawn, codes, sizes = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
+        return Sample(drawn, codes, sizes, self.quota)._lowest()
 
     def _lowest(self) -> "Sample":
         order = np.argsort(self.lots)[: self.quota.users]
@@ -131,7 +131,7 @@ def _survey_block(
     for fold in folds:
         training, asked = fold.sides(events, users)
         eligible = has_rows(asked) & (newcomers | has_rows(training))
-        surveys.append(Survey(Sample.of(block, first_user, eligible, quota), np.count_nonzero(training), len(rows)))
+        surveys.append(Survey(Sample.of(block, first_user, eligible, quota), int(training.sum()), len(rows)))
     return tuple(surveys)
 
 

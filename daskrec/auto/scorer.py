@@ -8,6 +8,7 @@ An item of the user's own scores by a second model, which sees that sum and how 
 """
 
 from collections.abc import Iterator
+from copy import copy
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from daskrec.auto.weights import Weights
 from daskrec.kernels.csr import Csr, balanced, group, side_by_side, union
 from daskrec.kernels.habits import Habits
 from daskrec.kernels.jit import Array, plain
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.simd import aligned, padded
 from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.models.fitted import Fitted
@@ -69,6 +71,15 @@ class BlendScorer(Scorer):
         self.sparse = [component for component in components if isinstance(component, SparseComponent)]
         self.columns: dict[str, slice] = {}
         self.index = self._index(fitted)
+        self.list_index = self.index
+        self.item_weights: Array | None = None
+
+    def scaled(self, weights: Array) -> "BlendScorer":
+        """An own item's score depends on its plain score as a new one, so only lists use the weighted index."""
+        scaled = copy(self)
+        scaled.list_index = self.index.scaled(weights)
+        scaled.item_weights = weights
+        return scaled
 
     def _index(self, fitted: Fitted[BlendParameters]) -> BlendIndex:
         parts = {component.name: component.item_vectors(fitted) for component in self.dense}
@@ -97,7 +108,10 @@ class BlendScorer(Scorer):
 
     def batch(self, users: Users, visits: bool = False) -> UserBatch:
         """`visits` are needed to score the users' own items."""
-        habits = Habits.of(self.reader.unweighted(users.block), self.clock, visits)
+        return self._batch(users, self.reader.unweighted(users.block), visits)
+
+    def _batch(self, users: Users, purchases: MatrixBlock, visits: bool) -> UserBatch:
+        habits = Habits.of(purchases, self.clock, visits)
         return UserBatch(users, habits, self.clock, self.typical_length, self.item_features)
 
     def user_gates(self, batch: UserBatch) -> dict[str, Array]:
@@ -175,9 +189,10 @@ class BlendScorer(Scorer):
         return scores
 
     def _scores(self, users: Users, wanted: Csr) -> Array:
-        entries = self.reader.unweighted(users.block).pairs.find(wanted.entry_rows(), wanted.indices)
+        purchases = self.reader.unweighted(users.block)
+        entries = purchases.pairs.find(wanted.entry_rows(), wanted.indices)
         places = np.flatnonzero(entries >= 0)
-        query = self.query(self.batch(users, visits=len(places) > 0))
+        query = self.query(self._batch(users, purchases, visits=len(places) > 0))
         scores = self.index.scores(query.vectors, query.votes, wanted)
         if len(places):
             distinct, first, inverse = np.unique(entries[places], return_index=True, return_inverse=True)
@@ -189,21 +204,25 @@ class BlendScorer(Scorer):
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
         heaps = new_heaps(len(users), n)
         for start, stop in _chunks(users):
-            self._offer(heaps[start:stop], users[start:stop], allowed, excluded.span(start, stop))
+            some = users if stop - start == len(users) else users[start:stop]
+            self._offer(heaps[start:stop], some, allowed, excluded.span(start, stop))
         return read_heaps(heaps)
 
     def _offer(self, heaps: Array, users: Users, allowed: Array | None, excluded: Csr) -> None:
-        bought = self.reader.unweighted(users.block).pairs
+        purchases = self.reader.unweighted(users.block)
+        bought = purchases.pairs
         own = excluded.find(bought.entry_rows(), bought.indices) < 0
         if allowed is not None:
             own &= allowed[bought.indices]
         repeats = bool(own.any())
-        query = self.query(self.batch(users, visits=repeats))
+        query = self.query(self._batch(users, purchases, visits=repeats))
         if repeats:
             scored = bought.where(own).with_values(self.own_scores(query, own))
+            if self.item_weights is not None:
+                scored = scored.with_values(scored.values * self.item_weights[scored.indices])
             offer(heaps, scored, np.ones(self.n_items, bool), excluded)
             excluded = union([excluded, bought], self.n_items)
-        self.index.offer(heaps, query.vectors, query.votes, allowed, excluded)
+        self.list_index.offer(heaps, query.vectors, query.votes, allowed, excluded)
 
 
 def log_scores(scores: Array, popularity: Array) -> Array:

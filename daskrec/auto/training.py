@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskrec.auto.components import COMPONENTS, ItemToItem
+from daskrec.auto.components import COMPONENTS, Counted, SelfTrained
 from daskrec.auto.counting import item_sums
 from daskrec.auto.features import item_features
 from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe, part_of
@@ -46,10 +46,11 @@ def train_factors(
 ) -> Part[FactorParameters]:
     """warm: vectors to start from. iterations: at most this many, instead of the recipe's."""
     model = factor_model(purchases, recipe)
+    most = recipe.als["iterations"]
     parameters = model._alternate(
         purchases,
         warm=warm,
-        iterations=min(iterations or model.iterations, model.iterations),
+        iterations=min(iterations or most, most),
         checkpoint=model._checkpoint_folder(part_folder(checkpoint, FACTORS), purchases),
     )
     return part_of(model, parameters)
@@ -69,12 +70,14 @@ def part_folder(checkpoint: PathLike | None, name: str) -> str | None:
 
 def train_tables(purchases: Interactions, recipe: Recipe, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
     """The table of each item-to-item component among these."""
-    by_counts: dict[Any, list[type[ItemToItem]]] = defaultdict(list)
+    tables = {}
+    by_counts: dict[Any, list[type[Counted]]] = defaultdict(list)
     for name in names:
         component = COMPONENTS[name]
-        if issubclass(component, ItemToItem):
+        if issubclass(component, Counted):
             by_counts[component.counts].append(component)
-    tables = {component.name: component.train(purchases, recipe.neighbours) for component in by_counts.pop(None, [])}
+        elif issubclass(component, SelfTrained):
+            tables[name] = component.train(purchases, recipe.neighbours)
     for count, components in by_counts.items():
         recipes = [component.recipe(recipe.neighbours) for component in components]
         built = build_tables(count(purchases, clock), recipes, components[0].name)

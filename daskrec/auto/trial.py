@@ -64,7 +64,7 @@ class Trial:
         return engine.persist(engine.task("auto-rank", examples.candidates, self.scorer, some) for some in self.asked)
 
     def lessons(self, repeats: bool, candidates: Sequence[BlockRef[Csr]] | None = None) -> list[BlockRef[Lesson]]:
-        given = candidates or [None] * len(self.asked)
+        given: Sequence[BlockRef[Csr] | None] = candidates or [None] * len(self.asked)
         return engine.persist(
             engine.task("auto-lessons", examples.lesson, self.scorer, some, repeats, pairs, spill="resident")
             for some, pairs in zip(self.asked, given, strict=True)
