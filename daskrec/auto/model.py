@@ -56,6 +56,7 @@ class Auto(Model[AutoParameters]):
     """
 
     name = "auto"
+    folds_in_batches = True
     parameters_type = AutoParameters
     parameters_variants = BlendParameters, RatingParameters
     takes = frozenset({"user_features", "item_features", "exact_ids"})

@@ -22,7 +22,7 @@ from daskrec.kernels.solver import ITEMS
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.features import FeatureTable
 from daskrec.matrix.growing import grown
-from daskrec.models import audience, live_scores, queries, related, together
+from daskrec.models import audience, live_scores, queries, related, together, visitors
 from daskrec.models.fitted import Fitted
 from daskrec.models.monitoring import score_on_new_rows
 from daskrec.models.parameters import Parameters, check_parameters
@@ -72,6 +72,7 @@ class Model(Settings, ABC, Generic[P]):
     parameters_variants: ClassVar[tuple[type[Any], ...]] = ()  # subclasses that its `from_named` may give instead
     takes: ClassVar[frozenset[str]] = frozenset()  # the keywords of `fit`, beside `checkpoint`
     search_space: ClassVar[Mapping[str, Any]] = {}  # for `tune`, where the ranges do not depend on the data
+    folds_in_batches: ClassVar[bool] = False  # `_fold_in` takes a block of any number of users, and not only one
     lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
     needs_times: ClassVar[bool] = False  # it cannot learn from a log without times
     scores_by_other_users: ClassVar[bool] = False  # its scorer reads the histories of users other than those it scores
@@ -313,7 +314,7 @@ class Model(Settings, ABC, Generic[P]):
         """
         fitted = self.fitted
         query = queries.parse_query(fitted, n, exclude_seen, allow, deny, **options)
-        return queries.recommend_for(fitted, history, query, user)
+        return visitors.recommend_for(fitted, history, query, user)
 
     def prepare(
         self,

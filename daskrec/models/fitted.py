@@ -19,7 +19,7 @@ from daskrec.models.terms import Term
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Scorer, Users
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.row_blocks import RowBlocks
+from daskrec.storage.row_blocks import RowBlocks, stack
 from daskrec.storage.store import Lineage
 
 if TYPE_CHECKING:
@@ -109,7 +109,10 @@ class Fitted(Generic[P]):
         return engine.persist([engine.task("prepare-scorer", Fitted.scorer, engine.ship(needed), repeats)])[0]
 
     def fold_in(self, block: MatrixBlock) -> dict[str, Array]:
-        return self.model._fold_in(self, block)
+        """The rows of each user table for users who have these histories."""
+        if len(block) == 1 or self.model.folds_in_batches:
+            return self.model._fold_in(self, block)
+        return stack_rows([self.model._fold_in(self, block[row : row + 1]) for row in range(len(block))])
 
     def nearest(self, side: int, codes: Array, n: int) -> tuple[Array, Array]:
         return self.model._nearest(self, side, codes, n)
@@ -165,3 +168,8 @@ class Fitted(Generic[P]):
         even_share = (8 * counts.pairs + row * counts.rows) / available.threads + 1
         limit = min(available.task_bytes / 3, SPAN_BYTES, max(even_share, 2e6))
         return list(pairwise(counts.rechunk(divisions, limit, per_pair=8, per_row=row).tolist()))
+
+
+def stack_rows(users: list[dict[str, Array]]) -> dict[str, Array]:
+    """The user tables of several users, from those of each."""
+    return {name: stack([tables[name] for tables in users]) for name in users[0]}

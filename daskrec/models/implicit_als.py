@@ -3,12 +3,17 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from daskrec.engine.alternate import EarlyStopping
 from daskrec.engine.training import History
+from daskrec.kernels.fold_in import Spectrum, short_rows
+from daskrec.kernels.jit import Array
 from daskrec.kernels.least_squares import Implicit
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
-from daskrec.models.factors import FactorParameters
+from daskrec.models.factors import FactorParameters, item_table
 from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.models.terms import Term
@@ -34,6 +39,7 @@ class ImplicitALS(AlternatingModel):
     """
 
     name = "implicit-als"
+    folds_in_batches = True
 
     factors: int = whole(64, high=LARGEST_RANK)
     regularization: float | None = number(None)
@@ -90,6 +96,22 @@ class ImplicitALS(AlternatingModel):
 
     def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
         return Reading()
+
+    def _fold_in(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> dict[str, Array]:
+        solver, rank = self._fitted_solver(fitted), self.factors
+        slope, shift, everywhere = solver.terms
+        history = solver.prepare(block.pairs)
+        is_long = history.counts() > rank
+        short = history.where(~is_long.repeat(history.counts()))
+        spectrum = fitted.once("spectrum", lambda: Spectrum.of(everywhere * self._item_gram(fitted)[:rank, :rank]))
+        items = item_table(fitted).rows(short.indices)[:, :rank]
+        confidences = short.values.astype(np.float64)
+        ridge = solver.ridge(short.counts(), fitted.matrix.shape[1])
+        vectors = np.zeros((len(block), solver.width), np.float32)
+        vectors[:, :rank] = short_rows(short.indptr, items, slope * confidences + shift, confidences, ridge, spectrum)
+        for row in np.flatnonzero(is_long).tolist():
+            vectors[row] = super()._fold_in(fitted, block[row : row + 1])["vectors"][0]
+        return {"vectors": vectors}
 
     def _contributions(self, fitted: Fitted[FactorParameters], user: int, item: int) -> list[Term]:
         """A term for each purchase, as Hu, Koren and Volinsky derive it, and one for what has not converged."""

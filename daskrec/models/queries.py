@@ -1,6 +1,5 @@
 """Queries to a fitted model: ids in, tables out. Small ones are answered at once, large ones as tasks."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -13,17 +12,17 @@ from daskrec.ids.matching import match_ids
 from daskrec.ids.sorted_ids import SortedIds
 from daskrec.ids.to_pandas import to_pandas
 from daskrec.ids.types import TEXT, labels, narrow
-from daskrec.ingest.arguments import is_list_of_items, listed_ids
+from daskrec.ingest.arguments import listed_ids
 from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
-from daskrec.kernels.csr import Csr, group, locate, union
-from daskrec.kernels.events import NO_TIMES, Events
+from daskrec.kernels.csr import group, locate
+from daskrec.kernels.events import Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import USERS
 from daskrec.models.fitted import Fitted
 from daskrec.ranking.layout import Layout
-from daskrec.ranking.ranker import Lists, Ranker
+from daskrec.ranking.ranker import Ranker
 from daskrec.ranking.rules import Exclusions, Rules, by_item, check_length
 from daskrec.ranking.scorer import Scorer, Users
 from daskrec.storage.blocks import BlockRef
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FEW_USERS, FEW_PAIRS = 2000, 20_000  # up to here, tasks would cost more than they save
-_NO_BASKET = Events(Csr.empty(1), NO_TIMES)
 
 
 class ListOptions(TypedDict, total=False):
@@ -139,16 +137,22 @@ def _look_up(fitted: Fitted, users: Any, query: Query) -> tuple[pa.Array, Array]
     """The distinct ids asked for, in their order and in the model's type where they can be, and their codes."""
     vocabulary = fitted.matrix.user_ids
     ids = listed_ids(users, vocabulary, "users")
-    if ids.null_count:
-        raise SettingError("One of the user ids is missing or blank.")
     ids = ids.unique() if len(ids) > 1 else ids
-    codes = match_ids(ids, vocabulary, "the query", "user", exact_ids=query.exact_ids)
+    codes = match_users(fitted, ids, query)
     if codes.min(initial=0) >= 0:
         return vocabulary.take(codes), codes
-    if query.exclusions:
+    return ids.cast(TEXT) if vocabulary.type == TEXT else narrow(ids), codes
+
+
+def match_users(fitted: Fitted, ids: pa.Array, query: Query) -> Array:
+    """The code of each id, or −1. An id that looks like a damaged form of a known or an excluded one is refused."""
+    if ids.null_count:
+        raise SettingError("One of the user ids is missing or blank.")
+    codes = match_ids(ids, fitted.matrix.user_ids, "the query", "user", exact_ids=query.exact_ids)
+    if query.exclusions and codes.min(initial=0) < 0:
         strangers, excluded = ids.filter(codes < 0), query.exclusions.users
         match_ids(strangers, excluded, "the query", "user", exact_ids=query.exact_ids, report=False)
-    return ids.cast(TEXT) if vocabulary.type == TEXT else narrow(ids), codes
+    return codes
 
 
 def users_by_code(fitted: Fitted, codes: Array) -> Users:
@@ -157,86 +161,9 @@ def users_by_code(fitted: Fitted, codes: Array) -> Users:
     if known.all():
         return fitted.users(codes)
     users = fitted.users(np.append(codes[known], 0))
-    block = MatrixBlock.stack([users.block[:-1], _block(fitted, _NO_BASKET)])
+    empty = fitted.matrix.aggregation(Events.empty(1), fitted.matrix.facts.has_time)
+    block = MatrixBlock.stack([users.block[:-1], empty])
     return Users(block, users.tables)[np.where(known, np.cumsum(known) - 1, known.sum())]
-
-
-def _block(fitted: Fitted, events: Events) -> MatrixBlock:
-    return fitted.matrix.aggregation(events, fitted.matrix.facts.has_time)
-
-
-FoldIn = Callable[[MatrixBlock], dict[str, Array]]
-
-
-@serial_blas()
-def recommend_for(
-    fitted: Fitted, history: Any, query: Query, user: Any = None, fold_in: FoldIn | None = None
-) -> "pd.DataFrame":
-    """`fold_in` stands in for the model's, and knows something of the user even if the history is empty."""
-    if query.exclusions and user is None:
-        raise SettingError("exclude is by user, and this user has no id. Use deny.")
-    ranker = ranker_here(fitted, query.rules)
-    lists = one_list(fitted, query, ranker, user, history, deny_basket=user is not None, fold_in=fold_in)
-    return to_pandas(query.layout.table(pa.nulls(1), lists).drop_columns("user"))
-
-
-def one_list(
-    fitted: Fitted,
-    query: Query,
-    ranker: Ranker,
-    user: Any,
-    history: Any,
-    deny_basket: bool = True,
-    fold_in: FoldIn | None = None,
-) -> Lists:
-    """The list for a user, a basket or both. Either may be None. The basket counts as the user's latest purchases."""
-    code = -1
-    extra = []
-    if user is not None:
-        ids, codes = _look_up(fitted, [user], query)
-        code = int(codes[0])
-        if query.exclusions:
-            extra.append(query.exclusions.of(ids))
-    basket = _NO_BASKET if history is None else _basket(fitted, history, query.exact_ids)
-    if deny_basket:
-        extra.append(basket.entries)
-    if code < 0:
-        block = _block(fitted, basket)
-        known = block.pairs.nnz > 0 or fold_in is not None
-        users = Users(block, (fold_in or fitted.fold_in)(block) if known else {})
-    else:
-        known = True
-        users = fitted.users(codes)
-        if basket.entries.nnz:
-            block = _block(fitted, _joined(users.block.rows_as_read(query.rules.n_items), basket))
-            block = fitted.matrix.aggregation.with_interest(block, users.block.interest)
-            users = Users(block, fitted.model._fold_in_known(fitted, block, code))
-    return ranker.lists(users, union(extra, query.rules.n_items) if extra else None, np.array([known]))
-
-
-def _basket(fitted: Fitted, history: Any, exact_ids: bool) -> Events:
-    """The known items of a history, as one user's rows from the log's last moment."""
-    matrix = fitted.matrix
-    mapping = not is_list_of_items(history, matrix.item_ids, matrix.facts.settings.get("item"))
-    items = labels(history.keys()) if mapping else listed_ids(history, matrix.item_ids, "history")
-    if not mapping and len(items) and matrix.facts.kind == "rating":
-        raise SettingError("This model was trained on ratings, so the history must map each item to its rating.")
-    codes = match_ids(items, matrix.item_ids, "the basket", "item", exact_ids=exact_ids)
-    values = _values(history) if mapping else np.ones(len(codes), np.float32)
-    matrix.require_on_scale(values)
-    order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
-    times = np.full(len(order) * matrix.facts.has_time, matrix.facts.last_time)
-    return Events(Csr(np.array([0, len(order)], np.int64), codes[order], values[order]), times)
-
-
-def _joined(past: Events, basket: Events) -> Events:
-    """One user's rows, followed by those of their basket, in the order that Events keeps."""
-    items = np.concatenate([past.entries.indices, basket.entries.indices])
-    values = np.concatenate([past.entries.values, basket.entries.values])
-    times = np.concatenate([past.times, basket.times])
-    order = np.lexsort((times, items) if len(times) else (items,))
-    entries = Csr(np.array([0, len(order)], np.int64), items[order], values[order])
-    return Events(entries, times[order] if len(times) else NO_TIMES)
 
 
 @serial_blas()
@@ -304,16 +231,6 @@ def explain(fitted: Fitted, user: Any, item: Any, names: Any = None, exact_ids: 
 
 def _list(ranker: Ranker, query: Query, ids: pa.Array, users: Users, known: Array | None) -> pa.Table:
     return query.layout.table(ids, ranker.lists(users, query.exclusions.of(ids) if query.exclusions else None, known))
-
-
-def _values(history: Any) -> Array:
-    try:
-        values = np.array(list(history.values()) if isinstance(history, Mapping) else history, np.float32)
-    except (TypeError, ValueError, OverflowError):
-        values = np.array([np.nan])
-    if values.ndim != 1 or not np.isfinite(values).all():
-        raise SettingError("A history must map each item to one finite number.")
-    return values
 
 
 def _known(vocabulary: SortedIds, ids: pa.Array, name: str, exact_ids: bool) -> Array:

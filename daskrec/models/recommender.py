@@ -1,6 +1,6 @@
 """A fitted model together with rules that have been prepared once, for many queries."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
 from daskrec.models import queries, related, together
 from daskrec.models.fitted import Fitted
+from daskrec.models.visitors import Visitor, lists_for, recommend_for
 from daskrec.ranking.ranker import Ranker
 
 if TYPE_CHECKING:
@@ -39,14 +40,23 @@ class Recommender:
         layout = query.layout if query.layout.wide is None else replace(query.layout, wide=rules.n)
         return Recommender(self._fitted, replace(query, rules=rules, layout=layout))
 
-    @serial_blas()
     def top(self, user: Any = None, basket: Mapping[Any, float] | Any = None) -> list[dict[str, Any]]:
         """One list for a user, a basket or both, as dicts of item, score, rank, source and, if prepared, name.
 
         The basket's items are never in the list. With neither a known user nor a known item, it holds popular items.
         """
-        lists = queries.one_list(self._fitted, self._query, self._ranker, user, basket)
-        return self._query.layout.records(lists)
+        return self.top_many([Visitor(user, basket)])[0]
+
+    @serial_blas()
+    def top_many(self, visitors: Iterable[tuple[Any, ...]]) -> list[list[dict[str, Any]]]:
+        """`top` for each tuple of a user, a basket and, optionally, a list of items to deny them.
+
+        The lists are made in one batch, which is several times faster than one by one.
+        """
+        batch = [Visitor(*visitor) for visitor in visitors]
+        if not batch:
+            return []
+        return self._query.layout.records(lists_for(self._fitted, self._query, self._ranker, batch))
 
     @serial_blas()
     def top_similar(self, item: Any) -> list[dict[str, Any]]:
@@ -55,7 +65,7 @@ class Recommender:
         if not len(codes):
             return []
         lists = related.ranked(self._fitted.similarity(), self._item_query, codes)
-        return self._query.layout.records(lists)
+        return self._query.layout.records(lists)[0]
 
     def top_together(self, item: Any) -> list[dict[str, Any]]:
         """The items bought together with one item, in the form of `top_similar`, with the `orders` of each."""
@@ -63,7 +73,7 @@ class Recommender:
         if not len(codes):
             return []
         lists, orders = together.together_lists(together.partners_of(self._fitted).rows(codes), self._item_query, codes)
-        records = self._query.layout.records(lists)
+        records = self._query.layout.records(lists)[0]
         return [record | {"orders": count} for record, count in zip(records, orders[0].tolist(), strict=False)]
 
     def recommend(self, users: Any) -> "pd.DataFrame":
@@ -72,7 +82,7 @@ class Recommender:
 
     def recommend_for(self, history: Mapping[Any, float] | Any, *, user: Any = None) -> "pd.DataFrame":
         """`Model.recommend_for` under these rules."""
-        return queries.recommend_for(self._fitted, history, self._query, user)
+        return recommend_for(self._fitted, history, self._query, user)
 
     def lists(self, users: Any = None) -> Results:
         """`Model.lists` under these rules."""

@@ -1,12 +1,14 @@
 """Lists as tables with ids in them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskrec.ids.types import TEXT
+from daskrec.kernels.csr import offsets
 from daskrec.kernels.jit import Array
 from daskrec.ranking.ranker import Lists
 
@@ -47,20 +49,21 @@ class Layout:
             columns["name"] = self.names.take(items)
         return pa.table(columns)
 
-    def records(self, lists: Lists) -> list[dict[str, Any]]:
-        """The first list as plain Python values, with a dict for each place."""
-        length = int(np.count_nonzero(lists.items[0] >= 0))
-        codes = pa.array(lists.items[0, :length])
-        given = int(lists.given[0])
-        pairs = zip(self.items.take(codes).to_pylist(), lists.scores[0, :length].tolist(), strict=True)
+    def records(self, lists: Lists) -> list[list[dict[str, Any]]]:
+        """Each list as plain Python values, with a dict for each place."""
+        filled = lists.items >= 0
+        rows, places = filled.nonzero()
+        codes = pa.array(lists.items[filled])
+        items = self.items.take(codes).to_pylist()
+        columns = items, lists.scores[filled].tolist(), (places + 1).tolist(), (places < lists.given[rows]).tolist()
         records = [
-            {"item": item, "score": score, "rank": place + 1, "source": "model" if place < given else "popular"}
-            for place, (item, score) in enumerate(pairs)
+            {"item": item, "score": score, "rank": rank, "source": "model" if given else "popular"}
+            for item, score, rank, given in zip(*columns, strict=True)
         ]
         if self.names is not None:
             for record, name in zip(records, self.names.take(codes).to_pylist(), strict=True):
                 record["name"] = name
-        return records
+        return [records[start:stop] for start, stop in pairwise(offsets(filled.sum(axis=1)).tolist())]
 
     def _wide(self, owners: pa.Array, items: Array, n: int) -> pa.Table:
         columns = {self.owner: owners}

@@ -4,6 +4,7 @@ import pytest
 
 import daskrec
 from daskrec.errors import SettingError
+from tests.samples import quick
 
 ITEMS = [f"P{i:02}" for i in range(40)]
 CATEGORIES = {item: f"c{i % 4}" for i, item in enumerate(ITEMS)}
@@ -84,3 +85,31 @@ def test_a_basket_counts_as_the_users_latest_purchases(rows, columns):
     pd.testing.assert_frame_equal(found, model.recommend_for(whole))
     with_repeats = model.recommend_for({again: 5, new: 4}, 40, exclude_seen=False, user=7)
     assert set(with_repeats["item"]) == set(ITEMS) - {again, new}
+
+
+@pytest.mark.parametrize("name", ["implicit-als", "nmf", "user-knn", "popular", "hybrid"])
+def test_a_batch_gives_each_visitor_their_own_list(rows, name):
+    model = fit(rows, quick(name), value="value", time="time")
+    prepared = model.prepare(5, categories=CATEGORIES, max_per_category=2, exclude={7: ITEMS[:9], "anna": ITEMS[9:]})
+    visitors = [(7,), (None, ["P01", "P02"]), (8, {"P03": 2}, ITEMS[:20]), ("anna",), (), (None, {"P04": -1})]
+    visitors += [(7, ["unknown"], ["P30"]), ("bo", ITEMS[:30]), (7,)]
+
+    for visitor, found in zip(visitors, prepared.top_many(visitors), strict=True):
+        expected = prepared.narrow(deny=visitor[2] if len(visitor) > 2 else None).top(*visitor[:2])
+        pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), rtol=1e-4)
+
+
+@pytest.mark.parametrize("unobserved_weight", [None, 0.3])
+def test_short_and_long_histories_fold_in_as_the_dense_equations_say(rows, unobserved_weight):
+    settings = {"alpha": 2, "regularization": 0.5, "scale": "linear", "unobserved_weight": unobserved_weight}
+    model = fit(rows, daskrec.ImplicitALS(factors=6, iterations=3, **settings), value="value")
+    baskets = [{item: 1 + i % 3 for i, item in enumerate(ITEMS[:size])} for size in (1, 9, 6, 7, 3)]
+    y = model.item_factors.astype(float)
+
+    for basket, found in zip(baskets, model.prepare(4).top_many((None, one) for one in baskets), strict=True):
+        bought = pd.Series(basket).reindex(y.index, fill_value=0).to_numpy()
+        confidence = np.where(bought > 0, 1 + 2 * bought, 0)
+        weights = np.maximum(confidence, 1) if unobserved_weight is None else confidence + unobserved_weight
+        x = np.linalg.solve(y.T @ (y * weights[:, None]) + 0.5 * np.eye(6), y.T @ confidence)
+        expected = (y @ x).drop(list(basket)).nlargest(4)
+        assert {place["item"]: place["score"] for place in found} == pytest.approx(expected.to_dict(), rel=1e-3)

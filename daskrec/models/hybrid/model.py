@@ -20,7 +20,7 @@ from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.matrix import Interactions
 from daskrec.matrix.features import FeatureTable
-from daskrec.models import queries
+from daskrec.models import queries, visitors
 from daskrec.models.base import FitOptions
 from daskrec.models.factors import FactorModel
 from daskrec.models.fitted import Fitted
@@ -195,10 +195,10 @@ class Hybrid(FactorModel[HybridParameters]):
             table = self._newcomers(USERS, known.one_row(features))
             if (weights := known.encoding.encode(table, np.zeros(1, np.int32), 1)[0]).nnz:
                 fold_in = partial(cast(Hybrid, fitted.model)._fold_in, fitted, features=weights)
-        return queries.recommend_for(fitted, history, query, user, fold_in)
+        return visitors.recommend_for(fitted, history, query, user, fold_in)
 
     def _fold_in_known(self, fitted: Fitted[HybridParameters], block: MatrixBlock, user: int) -> dict[str, Array]:
-        weights = fitted.parameters.user_features.weights.span(user, user + 1)
+        weights = fitted.parameters.sides[USERS].features.weights.span(user, user + 1)
         return self._fold_in(fitted, block, weights if weights.nnz else None)
 
     def _fold_in(
