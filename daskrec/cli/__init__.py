@@ -24,6 +24,7 @@ COMMANDS = {
     "segments": "pages",
     "explain": "queries",
     "export": "queries",
+    "serve": "serve",
     "update": "update",
     "add": "add",
     "split": "split",
