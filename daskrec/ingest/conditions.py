@@ -1,5 +1,6 @@
 """`where`: keep the rows that have, or lack, certain values in another column."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +61,7 @@ def spelt(values: Any) -> tuple[str, ...]:
     """One value or several, in the form in which `categories` gives cells. None is an empty cell."""
     given = [None] if values is None else listed(values)
     given = [str(value) if isinstance(value, bool | np.bool_) else value for value in given]
-    return tuple(dict.fromkeys((text or "").lower() for text in as_text(labels(given)).to_pylist()))
+    return tuple(dict.fromkeys(_folded(text or "") for text in as_text(labels(given)).to_pylist()))
 
 
 def categories(cells: pa.Array) -> pa.DictionaryArray:
@@ -69,10 +70,15 @@ def categories(cells: pa.Array) -> pa.DictionaryArray:
         cells = pa.nulls(len(cells), pa.int64())
     encoded = cells.dictionary_encode()
     names = pa.array(
-        [name and name.lower() for name in as_text(canonical(encoded.dictionary)).to_pylist()], pa.string()
+        [name and _folded(name) for name in as_text(canonical(encoded.dictionary)).to_pylist()], pa.string()
     )
     merged = names.dictionary_encode()
     same = len(merged.dictionary) == len(names)
     return pa.DictionaryArray.from_arrays(
         encoded.indices if same else merged.indices.take(encoded.indices), merged.dictionary, safe=False
     )
+
+
+def _folded(text: str) -> str:
+    """In lower case, and with one spelling for accents and for full-width letters."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).lower()

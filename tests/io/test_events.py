@@ -166,7 +166,7 @@ def test_where_keeps_rows_by_another_column(where, items, dropped, form, tmp_pat
         {
             "user": 1,
             "item": [1, 2, 3, 4, 5],
-            "status": ["paid", " Paid", "voided", None, "sent"],
+            "status": ["paid", " Ｐaid", "voided", None, "sent"],
             "test": [False, True, False, False, False],
             "store": [7.0, 8.0, None, 7.0, 7.0],
         }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import scipy.sparse
 
 import daskrec
@@ -22,10 +23,10 @@ def _write(rows: Any, folder: Path) -> Path:
 
     folder.mkdir(parents=True, exist_ok=True)
     lot = pl.Series(np.random.default_rng(0).integers(10, size=len(rows)))
-    rows = rows.select(USER, ITEM, "quantity")
     status = pl.Series(["voided", *["paid"] * 9]).gather(lot)
     kind = pl.Series([*["view"] * 7, "cart", "purchase", "purchase"]).gather(lot)
-    rows.with_columns(status=status, kind=kind).write_parquet(folder / "log.parquet")
+    rows.with_columns(status=status).write_parquet(folder / "log.parquet")
+    rows.with_columns(kind=kind).write_parquet(folder / "events.parquet")
     rows.write_ndjson(folder / "log.jsonl")
     # Each customer has up to two orders, whose numbers are sparse as real ones are.
     lines = rows.with_columns(order_id=pl.col(USER).cast(pl.Int64) * 1000 + lot % 2)
@@ -61,8 +62,8 @@ def _jobs() -> dict[str, tuple[Callable[[Path], daskrec.Log], Callable[[Path], A
         ),
         "JSON Lines": (lambda folder: read(folder / "log.jsonl"), lambda folder: pl.scan_ndjson(folder / "log.jsonl")),
         "events": (
-            lambda folder: read(folder / "log.parquet", event="kind", purchase="purchase"),
-            lambda folder: pl.scan_parquet(folder / "log.parquet").with_columns(quantity=weight),
+            lambda folder: read(folder / "events.parquet", event="kind", purchase="purchase"),
+            lambda folder: pl.scan_parquet(folder / "events.parquet").with_columns(quantity=weight),
         ),
     }
 
@@ -80,7 +81,7 @@ def sources(run: Run) -> Iterator[Row]:
     """Both sides must find the same number of pairs and the same total."""
     import polars as pl
 
-    rows = pl.read_parquet(run.log).filter(pl.col("quantity") > 0)
+    rows = pl.DataFrame(pq.read_table(run.log, columns=[USER, ITEM, "quantity"])).filter(pl.col("quantity") > 0)
     count = len(rows)
     whole, few = _write(rows, run.work / "sources"), _write(rows[:WARM_UP_ROWS], run.work / "sources" / "few")
     del rows
