@@ -133,7 +133,7 @@ class Join:
         first = self.partitions[0][0]
         if hasattr(first.span, "to_delayed"):  # the user's own Dask DataFrame
             bare = replace(first, span=None)
-            given = [engine.Call(_with_span, bare, part) for part in first.span.to_delayed()]
+            given: list[Any] = [engine.Call(_with_span, bare, part) for part in first.span.to_delayed()]
         else:
             given = [engine.ship(pieces) for pieces in self.partitions]
         return [engine.task("read-orders", _read_orders, pieces, self.orders, spill="shuffle") for pieces in given]

@@ -136,7 +136,7 @@ def _side_by_side(columns: Mapping[str, pa.Array], wanted: Mapping[int, Path]) -
     if len(lists) > 1:
         raise LogError(f"{lists[0]!r} and {lists[1]!r} are different lists, but the rows of a log come from one.")
     parents = parts[lists[0]][0] if lists else None
-    found = {}
+    found: dict[int, pa.Array] = {}
     for rows, arrays in parts.values():
         repeat = rows is None and parents is not None
         found |= {position: array.take(parents) if repeat else array for position, array in arrays.items()}

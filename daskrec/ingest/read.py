@@ -160,7 +160,7 @@ def _joined_log(
         conditions = (one for one in cleaner.conditions if sides[f"where {one.column}"] == side)
         plain = tuple(replace(one, column=without_side(one.column)) for one in conditions)
         how = replace(cleaner, roles=(JOIN_KEY, *own), conditions=plain)
-        return _Table.of(sources[side], {JOIN_KEY: on[side]} | own, how, side == 0 and _counts_every_row(cleaner))
+        return _Table.of(sources[side], {JOIN_KEY: on[side], **own}, how, side == 0 and _counts_every_row(cleaner))
 
     tables = lines, orders = table(0), table(1)
     if not options.allow_copies:  # lines are told apart by their order and their first other column
