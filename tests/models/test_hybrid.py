@@ -319,3 +319,13 @@ def test_features_that_many_items_share_are_not_overshot_when_blocks_merge(tmp_p
     models = (Hybrid(factors=12, epochs=3, max_sampled=10, blocks=n).fit(train, item_features=items) for n in (1, 4))
     alone, merged = (daskrec.evaluate(model, test, metrics="recall").recall for model in models)
     assert merged > 0.96 * alone
+
+
+@BOTH
+def test_a_known_user_with_a_basket_keeps_their_features(kind):
+    model = fitted(kind, loss="warp")
+    user = NEW_USERS[0]
+    features = USERS.loc[user].to_dict()
+    found = model.recommend_for(["sku001"], user=user)
+    pd.testing.assert_frame_equal(found, model.recommend_for(["sku001"], features=features))
+    assert not np.allclose(found["score"], model.recommend_for(["sku001"])["score"])

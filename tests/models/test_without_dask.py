@@ -42,6 +42,7 @@ for path in sys.argv[1:]:
     assert len(model.bought_together([1], n=3, min_orders=1, novelty=0.5)) == 3
     assert len(model.audience([1], n=3)) == 3
     assert len(model.recommend_for({{1: 5, 2: 4}}, n=3)) == 3
+    assert len(model.recommend_for({{1: 5, 2: 4}}, n=3, user=1)) == 3
     queries = lambda: model.explain(1, 2), lambda: model.similar_items([1], n=30), lambda: model.similar_users([1])
     for query in queries:
         with suppress(SettingError):  # not every model has these
