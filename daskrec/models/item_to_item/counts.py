@@ -64,6 +64,9 @@ class Counts:
         n_items = matrix.shape[1]
         blocks = matrix.by_user
         shared = [BlockRef.of(argument) for argument in args]
+        if len(blocks.blocks) == 1:
+            whole = engine.piece("count-index", shard_type.of, blocks.blocks[0], 0, n_items, *shared)
+            return cls._of_one(engine.persist([whole]), n_items)
         parts = [
             engine.task(
                 "count-index",
@@ -91,10 +94,14 @@ class Counts:
             for number, (first, last) in enumerate(groups)
         )
         if len(shards) == 1:
-            return cls(shards, shards[0].map(attrgetter("totals")).open(), np.zeros(n_items))
+            return cls._of_one(shards, n_items)
         calls = [engine.Call(attrgetter("totals"), shard) for shard in shards]
         totals = engine.tree_reduce("count-totals", ItemTotals.combined, calls)
         return cls(shards, totals, np.minimum(totals.terms, len(shards) * n_items))
+
+    @classmethod
+    def _of_one(cls, shards: list[BlockRef[Shard]], n_items: int) -> "Counts":
+        return cls(shards, shards[0].map(attrgetter("totals")).open(), np.zeros(n_items))
 
     @property
     def n_items(self) -> int:
