@@ -1,6 +1,6 @@
 """Bounded samples of users, and the length of the periods that Auto validates on.
 
-A sample is the users with the lowest lots, so it is the same however the matrix is cut into blocks.
+A sample is the users with the lowest hashes, so it is the same however the matrix is cut into blocks.
 """
 
 from itertools import pairwise
@@ -12,7 +12,7 @@ from daskrec import engine
 from daskrec.auto.calendar import Calendar
 from daskrec.auto.history import Fold
 from daskrec.ids.blocked_vocabulary import BlockedVocabulary
-from daskrec.kernels.draws import lots
+from daskrec.kernels.draws import hash_pairs
 from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
@@ -39,9 +39,9 @@ class Quota(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Users in the order of their lots, with the number of pairs of each."""
+    """Users in the order of their hashes, with the number of pairs of each."""
 
-    lots: Array
+    hashes: Array
     codes: Array
     sizes: Array
     quota: Quota
@@ -51,7 +51,7 @@ class Sample(NamedTuple):
         rows = np.flatnonzero(eligible)
         codes = rows + first_user
         sizes = block.pairs.counts()[rows]
-        drawn = lots(quota.seed, codes, np.zeros_like(codes))
+        drawn = hash_pairs(quota.seed, codes, np.zeros_like(codes))
         drawn[sizes > quota.pairs // 10] |= 2**62  # bots come last, so that none fills the sample
         return cls(drawn, codes, sizes, quota)._lowest()
 
@@ -60,10 +60,10 @@ class Sample(NamedTuple):
         return Sample(drawn, codes, sizes, self.quota)._lowest()
 
     def _lowest(self) -> "Sample":
-        order = np.argsort(self.lots)[: self.quota.users]
+        order = np.argsort(self.hashes)[: self.quota.users]
         sizes = self.sizes[order]
         order = order[sizes.cumsum() - sizes < self.quota.pairs]
-        return Sample(self.lots[order], self.codes[order], self.sizes[order], self.quota)
+        return Sample(self.hashes[order], self.codes[order], self.sizes[order], self.quota)
 
 
 def sample_users(matrix: Interactions, quota: Quota) -> Array:

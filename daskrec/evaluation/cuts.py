@@ -8,7 +8,7 @@ import numpy as np
 
 from daskrec.errors import SettingError
 from daskrec.ingest import filters
-from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.draws import HASH_RANGE, hash_pairs
 from daskrec.kernels.events import NEVER
 from daskrec.kernels.hashing import KeyTable
 from daskrec.kernels.jit import Array
@@ -20,7 +20,7 @@ from daskrec.matrix.strays import ordinary_times
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
 FRACTION = 0.2
 MINUTE = 60_000_000
-BINS, NARROWEST = 1 << 16, 0.005  # of lots; and the narrowest empty range that tells of an earlier split
+BINS, NARROWEST = 1 << 16, 0.005  # of hashes; and the narrowest empty range that tells of an earlier split
 FEW_TIMES = 2_000_000  # up to this many are counted one by one
 
 
@@ -66,7 +66,7 @@ class From:
 
 @dataclass(frozen=True)
 class Lottery:
-    """Pairs, or whole users or items, whose lot falls from `low` up to `high`, both as shares of 1."""
+    """Pairs, or whole users or items, whose hash falls from `low` up to `high`, both as shares of 1."""
 
     by: str
     seed: int
@@ -74,22 +74,22 @@ class Lottery:
     high: float
 
     def __call__(self, rows: Keyed) -> Array:
-        drawn = _lots_of(rows, self.by, self.seed)
-        return (drawn >= int(self.low * SPAN)) & (drawn < int(self.high * SPAN))
+        drawn = _hashes_of(rows, self.by, self.seed)
+        return (drawn >= int(self.low * HASH_RANGE)) & (drawn < int(self.high * HASH_RANGE))
 
 
-def _lots_of(rows: Keyed, by: str, seed: int) -> Array:
+def _hashes_of(rows: Keyed, by: str, seed: int) -> Array:
     if by == "random":
-        return lots(seed, rows.users(), rows.items())
+        return hash_pairs(seed, rows.users(), rows.items())
     side = rows.items() if by == "item-cold" else rows.users()
-    return lots(seed, side, np.zeros_like(side))
+    return hash_pairs(seed, side, np.zeros_like(side))
 
 
 def unused_seed(scan: Scan, by: str, seed: int) -> int:
     """`seed`, or the next that follows from it if these rows are one side of a split with that seed.
 
-    The same lots again would hold out none of a training side. Such a side shows itself, even when read from a file,
-    by a range of lots that is too wide to be empty by chance. On other data the first block usually settles it.
+    The same hashes again would hold out none of a training side. Such a side shows itself, even when read from a file,
+    by a range of hashes that is too wide to be empty by chance. On other data the first block usually settles it.
     """
     while True:
         taken = np.zeros(BINS, bool)
@@ -101,16 +101,16 @@ def unused_seed(scan: Scan, by: str, seed: int) -> int:
         count = int(taken.sum())
         if count < 2 or count * (1 - gap) ** count > 1e-3:
             return seed
-        seed = int(lots(seed, *[np.zeros(1, np.int64)] * 2)[0])
+        seed = int(hash_pairs(seed, *[np.zeros(1, np.int64)] * 2)[0])
 
 
 def _bins_taken(rows: Keyed, by: str, seed: int) -> Array:
-    return np.bincount(_lots_of(rows, by, seed) // (SPAN // BINS), minlength=BINS) > 0
+    return np.bincount(_hashes_of(rows, by, seed) // (HASH_RANGE // BINS), minlength=BINS) > 0
 
 
 @dataclass(frozen=True)
 class Last:
-    """For each user in the table, the rows from the time in `marks` on or, with a seed, the pair with that lot."""
+    """For each user in the table, the rows from the time in `marks` on or, with a seed, the pair with that hash."""
 
     users: KeyTable
     marks: Array  # with one more, for users who are not in the table, that no row reaches
@@ -119,7 +119,7 @@ class Last:
     def __call__(self, rows: Keyed) -> Array:
         users = rows.users()
         marks = self.marks[self.users.find(users)]
-        return rows.times >= marks if self.seed is None else lots(self.seed, users, rows.items()) == marks
+        return rows.times >= marks if self.seed is None else hash_pairs(self.seed, users, rows.items()) == marks
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,7 @@ class Plan:
 class _Ends(NamedTuple):
     """For each user: the latest time, the highest mark at that time, and the lowest and the highest mark of all.
 
-    A row's mark is its pair's lot or, without a seed, its time. Returns do not count.
+    A row's mark is its pair's hash or, without a seed, its time. Returns do not count.
     """
 
     users: Array
@@ -224,7 +224,7 @@ class _Ends(NamedTuple):
     def of(cls, rows: Keyed, ratings: bool, seed: int | None) -> "_Ends":
         users = rows.users()
         times = rows.times if len(rows.times) else np.zeros(len(users), np.int64)
-        marks = times if seed is None else lots(seed, users, rows.items())
+        marks = times if seed is None else hash_pairs(seed, users, rows.items())
         counted = slice(None) if ratings or rows.values is None else rows.values > 0
         return cls.merge([cls(users[counted], times[counted], *[marks[counted]] * 3)])
 

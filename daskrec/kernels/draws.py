@@ -6,18 +6,18 @@ from daskrec.kernels.csr import Csr, search
 from daskrec.kernels.hashing import mix
 from daskrec.kernels.jit import Array, kernel, plain
 
-SPAN = 2**62  # a lot is uniform from 0 up to this
+HASH_RANGE = 2**62  # a hash is uniform from 0 up to this
 
 
-def lots(seed: int, left: Array, right: Array) -> Array:
-    """One int64 lot for each pair of int64 keys."""
+def hash_pairs(seed: int, left: Array, right: Array) -> Array:
+    """One seeded int64 hash for each pair of int64 keys."""
     drawn = np.empty(len(left), np.int64)
-    _lots(seed % 2**63, plain(left, np.int64), plain(right, np.int64), drawn)
+    _hash_pairs(seed % 2**63, plain(left, np.int64), plain(right, np.int64), drawn)
     return drawn
 
 
 @kernel
-def _lots(seed: int, left: Array, right: Array, drawn: Array) -> None:
+def _hash_pairs(seed: int, left: Array, right: Array, drawn: Array) -> None:
     for t in range(len(drawn)):
         drawn[t] = mix(mix(mix(seed) + np.uint64(left[t])) + np.uint64(right[t])) >> np.uint64(2)
 
@@ -39,7 +39,8 @@ def negatives(pool: Array, barred: Csr, draws: int | None, keys: Array, seed: in
 def _negatives(
     pool: Array, skip_indptr: Array, skip: Array, draws: int, keys: Array, seed: int, indptr: Array, items: Array
 ) -> None:
-    count, size = 0, np.uint64(len(pool))
+    count = 0
+    size = np.uint64(len(pool))
     for row in range(len(keys)):
         first, last = skip_indptr[row], skip_indptr[row + 1]
         if draws:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.draws import HASH_RANGE, hash_pairs
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.products import SMALLEST
@@ -120,5 +120,5 @@ def thinned(pairs: Csr, first_row: int, counts: Array, most: int) -> Csr:
     rows = np.searchsorted(pairs.indptr, crowded, side="right") - 1 + first_row
     columns = pairs.indices[crowded]
     keep = np.ones(pairs.nnz, bool)
-    keep[crowded] = lots(0, rows, columns) < SPAN * (most / counts[columns])
+    keep[crowded] = hash_pairs(0, rows, columns) < HASH_RANGE * (most / counts[columns])
     return pairs.where(keep)

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.ingest import Log
-from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.draws import HASH_RANGE, hash_pairs
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.metrics import Moments
 from daskrec.matrix import Interactions
@@ -98,7 +98,7 @@ def _measure(
 ) -> dict[str, Moments]:
     """The model's NDCG and squared error, and its lead over each baseline, for a `share` of a block's users."""
     block = Block.aligned(users, truth, first_user, None, None)
-    drawn = lots(0, block.codes, np.zeros_like(block.codes)) <= share * SPAN
+    drawn = hash_pairs(0, block.codes, np.zeros_like(block.codes)) <= share * HASH_RANGE
     block = block.rows(np.flatnonzero(drawn & (block.truth.counts() > 0)))
     tally = measure(request, ranker, predictor, block)
     sums = {RMSE: tally.moments.get("rmse", Moments())}

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskrec.kernels.csr import Csr, offsets, side_by_side
-from daskrec.kernels.draws import SPAN, lots
+from daskrec.kernels.draws import HASH_RANGE, hash_pairs
 from daskrec.kernels.item_to_item.pruning import keep_largest, new_keys
 from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
 from daskrec.kernels.matrix_block import MatrixBlock
@@ -218,7 +218,7 @@ def _sampled(pairs: Csr, first_user: int, longest: int) -> Csr:
     _, entries = pairs.entries_of(heavy)
     users = np.repeat(heavy, lengths[heavy])
     keep = np.ones(pairs.nnz, bool)
-    keep[entries] = lots(0, pairs.indices[entries], users + first_user) < SPAN * (longest / lengths[users])
+    keep[entries] = hash_pairs(0, pairs.indices[entries], users + first_user) < HASH_RANGE * (longest / lengths[users])
     return pairs.where(keep)
 
 

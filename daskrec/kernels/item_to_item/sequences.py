@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskrec.kernels.csr import Csr, group, take
-from daskrec.kernels.draws import lots
+from daskrec.kernels.draws import hash_pairs
 from daskrec.kernels.item_to_item.counts import ItemTotals, Product, Shard, join_indexes, total_of
 from daskrec.kernels.jit import Array, kernel, plain, uncounted
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
@@ -49,7 +49,7 @@ class Timeline(NamedTuple):
         kept = entries.where(counted)
         times, pairs = times[counted], pairs[counted]
         moments = np.empty(len(times), np.int32)
-        _order(kept.indptr, times, lots(0, times, kept.indices), pairs, moments)
+        _order(kept.indptr, times, hash_pairs(0, times, kept.indices), pairs, moments)
         return cls(bought, kept.indptr, pairs, moments)
 
 
