@@ -156,6 +156,9 @@ class Auto(Model[AutoParameters]):
             return first.nearest(side, codes, n)
         return similar.similar_users(fitted, codes, n) if side == USERS else similar.similar_items(fitted, codes, n)
 
+    def _similarity_reads_users(self, fitted: Fitted[Any]) -> bool:
+        return not _ranks(fitted)
+
     def _contributions(self, fitted: Fitted[Any], user: int, item: int) -> list[Term]:
         return (explaining if _ranks(fitted) else ratings).contributions(fitted, user, item)  # type: ignore[no-any-return]
 

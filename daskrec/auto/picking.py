@@ -41,7 +41,7 @@ def searches_for(matrix: Interactions, clock: Clock, free: set[str], large: bool
         searches["regularization"] = Search(stages.REGULARIZATION, [_times("regularization_factor", 0.5)])
     else:
         searches["signal"] = Search("try amounts", [_reading(signal="amount")])
-        if sum(matrix.shape) <= HIGH_RANK_ROWS:
+        if min(matrix.active) > 2 * HIGH_RANK and sum(matrix.shape) <= HIGH_RANK_ROWS:  # well below full rank
             searches["factors"] = Search(
                 stages.MORE_FACTORS, [lambda recipe: recipe.with_als(factors=HIGH_RANK)], cost=3
             )

@@ -43,7 +43,8 @@ def summary(fitted: Fitted[Any]) -> str:
         label = _label(parameters, name)
         sentences.append(f"“{label}” clearly beat the blend ({HEADINGS[kind]}), so Auto gives those lists.")
     if fitted.matrix.nnz != parameters.validated_pairs:
-        sentences.append(f"It has been updated since; the log then had {parameters.validated_pairs:,} pairs.")
+        pairs = parameters.validated_pairs
+        sentences.append(f"This is from before the latest update, when the log had {pairs:,} pairs.")
     lines = [textwrap.fill(sentence, WIDTH, break_on_hyphens=False) for sentence in sentences]
     return "\n".join(lines + (["", *_table(parameters)] if report.scores else []))
 
@@ -75,7 +76,7 @@ def _settings(parameters: AutoParameters) -> str:
         chosen += [
             f"alpha {als['alpha']:.3g}",
             f"{recipe.neighbours} neighbours",
-            f"weights by {recipe.reading.signal}",
+            f"purchases counted by {'days' if recipe.reading.signal == 'occasions' else 'amount'}",
         ]
         if recipe.reading.half_life:
             chosen.append(f"half-life {_duration(recipe.reading.half_life * DAY)}")
@@ -109,5 +110,5 @@ def _table(parameters: AutoParameters) -> list[str]:
     rows = [(title, [_aligned(HEADINGS[measure], "coverage" if covered else None) for measure in users])]
     for model in dict.fromkeys(figure.model for figure in scores):
         rows.append((_label(parameters, model), [_cells(figures.get((model, key)), covered) for key in users]))
-    rows.append(("Users asked", [_aligned(f"{count:,}", "" if covered else None) for count in users.values()]))
+    rows.append(("Users evaluated", [_aligned(f"{count:,}", "" if covered else None) for count in users.values()]))
     return [f"{label:<27}{''.join(cells)}".rstrip() for label, cells in rows]

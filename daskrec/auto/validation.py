@@ -25,12 +25,13 @@ from daskrec.models.base import FitOptions, Model
 from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters
 
-# The first five bound the time that validation takes, to about as much as the final fit and the lists on 10M rows.
+# The first six bound the time that validation takes, to about as much as the final fit and the lists on 10M rows.
 LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
 PICKING_PAIRS = 300_000  # of that sample
 SHARING_PAIRS = 1_000_000  # above this, every second period keeps the tables of the period before
 USERS, PAIRS = 6000, 400_000  # asked in each fold
 COLD_ITERATIONS, WARM_ITERATIONS = 6, 2  # of ALS in a fold, and in a period that starts from the one before
+LARGE_USERS, LARGE_COLD_ITERATIONS = 3000, 4  # in place of USERS and COLD_ITERATIONS, on a large log
 FEWEST_USERS = 12  # to ask, for a fold to count; with fewer, a 95% interval is wider than most figures
 FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
 LEAST_TRAINING = 0.3  # the share of the rows that a fold must leave, for its components to resemble the final ones
@@ -71,6 +72,14 @@ class Validator:
     def large(self) -> bool:
         return self.matrix.nnz > LARGE
 
+    @property
+    def quota(self) -> Quota:
+        return Quota(self.seed, LARGE_USERS if self.large else USERS, PAIRS)
+
+    @property
+    def cold_iterations(self) -> int:
+        return LARGE_COLD_ITERATIONS if self.large else COLD_ITERATIONS
+
     def run(self) -> Outcome:
         for folds in self._ways():
             for first in range(len(folds) - 1):  # it takes two folds: one to learn from and one to check on
@@ -85,7 +94,7 @@ class Validator:
             ways.insert(0, Fold.last_periods(self.start.clock, 2 if self.large else 4))
         newcomers = self.features.features[0] is not None
         for folds in ways:
-            surveys = survey(self.matrix, folds, Quota(self.seed, USERS, PAIRS), newcomers)
+            surveys = survey(self.matrix, folds, self.quota, newcomers)
             yield [
                 (fold, found.codes)
                 for fold, found in zip(folds, surveys, strict=True)
@@ -160,7 +169,7 @@ class Validator:
         except SettingError as error:  # the features suit the whole log, but what they describe has yet to appear
             raise _TooEarlyError from error
         if earlier is None:
-            factors = training.train_factors(purchases, recipe, iterations=COLD_ITERATIONS)
+            factors = training.train_factors(purchases, recipe, iterations=self.cold_iterations)
         else:
             factors = training.train_factors(purchases, recipe, _vectors(earlier), WARM_ITERATIONS)
         if earlier is not None and shares_tables:
@@ -181,7 +190,7 @@ class Validator:
         matrix, recipe = self.matrix, replace(self.start.recipe, hybrid=None)
         if searches and self.large:
             matrix = sample_matrix(matrix, self.seed, PICKING_PAIRS)
-            codes = survey(matrix, [fold], Quota(self.seed, USERS, PAIRS))[0].codes
+            codes = survey(matrix, [fold], self.quota)[0].codes
         if not searches or len(codes) < FEWEST_PICKING_USERS:
             return self.start.recipe
         with engine.stage(stages.PICK, plan={stages.USUAL: 1.5} | {search.name: search.cost for search in searches}):
@@ -203,7 +212,7 @@ class Validator:
         def losses_with(other: Recipe) -> Array:
             if other.reading not in purchases:
                 purchases[other.reading] = other.reading.purchases(matrix, self._clock(fold), fold)
-            factors = training.train_factors(purchases[other.reading], other, iterations=COLD_ITERATIONS)
+            factors = training.train_factors(purchases[other.reading], other, iterations=self.cold_iterations)
             return losses(trial.with_parameters(factors=factors))
 
         return climb(recipe, losses(trial), searches, losses_with)

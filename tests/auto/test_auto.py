@@ -251,9 +251,9 @@ def test_an_update_keeps_the_blend_until_the_log_outgrows_it():
     before = model.validation
     model.update(log_of(pd.concat([ROWS[2000:2100], ROWS[2099:2100].assign(user=7, item="new")])))
     pd.testing.assert_frame_equal(model.validation, before)
-    assert "updated since" in model.summary()
+    assert "before the latest update" in model.summary()
     assert model.recommend([7], 1, exclude_seen=False)["source"].tolist() == ["model"]
-    assert "updated since" not in model.update(log_of(ROWS[2100:])).summary()
+    assert "before the latest update" not in model.update(log_of(ROWS[2100:])).summary()
     assert not model.validation.equals(before)
 
 
