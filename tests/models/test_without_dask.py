@@ -39,7 +39,7 @@ for path in sys.argv[1:]:
     assert np.isfinite(model.predict([1], [2])).all()
     assert np.isfinite(model.predict(np.arange({FEW_PAIRS} + 1) % 60, 2)).all()
     model.lists(n=2).write(path + ".parquet")
-    assert len(model.bought_together([1], n=3, min_orders=1, novelty=0.5)) == 3
+    assert len(model.bought_together([1], n=3, min_orders=1, novelty=0.5)) == 1  # only item 35 shares a day
     assert len(model.audience([1], n=3)) == 3
     assert len(model.recommend_for({{1: 5, 2: 4}}, n=3)) == 3
     assert len(model.recommend_for({{1: 5, 2: 4}}, n=3, user=1)) == 3
