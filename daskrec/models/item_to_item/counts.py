@@ -65,7 +65,7 @@ class Counts:
         blocks = matrix.by_user
         shared = [BlockRef.of(argument) for argument in args]
         if len(blocks.blocks) == 1:
-            whole = engine.piece("count-index", shard_type.of, blocks.blocks[0], 0, n_items, *shared)
+            whole: Any = engine.piece("count-index", shard_type.of, blocks.blocks[0], 0, n_items, *shared)
             return cls._of_one(engine.persist([whole]), n_items)
         parts = [
             engine.task(

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -111,7 +112,8 @@ class Regression(Recipe):
         candidates, cells = kept
         n_items = len(candidates)
         ranks = BlockRef.of(_ranks(inverse_power(totals.diagonal, 0.5)))
-        (head,) = engine.persist([engine.piece(f"{name}-gram", _head, cells.blocks, cells.divisions, ranks)])
+        collecting: Any = engine.piece(f"{name}-gram", _head, cells.blocks, cells.divisions, ranks)
+        (head,) = engine.persist([collecting])
         shared = BlockRef.of(totals), head, cells.blocks, cells.divisions
         tasks = (
             engine.task(f"{name}-solve", self._solve, block, first_item, *shared, spill="resident")
