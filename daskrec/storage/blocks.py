@@ -1,7 +1,7 @@
 """`BlockRef`, the one way in which matrices, models and tasks refer to a block of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
@@ -95,6 +95,10 @@ class Blocks(Sequence[T]):
 
     def __getitem__(self, index: Any) -> Any:
         return opened(self.elements[index])
+
+    def __iter__(self) -> Iterator[T]:
+        """The inherited one would take an IndexError from opening an element for the end of the list."""
+        return map(opened, self.elements)
 
 
 def opened(argument: Any) -> Any:

@@ -21,7 +21,7 @@ def read(path):
     "content",
     [
         NEGATIVES.encode(),
-        gzip.compress(NEGATIVES.encode()),
+        gzip.compress(NEGATIVES.encode(), mtime=0),
         NEGATIVES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         NEGATIVES.replace("\t", " ").replace(",", ", ").encode(),
         b'"(7,d)",a,b\n"(8,a)",c,\n',
