@@ -1,7 +1,9 @@
 """The model that is being served, and its replacement when its folder or the files of its rules change."""
 
+import ctypes
 import gc
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -108,8 +110,7 @@ class LiveModel:
         if self._has_garbage:
             # Requests have let go of the last snapshot by now, but a fit and its scorers refer to each other.
             self._has_garbage = False
-            gc.collect()
-            pa.default_memory_pool().release_unused()
+            _release_memory()
         stamps = self._attempt("rules", None, self._stamps)
         version = self._attempt("model", None, self._saved_version)
         if version == self.current.version:
@@ -202,6 +203,14 @@ class LiveModel:
         extremes = items[0].as_py(), items[-1].as_py()
         long_ids = any(isinstance(item, int) and abs(item) >= EXACT_IN_JAVASCRIPT for item in extremes)
         return Snapshot(model, recommender, version, saved_at, stamps, long_ids)
+
+
+def _release_memory() -> None:
+    """Left alone, glibc keeps much of what an old model has freed, and the process grows with each swap."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _warm(model: Model, recommender: Recommender) -> None:

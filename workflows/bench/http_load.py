@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -115,7 +116,7 @@ def http(run: Run) -> Iterator[Row]:
 
 
 def _median_rate(loads: list[Load]) -> float:
-    return sorted(load.rate for load in loads)[len(loads) // 2]
+    return 1 / statistics.median(1 / load.rate for load in loads)
 
 
 def _at_half_load(port: int, requests: Path, full_rate: float) -> Load:

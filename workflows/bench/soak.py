@@ -2,13 +2,12 @@
 
 python -m workflows.bench.soak --seconds 600 --swaps 20
 
-Two models take turns in one folder. Every answer must be the API's list for the version that it names.
+Auto and ImplicitALS take turns in one folder. Every answer must be the API's list for the version that it names.
 The exit status is 1 if a request fails, a list differs, a swap is missed or memory grows.
 """
 
 import argparse
 import math
-import statistics
 import sys
 import tempfile
 import threading
@@ -44,9 +43,9 @@ class Answer:
 
 class Soak:
     def __init__(self, shop: WebShop, folder: Path) -> None:
-        other = shop.folder / "earlier-model"
+        other = shop.folder / "other-model"
         if not other.exists():
-            daskrec.Auto().fit(shop.log(until="2025-06")).save(other)
+            daskrec.ImplicitALS(iterations=3).fit(shop.log()).save(other)
         self.models = [daskrec.load(shop.model), daskrec.load(other)]
         self.folder = folder
         users, baskets = shop.visitors(VISITORS)
@@ -110,17 +109,16 @@ class Soak:
         missed = len(self.saved.keys() - {answer.version for answer in answers})
         undisturbed = [a for a in answers if not any(a.began < stop and a.ended > start for start, stop in self.pauses)]
         latencies = np.percentile([1000 * (a.ended - a.began) for a in undisturbed], [50, 99, 100])
-        _, early, _, late = (statistics.median(quarter) for quarter in np.array_split(self.memory, 4))
+        _, early, _, late = (max(quarter) for quarter in np.array_split(self.memory, 4))
         telling = sum(len(answer.fits) == 1 for answer in answers)
         print(f"{len(answers):,} requests: {failed} failed, and {wrong} were not the list of the version they named")
         print(f"{telling:,} of the lists differ between the two models")
         print(f"{len(self.saved) - 1} swaps, of which {missed} were never served")
         print("Latency: median {:.1f} ms, p99 {:.1f} ms, longest {:.0f} ms".format(*latencies))
-        print(
-            f"{len(self.pauses)} pauses of the client, {sum(stop - start for start, stop in self.pauses):.0f} s in all"
-        )
+        paused = sum(stop - start for start, stop in self.pauses)
+        print(f"{len(self.pauses)} pauses of the client, {paused:.0f} s in all")
         print(f"Resident MB before each swap and at the end: {' '.join(f'{size:.0f}' for size in self.memory)}")
-        print(f"Memory in the last quarter is {late / early:.3f} times that in the second")
+        print(f"The highest in the last quarter is {late / early:.3f} times that in the second")
         return not (failed or wrong or missed) and late <= GROWTH * early
 
 

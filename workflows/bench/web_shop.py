@@ -52,9 +52,9 @@ class WebShop:
     def model(self) -> Path:
         return self.folder / "model"
 
-    def log(self, **options: Any) -> daskrec.Log:
+    def log(self) -> daskrec.Log:
         columns = {"user": "customer_id", "item": "product_id", "value": "quantity", "time": "timestamp"}
-        return daskrec.read_log(self.folder / "log.parquet", **columns, **options)
+        return daskrec.read_log(self.folder / "log.parquet", **columns)
 
     def rules(self) -> dict[str, Any]:
         products = pd.read_csv(self.folder / "products.csv", index_col="product_id")
