@@ -19,7 +19,7 @@ from daskrec.serving.live import LOG
 from daskrec.serving.metrics import SHARED_FOLDER
 
 GRACE_SECONDS = 30  # for the requests that are under way at SIGTERM
-WORKER_SILENCE_SECONDS = 60  # after which a worker counts as hung. Compiling holds the GIL for many seconds.
+WORKER_SILENCE_SECONDS = 60  # after which a worker counts as hung. It is silent while it imports daskrec.
 
 _LOGGING: dict[str, Any] = {
     "version": 1,
@@ -95,7 +95,9 @@ def _start(factory: Callable[[], Application], url: str, is_worker: bool) -> App
         if not is_worker:
             raise
         LOG.error("%s", error)
-        sys.exit(STARTUP_FAILURE)  # any other status would make the supervisor start it again for ever
+        # With any other status the supervisor would start it again. During Python's slow exit it would not answer the
+        # supervisor's ping, which would then wait out its whole timeout.
+        os._exit(STARTUP_FAILURE)
     snapshot = app.live.current
     LOG.info("Serving %s, %s, at %s", snapshot.model.name, snapshot.version, url)
     return app
