@@ -9,6 +9,7 @@ The prior is the share of all visits that have a wanted item. It is raised for a
 one whose other items are bought by the wanted items' buyers.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -153,12 +154,8 @@ def audience(
         )
         for block, (start, stop) in zip(blocks.blocks, blocks.ranges(), strict=True)
     )
-    found: list[tuple[Array, Array]] = []
-    for leaders in engine.stream_calls("audience", calls):
-        found.append(leaders)
-        if sum(len(codes) for codes, _ in found) > 2 * n:
-            found = [_best(*map(np.concatenate, zip(*found, strict=True)), n)]  # type: ignore[call-arg]
-    codes, scores = _best(*map(np.concatenate, zip(*found, strict=True)), n)  # type: ignore[call-arg]
+    leaders = engine.stream_calls("audience", calls)
+    codes, scores = _best_of_all(leaders, n)
     return to_pandas(
         pa.table({"user": matrix.user_ids.take(codes), "score": scores, "rank": np.arange(len(codes)) + 1})
     )
@@ -229,6 +226,19 @@ def _leaders(
     is_open[denied] = False
     rows = np.flatnonzero(is_open) if allowed is None else allowed[is_open[allowed]]
     return _best(rows + first_user, scores[rows].astype(np.float32), n)
+
+
+def _best_of_all(parts: Iterable[tuple[Array, Array]], n: int) -> tuple[Array, Array]:
+    """`_best` of the blocks' codes and scores, which are cut back whenever they have grown to twice n."""
+    codes: list[Array] = []
+    scores: list[Array] = []
+    for some_codes, some_scores in parts:
+        codes.append(some_codes)
+        scores.append(some_scores)
+        if sum(map(len, codes)) > 2 * n:
+            best_codes, best_scores = _best(np.concatenate(codes), np.concatenate(scores), n)
+            codes, scores = [best_codes], [best_scores]
+    return _best(np.concatenate(codes), np.concatenate(scores), n)
 
 
 def _best(codes: Array, scores: Array, n: int) -> tuple[Array, Array]:

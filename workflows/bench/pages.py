@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
@@ -55,7 +56,7 @@ def pages(run: Run) -> Iterator[Row]:
     import polars as pl
 
     matrix = daskrec.pivot(run.read(value="quantity", time="timestamp"))
-    rows = pl.read_parquet(run.log, columns=[*COLUMNS.values(), "timestamp"]).lazy()
+    rows = pl.from_arrow(pq.read_table(run.log, columns=[*COLUMNS.values(), "timestamp"])).lazy()
     popular = daskrec.Popular().fit(matrix)
 
     def together() -> pd.DataFrame:
