@@ -16,7 +16,7 @@ from workflows.bench.harness import COLUMNS
 from workflows.bench.pages import CUTS
 from workflows.bench.shapes import log_of
 
-LEVELS = 0, 0.2, 0.4, 0.6, 0.8, 1
+LEVELS = 0, 1 / 3, 2 / 3, 1
 
 
 def trade(model: daskrec.Model, test: daskrec.Interactions) -> pd.DataFrame:
@@ -34,9 +34,13 @@ def plot(trades: dict[str, pd.DataFrame]) -> Figure:
     for axes, (shop, table) in zip(figure.subplots(1, len(trades)), trades.items(), strict=True):
         axes.plot(table["products"], table["ndcg"], marker="o")
         for row in table.itertuples():
-            label = f"novelty {row.novelty:g}" if row.Index == 0 else f"{row.novelty:g}"
+            label = f"{row.novelty:.2g}"
             axes.annotate(label, (row.products, row.ndcg), (5, 6), textcoords="offset points")
-        axes.set(title=shop.replace("-", " ").title(), xlabel="Products that are on any list", ylabel="NDCG@10")
+        axes.set(
+            title=f"{shop.replace('-', ' ').title()}, by novelty",
+            xlabel="Products that are on any list",
+            ylabel="NDCG@10",
+        )
         axes.set_xlim(0, 1.12 * table["products"].max())
         axes.set_ylim(0, 1.15 * table["ndcg"].max())
         axes.spines[["top", "right"]].set_visible(False)

@@ -11,15 +11,16 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
 from daskrec.ranking.scorer import Scorer, Users, in_batches
 
+STRONGEST_NOVELTY = 0.6  # an exponent. Beyond it the newest items crowd out the others, and reach falls again.
 MOST_BANDS = 6
 BAND_RATIO = 2.5  # of a band's highest weight to its lowest, unless that would take more than MOST_BANDS
 SCALED_FROM = 200  # users, for whom it pays to multiply the weights into the model's item tables
 
 
 def novelty_weights(buyers: Array, novelty: float) -> Array:
-    """(1 + buyers / mean buyers)^−novelty. All rare items get nearly 1, so one buyer more or less changes little."""
+    """A power of 1 + buyers / mean buyers. All rare items get nearly 1, so one buyer more or less changes little."""
     typical = max(buyers.sum() / max(np.count_nonzero(buyers), 1), 1)
-    return (1 + buyers / typical) ** -novelty
+    return (1 + buyers / typical) ** (-STRONGEST_NOVELTY * novelty)
 
 
 def adjusted(scores: Array, weights: Array) -> Array:

@@ -31,7 +31,7 @@ def trained(name, kind="value"):
 
 def weights_of(matrix, boost, novelty):
     buyers = (matrix.to_scipy() != 0).sum(axis=0)
-    return (1 + buyers / buyers[buyers > 0].mean()) ** -novelty * boost.reindex(matrix.items).fillna(1)
+    return (1 + buyers / buyers[buyers > 0].mean()) ** (-0.6 * novelty) * boost.reindex(matrix.items).fillna(1)
 
 
 def adjust(scores, weights):

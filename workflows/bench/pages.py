@@ -18,6 +18,7 @@ from workflows.bench.shapes import log_of
 
 N = 10
 MOST_FOR_THE_PEER = 5000  # lists; its time for more is scaled up from these
+NOVELTY = 5 / 6  # for which the weights are a square root
 BESTSELLERS = 50
 AUDIENCE, CAMPAIGNS = 200, 100
 # The settings were chosen on the four weeks from 2011-09-15 and from 2017-10-01.
@@ -72,9 +73,9 @@ def pages(run: Run) -> Iterator[Row]:
             "audience": run.time(*[partial(popular.audience, some)] * 2)[0],
             "segments": run.time(*[lambda: nmf.segments().users.compute()] * 2)[0],
         }
-        warm_up = partial(als.recommend, matrix.users[:300], novelty=0.5)
+        warm_up = partial(als.recommend, matrix.users[:300], novelty=NOVELTY)
         similar_seconds, similar = run.time(lambda: als.similar_items().compute(), warm_up)
-        novel_seconds, novel = run.time(lambda: als.recommend_all(novelty=0.5).compute())
+        novel_seconds, novel = run.time(lambda: als.recommend_all(novelty=NOVELTY).compute())
     peers = {
         "together": ("Bought together, every item", "Polars", partial(polars_together, rows)),
         "audience": ("Audience for 20 items", "Polars", partial(polars_audience, rows, some)),
