@@ -1,6 +1,7 @@
 """The tutorials run from a fresh copy, and a notebook shows progress and plots as it should."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ from daskrec.reporting import compiling
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+# An IP address, an absolute path, or the address of an object in memory.
+MACHINE_DETAILS = re.compile(r"\d+\.\d+\.\d+\.\d+|localhost|(?<![\w.</:])/\w+/|[A-Z]:\\|0x[0-9a-f]{6}")
 
 
 @pytest.fixture
@@ -35,10 +38,23 @@ def execute(tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_tutorial_runs_without_noise(path, execute):
     notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "clear the outputs before committing"
     outputs = [output for cell in execute(notebook) for output in cell]
     errors = "".join(output.text for output in outputs if output.get("name") == "stderr")
     assert errors.replace(compiling.MESSAGE, "").strip() == ""
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_tutorial_is_stored_with_clean_outputs(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    counts = [cell.execution_count for cell in cells]
+    assert counts == list(range(1, len(cells) + 1)), "run: python workflows/run_notebooks.py"
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert len(outputs) >= len(cells) / 2
+    assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
+    texts = [output.get("text", "") for output in outputs]
+    texts += [text for output in outputs for kind, text in output.get("data", {}).items() if kind.startswith("text/")]
+    assert not MACHINE_DETAILS.findall("\n".join(texts))
+    assert path.stat().st_size < 200_000
 
 
 def test_progress_is_one_display_a_cell_and_a_plot_shows_once(execute):
