@@ -19,6 +19,7 @@ import dask
 import distributed
 import pytest
 
+import daskrec
 from daskrec import cli, registry
 from workflows.make_reference import reference
 
@@ -113,3 +114,10 @@ def test_the_links_of_a_page_lead_somewhere(page):
 def test_the_reference_is_up_to_date():
     written = (ROOT / "docs" / "reference.md").read_text("utf-8")
     assert written == reference(), "run: python workflows/make_reference.py"
+
+
+def test_the_reference_describes_every_public_name():
+    written = reference()
+    headings = set(re.findall(r"^### (\w+)$", written, re.M))
+    assert set(daskrec.__all__) - headings <= {"Model"}  # its heading is "Every model"
+    assert re.findall(r"^- `[^`]*`$", written, re.M) == [], "add a docstring, or keep the member out of the reference"

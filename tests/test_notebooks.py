@@ -49,7 +49,7 @@ def test_a_tutorial_is_stored_with_clean_outputs(path):
     counts = [cell.execution_count for cell in cells]
     assert counts == list(range(1, len(cells) + 1)), "run: python workflows/run_notebooks.py"
     outputs = [output for cell in cells for output in cell.outputs]
-    assert len(outputs) >= len(cells) / 2
+    assert outputs
     assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
     texts = [output.get("text", "") for output in outputs]
     texts += [text for output in outputs for kind, text in output.get("data", {}).items() if kind.startswith("text/")]

@@ -19,6 +19,7 @@ from daskrec.io.results import Results
 from daskrec.models.factors import FactorModel
 from daskrec.models.queries import ListOptions
 from daskrec.registry import MODELS
+from daskrec.serving import create_app
 
 # These classes also serve other layers of the package, so only the members named here are for users.
 PUBLIC_MEMBERS = {
@@ -115,6 +116,7 @@ def library() -> Iterator[str]:
     for name, thing in public.items():
         if not isinstance(thing, type):
             yield from entry(name, thing)
+    yield from entry("serving.create_app", create_app)
 
     yield "## Models"
     yield "### Every model"

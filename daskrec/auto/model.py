@@ -202,7 +202,7 @@ class Auto(Model[AutoParameters]):
 
     @property
     def validation(self) -> "pd.DataFrame":
-        """The summary's figures: model, measure, value, the ends of its 95% interval, the users asked, and coverage."""
+        """The summary's figures: model, measure, value, its 95% interval, the number of users, and coverage."""
         import pandas as pd
 
         figures = [asdict(figure) for figure in self.fitted.parameters.report.scores]

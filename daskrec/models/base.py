@@ -222,6 +222,7 @@ class Model(Settings, ABC, Generic[P]):
 
     @property
     def is_fitted(self) -> bool:
+        """Whether the model has been fitted or loaded."""
         return "_state" in vars(self)
 
     @property

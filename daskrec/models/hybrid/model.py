@@ -104,7 +104,7 @@ class Hybrid(FactorModel[HybridParameters]):
         for name, table, identity in zip(SIDES, tables, (self.user_identity, self.item_identity), strict=True):
             if table is None and not identity:
                 raise SettingError(
-                    f"With {name}_identity=False, {name}s are nothing but features. Give {name}_features."
+                    f"With {name}_identity=False, {name}s are known only by their features. Give {name}_features."
                 )
         matrix = with_described(self._matrix_of(data, checkpoint), tables, exact_ids)
         return self._train(matrix, FitOptions(checkpoint=checkpoint, features=tables, exact_ids=exact_ids))
@@ -273,6 +273,7 @@ class Hybrid(FactorModel[HybridParameters]):
 
     @property
     def item_biases(self) -> "pd.Series":
+        """The part of each item's score that is the same for all users."""
         return self._biases(ITEMS)
 
     def _summary(self) -> str:
