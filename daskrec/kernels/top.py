@@ -178,7 +178,8 @@ class Catalogue:
             _scan(lists, users, lengths, tiles, 0, count, None, widest())
             return
         _scan(lists, users, lengths, tiles, 0, head, None, widest())
-        left = np.searchsorted(-self.norms[head:], np.nan_to_num(-lists.bars / lengths, nan=-np.inf)).sum()
+        least_norms = np.nan_to_num(lists.bars.astype(np.float64) / lengths, nan=np.inf)
+        left = np.searchsorted(-self.norms[head:], -least_norms).sum()
         rough = (QuantisedUsers.of(users[:, :rank]), self._quantised) if left * rank >= QUANTISED_FROM else None
         _scan(lists, users, lengths, tiles, head, count, rough, widest())
 

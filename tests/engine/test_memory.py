@@ -50,7 +50,8 @@ def answers(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_model_gives_the_same_answers_in_little_memory(name, tmp_path):
+def test_every_model_gives_the_same_answers_in_little_memory(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("daskrec.models.item_to_item.ease.LARGEST_INVERSE", 0)  # Auto has EASE only where that fits
     log = log_of(SKEWED, "rating" if name == "explicit-als" else "value")
     roomy = answers(quick(name).fit(log))
     with cramped():
@@ -134,7 +135,7 @@ def test_a_limit_that_cannot_work_is_refused_with_one_that_does():
     [
         ({"memory_limit": "lots"}, "not a size"),
         ({"workers": 0}, "at least 1"),
-        ({"scheduler": "x", "threads": 1}, "embed"),
+        ({"scheduler": "x", "threads": 1}, "where you start its workers"),
     ],
 )
 def test_bad_cluster_options_are_refused(options, message):

@@ -58,7 +58,7 @@ def test_nmf_stops_when_the_loss_settles():
 def test_nmf_stops_after_patience_iterations_without_a_smaller_change():
     history = [{"loss": 100.0 - i, "change": change} for i, change in enumerate([5, 1, 2, 3, 1.5])]
     assert [NMF(patience=3)._stopping(history[:length]).stop for length in (3, 4, 5)] == [False, False, True]
-    assert not NMF(patience=3, tol=0).stopping(history).stop
+    assert not NMF(patience=3, tol=0)._stopping(history).stop
 
 
 def test_embeddings_have_length_one_and_a_zero_row_stays_zero():

@@ -125,7 +125,7 @@ def test_a_mask_by_id_stands_for_the_ids_that_it_marks():
         ({"deny": pd.Series([True, False])}, "row numbers"),
         ({"deny": np.array([True, False])}, "True and False"),
         ({"deny": [True, False]}, "True and False"),
-        ({"deny": pa.table({"sku": [102]})}, "one flat list"),
+        ({"deny": [[102, 103], [104]]}, "cannot be an id"),
         ({"deny": pd.Series([0, 0], pd.Index([102, 5103], name="sku"))}, "ids in its index"),
         ({"names": pd.Series(["name"] * 200)}, "row numbers"),
         ({"names": pd.Series(["name"] * 200)[::-1].drop(7)}, "row numbers"),

@@ -188,7 +188,7 @@ def test_a_split_file_keeps_its_quoted_line_breaks(seed, pack, write, listed, ti
         (BODY, "no column 'user'.*positions from 0 to 3"),
         ("user,item,qty\n", "empty"),
         ("", "empty"),
-        ('{"user": 1, "item": 2}\n', "JSON"),
+        ("<html><body>Please sign in</body></html>\n", "HTML"),
         (bytes(range(256)), "neither Parquet nor text"),
         (gzip.compress(CLEAN.encode())[:-12], "truncated"),
         (CLEAN + "x" * (records.MAX_LINE + 1), "longer than the limit"),
