@@ -89,7 +89,7 @@ class AlignedLists:
         rows = self.matrix.by_user.rows(codes).events
         assert rows is not None
         users = _with_places(self.bestsellers.users(codes), ordered_lists(rows).places)
-        extra = query.exclusions and query.exclusions.of(self.matrix.user_ids.take(codes))
+        extra = query.exclusions.of(self.matrix.user_ids.take(codes)) if query.exclusions else None
         items = Ranker(ListScorer(), self.fallback, query.rules).lists(users, extra).items[0]
         return items[items >= 0]
 

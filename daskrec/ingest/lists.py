@@ -211,7 +211,9 @@ class ListCleaner(Cleaner):
 
     def clean(self, source: Input, fields: Sequence[int], arrays: Arrays) -> Rows:
         found: dict[str, Any] = {}
-        items, owners, places = [], [], []
+        items: list[Any] = []
+        owners: list[Any] = []
+        places: list[Any] = []
         for role, position, array in zip(self.layout, fields, arrays, strict=True):
             with blame(source, position):
                 if role in ("rank", "score"):
