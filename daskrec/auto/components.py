@@ -16,6 +16,7 @@ import numpy as np
 
 from daskrec.auto.counting import DAMPING, basket_counts, buyer_counts, pair_counts, transition_counts
 from daskrec.auto.features import UserBatch
+from daskrec.auto.interest import open_interest
 from daskrec.auto.parameters import FACTORS, FEATURES, NEIGHBOURS, BlendParameters, fitted_part, users_of
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.habits import Clock
@@ -30,7 +31,7 @@ from daskrec.models.item_to_item.ease import ease_table
 from daskrec.models.item_to_item.tables import Cosine, RandomWalk, Recipe, Regression
 from daskrec.storage.row_blocks import RowBlocks
 
-POPULARITY = "popularity"
+POPULARITY, INTEREST = "popularity", "interest"
 Blend = Fitted[BlendParameters]
 
 
@@ -41,18 +42,21 @@ class Profile:
     amounts: its pairs differ in how much was bought.
     described: there are features.
     invertible: an exact EASE is quick enough to be trained for every fold.
+    events: the kinds of event, other than purchases, to learn from.
     """
 
     times: bool
     amounts: bool
     described: bool
     invertible: bool
+    events: tuple[str, ...] = ()
 
 
 class Component(ABC):
     """name: what it is saved and shown as.
     model: the name of the model that it stands for, if validation is to show how it does alone.
     essential: it stays in the blend even if it earns little weight.
+    overlapping: its signals say much the same, so that a weak one can be dropped.
     leaning: the weights of item features that its gate starts from, before there is any evidence.
     follows_trends: its gate may depend on every item feature, and not only on those of `leaning`.
     """
@@ -60,6 +64,7 @@ class Component(ABC):
     name: ClassVar[str]
     model: ClassVar[str | None] = None
     essential: ClassVar[bool] = False
+    overlapping: ClassVar[bool] = True
     # A little more of what sells now, at the same weight for an item whose sales are steady.
     leaning: ClassVar[dict[str, float]] = {
         "item_days": 0.05,
@@ -99,6 +104,13 @@ class SparseComponent(Component):
     @abstractmethod
     def votes(self, batch: UserBatch, signals: Sequence[str]) -> Csr:
         """A row for each user. The values have a column for each signal."""
+
+
+class Direct(SparseComponent):
+    """A vote goes to the item itself."""
+
+    def table(self, fitted: Blend) -> Table:
+        return RowBlocks.of(MatrixBlock(Csr.one_each(np.arange(fitted.matrix.shape[1]))))
 
 
 class ItemToItem(SparseComponent):
@@ -267,7 +279,25 @@ class Baskets(Retired):
     shrinkage = 3
 
 
-class Features(SparseComponent):
+class Interest(Direct):
+    """The user's views, carts and the like of the item. Each kind of event is a signal.
+
+    It is never dropped: few users may have an open cart, so that its share is small, and yet it decides their lists.
+    """
+
+    name = INTEREST
+    essential = True
+    overlapping = False
+
+    @classmethod
+    def signals(cls, log: Profile) -> list[str]:
+        return list(log.events)
+
+    def votes(self, batch: UserBatch, signals: Sequence[str]) -> Csr:
+        return open_interest(batch.habits.block, batch.clock, signals)
+
+
+class Features(Direct):
     """The item's place in the user's list by `Hybrid`, whose scores have no scale of their own."""
 
     name = FEATURES
@@ -281,10 +311,6 @@ class Features(SparseComponent):
     @classmethod
     def signals(cls, log: Profile) -> list[str]:
         return ["place"] * log.described
-
-    def table(self, fitted: Blend) -> Table:
-        """A vote goes to the item itself."""
-        return RowBlocks.of(MatrixBlock(Csr.one_each(np.arange(fitted.matrix.shape[1]))))
 
     def votes(self, batch: UserBatch, signals: Sequence[str]) -> Csr:
         items, _ = self.hybrid.top(users_of(FEATURES, batch.users), self.places, None, batch.pairs)
@@ -337,6 +363,7 @@ COMPONENTS: dict[str, type[Component]] = {
         NextItem,
         Neighbours,
         Baskets,
+        Interest,
         Features,
         Launches,
     )

@@ -1,6 +1,6 @@
 """How Auto reads a log: which rows are purchases, what they weigh, and which of them a fold holds out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -80,12 +80,14 @@ class Reader:
     calendar: Calendar = field(default_factory=Calendar)
 
     def __call__(self, block: MatrixBlock, first_user: int = 0, fold: Fold | None = None) -> MatrixBlock:
-        """With a fold, only its rows to train on."""
+        """With a fold, only its rows to train on. That goes for views and the like too, which stay out of the pairs."""
         events = self.calendar(block.rows_as_read(self.n_items))
+        interest = self._interest(block)
         if fold is not None:
-            training, _ = fold.sides(events, np.arange(first_user, first_user + len(block)))
-            events = events.where(training)
-        return self.aggregation(self._liked(events), block.events is not None)
+            users = np.arange(first_user, first_user + len(block))
+            events = events.where(fold.sides(events, users)[0])
+            interest = {kind: rows.where(fold.sides(rows, users)[0]) for kind, rows in interest.items()}
+        return replace(self.aggregation(self._liked(events), block.events is not None), interest=interest)
 
     def truth(self, block: MatrixBlock, users: Array, fold: Fold) -> Csr:
         """The purchases that a fold asks for. `users` has the code of each of the block's users."""
@@ -97,7 +99,11 @@ class Reader:
         """The same pairs and events as a call gives, for a reader that has no use for the pairs' values."""
         if self.liked_from is not None:
             return self(block)
-        return MatrixBlock(block.pairs, block.returned, block.events and self.calendar(block.events))
+        events = block.events and self.calendar(block.events)
+        return MatrixBlock(block.pairs, block.returned, events, self._interest(block))
+
+    def _interest(self, block: MatrixBlock) -> dict[str, Events]:
+        return {kind: self.calendar(rows) for kind, rows in block.interest.items()}
 
     def _liked(self, events: Events) -> Events:
         """A pair's latest rating decides, so any cut in time has to be made first."""

@@ -177,7 +177,8 @@ def _earning(shares: dict[Signal, float]) -> list[Signal]:
     for name, total in component_shares(shares).items():
         if total >= LEAST_SHARE or COMPONENTS[name].essential:
             own = {key: share for key, share in shares.items() if key[0] == name}
-            earning += [key for key, share in own.items() if share >= LEAST_SIGNAL_SHARE * max(own.values())]
+            least = LEAST_SIGNAL_SHARE * max(own.values()) if COMPONENTS[name].overlapping else 0.0
+            earning += [key for key, share in own.items() if share >= least]
     return earning
 
 

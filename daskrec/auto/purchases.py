@@ -9,6 +9,7 @@ from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.history import Reading
+from daskrec.auto.interest import kinds_to_learn
 from daskrec.auto.parameters import FACTORS, FEATURES, BlendParameters, Recipe, fitted_part, part_of, settings_for
 from daskrec.auto.report import ANY, NEW
 from daskrec.auto.rivals import rival_scorer
@@ -113,6 +114,7 @@ def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described:
         amounts=len(amounts) > 0 and float(np.mean(amounts != np.median(amounts))) > REPEAT_SHARE,
         described=described,
         invertible=exact and matrix.shape[1] ** 2 <= MOST_EASE_CELLS,
+        events=kinds_to_learn(matrix.facts),
     )
 
 

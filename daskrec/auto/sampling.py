@@ -100,7 +100,10 @@ class Survey(NamedTuple):
 
 
 def survey(matrix: Interactions, folds: list[Fold], quota: Quota, newcomers: bool = False) -> list[Survey]:
-    """With `newcomers`, a user can be asked without having a row to train on."""
+    """With `newcomers`, a user can be asked without having a row to train on.
+
+    In a period, one who had only browsed before it can be asked too.
+    """
     blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
     shared = matrix.shape[1], tuple(folds), quota, newcomers, matrix.facts.kind == "rating", Calendar.of(matrix.facts)
     calls = [engine.Call(_survey_block, block, first, *shared) for block, (first, _) in blocks]
@@ -127,10 +130,18 @@ def _survey_block(
         found[rows[flags & counted]] = True
         return found
 
+    def has_browsed(fold: Fold) -> Array:
+        found = np.zeros(len(block), bool)
+        if fold.start is not None:
+            for shown in interest:
+                found[shown.entries.entry_rows()[shown.times < fold.start]] = True
+        return found
+
+    interest = [calendar(shown) for shown in block.interest.values()]
     surveys = []
     for fold in folds:
         training, asked = fold.sides(events, users)
-        eligible = has_rows(asked) & (newcomers | has_rows(training))
+        eligible = has_rows(asked) & (newcomers | has_rows(training) | has_browsed(fold))
         surveys.append(Survey(Sample.of(block, first_user, eligible, quota), int(training.sum()), len(rows)))
     return tuple(surveys)
 

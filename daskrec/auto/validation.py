@@ -8,7 +8,7 @@ from typing import Any
 from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.calendar import Calendar
-from daskrec.auto.components import POPULARITY
+from daskrec.auto.components import INTEREST, POPULARITY
 from daskrec.auto.history import Fold
 from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe
 from daskrec.auto.picking import Search, climb, searches_for
@@ -180,7 +180,7 @@ class Validator:
         parameters = training.assemble(purchases, recipe, clock, Weights({}), factors, features, tables)
         parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
         truth = recipe.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
-        if features is None:
+        if features is None and INTEREST not in dict(signals):  # no other component reaches an item that never sold
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
         return Trial(Fitted(self.model, purchases.without_columns(), parameters), codes, truth, self.seed)
 
