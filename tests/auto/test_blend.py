@@ -93,7 +93,7 @@ def terms_by_definition(model, user):
 def test_scores_and_explanations_follow_from_the_named_weights(user):
     model = unpruned()
     matrix, terms = model.fitted.matrix, terms_by_definition(model, user)
-    assert set(terms) == set(components.COMPONENTS) - {"features", "launches"}
+    assert set(terms) == set(components.COMPONENTS) - {"features", "interest", "launches"}
     assert (terms["ease"] < 0).any()
     own = matrix.by_user.rows(np.array([user])).pairs.indices
     scores = model.predict([matrix.users[user]], matrix.items)

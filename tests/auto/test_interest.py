@@ -12,6 +12,7 @@ from daskrec.auto.interest import kinds_to_learn, open_interest
 from daskrec.evaluation.cuts import From
 from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
+from tests.clusters import processes
 
 FIXED = {"factors": 8, "regularization": 5.0, "alpha": 2.0, "neighbours": 7, "scale": "log"}
 USERS, ITEMS, DAYS = 400, 150, 160
@@ -39,11 +40,15 @@ def web_shop(delay):
     return [rows("cart", user, item, day), bought, rows("view", *draws(9000))]
 
 
-@cache
-def trained():
+def shop_with_a_browser():
     """User 1000 has only browsed, and item 1000 has never sold."""
     browser = [rows("cart", [1000, 1000], [3, 1000], [DAYS - 1] * 2), rows("view", [1000], [4], [DAYS - 1])]
-    return daskrec.Auto(**FIXED).fit(read(*web_shop(delay=8), *browser))
+    return read(*web_shop(delay=8), *browser)
+
+
+@cache
+def trained():
+    return daskrec.Auto(**FIXED).fit(shop_with_a_browser())
 
 
 def interest(model, user, item):
@@ -74,6 +79,21 @@ def test_a_saved_model_gives_the_same_lists_and_an_update_takes_in_new_carts(tmp
     model.update(read(rows("cart", [1001], [9], [DAYS + 1]), rows("purchase", [1000], [3], [DAYS + 1])))
     assert model.recommend([1001], n=1)["item"][0] == 9
     assert interest(model, 1000, 3) == 0
+
+
+def test_worker_processes_learn_the_same_and_can_explain_and_update(tmp_path):
+    expected = interest(trained(), 1000, 3)
+    with processes(tmp_path) as running:
+        running.start_scheduler()
+        running.start_worker()
+        running.start_worker()
+        with daskrec.cluster(running.address, dashboard_port=None) as client:
+            client.wait_for_workers(2, timeout=90)
+            model = daskrec.Auto(**FIXED).fit(daskrec.pivot(shop_with_a_browser(), blocks=3))
+            assert interest(model, 1000, 3) == pytest.approx(expected, rel=0.05)
+            assert len(model.similar_items([3], n=2)) == 2
+            model.update(read(rows("cart", [1001], [9], [DAYS + 1])))
+            assert model.recommend([1001], n=1)["item"][0] == 9
 
 
 def test_only_events_before_the_cut_and_after_the_last_purchase_vote():
