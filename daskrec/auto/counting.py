@@ -1,6 +1,6 @@
 """The passes over the purchases that components are trained from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,7 +40,13 @@ def buyer_counts(purchases: Interactions, clock: Clock) -> Counts:
 
 def transition_counts(purchases: Interactions, clock: Clock) -> Counts:
     """How much each item is bought soon after each other one."""
+    if purchases.facts.event_rows:  # a view of an item that the user has bought would count as buying it again
+        purchases = purchases.derive("auto-weigh", _without_interest)
     return transitions(purchases, Purchases("binary"))
+
+
+def _without_interest(block: MatrixBlock, first_user: int) -> MatrixBlock:
+    return replace(block, interest={})
 
 
 @dataclass(frozen=True)

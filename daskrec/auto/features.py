@@ -5,7 +5,7 @@ fraction of one purchase. The clips keep a value that training never met from de
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -153,7 +153,7 @@ def _steady(batch: UserBatch) -> Array:
 
 def _latest(batch: UserBatch) -> Array:
     """The user's last few purchases, however long ago those were."""
-    faded = recency_weights(batch.habits.block, Purchases("binary"), LATEST_FADE)
+    faded = recency_weights(replace(batch.habits.block, interest={}), Purchases("binary"), LATEST_FADE)
     votes = np.zeros(batch.pairs.nnz, np.float32)
     votes[batch.pairs.find(faded.entry_rows(), faded.indices)] = faded.values
     return votes

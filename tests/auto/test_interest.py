@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import daskrec
+from daskrec.auto.counting import transition_counts
+from daskrec.auto.features import VOTES
 from daskrec.auto.history import Fold, Reading
 from daskrec.auto.interest import kinds_to_learn, open_interest
 from daskrec.evaluation.cuts import From
@@ -110,6 +112,15 @@ def test_only_events_before_the_cut_and_after_the_last_purchase_vote():
     votes = open_interest(block, clock, ["cart", "view", "wish"])
     assert list(zip(votes.entry_rows(), votes.indices, strict=True)) == [(0, 1), (0, 2), (1, 2)]
     np.testing.assert_allclose(votes.values**2, [[0.5, 1, 0], [0, 0.25, 0], [1, 0, 0]], rtol=1e-5)
+
+
+def test_a_view_of_a_bought_item_is_no_further_purchase():
+    bought = rows("purchase", [0, 0], [0, 1], [1, 2])
+    model = daskrec.Auto(**FIXED).fit(read(bought, rows("view", [0], [0], [3])))
+    fitted = model.fitted
+    batch = fitted.scorer().batch(fitted.users(np.arange(1)))
+    assert VOTES["latest"](batch).tolist() == [0.5, 1]
+    assert transition_counts(fitted.matrix, fitted.parameters.clock).totals.amounts.tolist() == [1, 1]
 
 
 def test_kinds_that_weigh_nothing_and_logs_without_times_are_not_learnt_from():
