@@ -172,6 +172,7 @@ class Validator:
             factors = training.train_factors(purchases, recipe, iterations=self.cold_iterations)
         else:
             factors = training.train_factors(purchases, recipe, _vectors(earlier), WARM_ITERATIONS)
+        purchases = purchases.without_columns()
         if earlier is not None and shares_tables:
             tables = earlier.tables
         else:
@@ -182,7 +183,7 @@ class Validator:
         truth = recipe.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
         if features is None and INTEREST not in dict(signals):  # no other component reaches an item that never sold
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
-        return Trial(Fitted(self.model, purchases.without_columns(), parameters), codes, truth, self.seed)
+        return Trial(Fitted(self.model, purchases, parameters), codes, truth, self.seed)
 
     def _pick(self, fold: Fold, codes: Array) -> Recipe:
         """A setting of ALS changes only if the factors, beside popularity, then foresee the fold clearly better."""

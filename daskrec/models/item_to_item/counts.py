@@ -31,6 +31,7 @@ Table = RowBlocks[MatrixBlock]  # a row for each item, whose columns are in no o
 SHARD_BYTES = 32  # for a pair: a shard holds it twice, and so do the parts from which the shard is joined
 CELL_BYTES = 24  # for a cell of a partial sum or of a table, with its copy
 TASK_TERMS = 2_000_000  # fewer are not worth a task of their own
+TASK_CELLS = 4_000_000  # of working memory; a task with more is no faster, and raises the peak
 KEPT_CELL_TERMS = 5  # keeping a cell takes about as long as adding so many terms
 
 
@@ -129,6 +130,8 @@ class Counts:
         work = self.totals.terms + KEPT_CELL_TERMS * kept + 1
         memory = (self.working_cells + kept) * CELL_BYTES / available.task_bytes
         tasks = min(work.sum() // TASK_TERMS + 1, available.threads * (1 if work.sum() < 100 * TASK_TERMS else 4))
+        if len(self.shards) == 1:
+            tasks = max(tasks, min(self.working_cells.sum() // TASK_CELLS, 32 * available.threads))
         shares = np.maximum(work * (tasks / work.sum()), memory)
         return balanced(shares, int(np.ceil(shares.sum() - 1e-6)))
 
