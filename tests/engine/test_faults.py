@@ -92,6 +92,11 @@ def test_a_log_that_changes_after_it_is_read_does_not_reach_either_orientation(t
 
 def test_rows_lost_in_a_shuffle_stop_the_job(monkeypatch):
     whole = shuffle._Partitioned.run
-    monkeypatch.setattr(shuffle._Partitioned, "run", lambda *args: shuffle._Rows(*(c[1:] for c in whole(*args))))
+
+    def without_the_first(*args):
+        *columns, guests = whole(*args)
+        return shuffle._Rows(*(column[1:] for column in columns), guests)
+
+    monkeypatch.setattr(shuffle._Partitioned, "run", without_the_first)
     with pytest.raises(daskrec.DaskrecError, match="3,000 rows went into a shuffle and 2,999 came out"):
         daskrec.pivot(log_of(ROWS))
