@@ -113,7 +113,7 @@ class Direct(SparseComponent):
         return RowBlocks.of(MatrixBlock(Csr.one_each(np.arange(fitted.matrix.shape[1]))))
 
 
-class ItemToItem(SparseComponent):
+class ItemToItemComponent(SparseComponent):
     """Each item of a history votes for other items. Its signals are the `VOTES` of `features`."""
 
     @classmethod
@@ -127,7 +127,7 @@ class ItemToItem(SparseComponent):
         return batch.pairs._replace(values=np.array([batch.votes(signal) for signal in signals]).T)
 
 
-class Counted(ItemToItem):
+class Counted(ItemToItemComponent):
     """Its table is a recipe over counts. Components with the same `counts` are trained in one pass over them."""
 
     counts: ClassVar[Callable[[Interactions, Clock], Counts]] = pair_counts
@@ -137,7 +137,7 @@ class Counted(ItemToItem):
     def recipe(cls, neighbours: int) -> Recipe: ...
 
 
-class SelfTrained(ItemToItem):
+class SelfTrained(ItemToItemComponent):
     """It makes its table in a way of its own."""
 
     @classmethod
@@ -145,7 +145,7 @@ class SelfTrained(ItemToItem):
     def train(cls, purchases: Interactions, neighbours: int) -> Table: ...
 
 
-class Factors(DenseComponent):
+class FactorsComponent(DenseComponent):
     """The score of implicit ALS. Its vectors are also Auto's embeddings."""
 
     name = FACTORS
@@ -166,7 +166,7 @@ class Factors(DenseComponent):
         return batch.users.tables[f"{FACTORS}-vectors"][:, : self.rank]
 
 
-class Popularity(DenseComponent):
+class PopularityComponent(DenseComponent):
     """The same for every pair, so that the item's gate, which follows its sales, is all there is to it."""
 
     name = POPULARITY
@@ -185,8 +185,8 @@ class Popularity(DenseComponent):
         return np.ones((len(batch), 1), np.float32)
 
 
-class Bestsellers(Popularity):
-    """The sales of all time. Beside `Popularity`, this is the hedge against a trend that does not last."""
+class BestsellersComponent(PopularityComponent):
+    """The sales of all time. Beside `PopularityComponent`, this is the hedge against a trend that does not last."""
 
     name = "bestsellers"
     essential = False
@@ -198,7 +198,7 @@ class Bestsellers(Popularity):
         return ["sales"] * log.times
 
 
-class Slim(Counted):
+class SlimComponent(Counted):
     """A non-negative regression for each item."""
 
     name = model = "slim"
@@ -208,7 +208,7 @@ class Slim(Counted):
         return Regression(l1=0.05, l2=10.0, relative_l2=0.2, candidates=min(neighbours, 100), neighbours=neighbours)
 
 
-class Rp3Beta(Counted):
+class Rp3BetaComponent(Counted):
     """A random walk from item to buyer to item, which is the best evidence on items with few buyers."""
 
     name = model = "rp3beta"
@@ -218,10 +218,10 @@ class Rp3Beta(Counted):
         return RandomWalk(alpha=0.7, beta=0.3, neighbours=neighbours)
 
 
-class Ease(SelfTrained):
+class EaseComponent(SelfTrained):
     """A ridge regression for each item on all others. Its weights may be negative.
 
-    It is tried only where it can be solved exactly, since its approximation adds nothing to `Slim`.
+    It is tried only where it can be solved exactly, since its approximation adds nothing to `SlimComponent`.
     """
 
     name = model = "ease"
@@ -237,7 +237,7 @@ class Ease(SelfTrained):
         return ease_table(purchases, Purchases("binary"), DAMPING, recipe)[0]
 
 
-class NextItem(Counted):
+class NextItemComponent(Counted):
     """What is bought soon after what."""
 
     name = model = "next-item"
@@ -267,19 +267,19 @@ class Retired(Counted):
         return Cosine(neighbours, cls.shrinkage)
 
 
-class Neighbours(Retired):
+class NeighboursComponent(Retired):
     name = NEIGHBOURS
     counts = buyer_counts
     shrinkage = 10
 
 
-class Baskets(Retired):
+class BasketsComponent(Retired):
     name = "baskets"
     counts = basket_counts
     shrinkage = 3
 
 
-class Interest(Direct):
+class InterestComponent(Direct):
     """The user's views, carts and the like of the item. Each kind of event is a signal.
 
     It is never dropped: few users may have an open cart, so that its share is small, and yet it decides their lists.
@@ -297,7 +297,7 @@ class Interest(Direct):
         return open_interest(batch.habits.block, batch.clock, signals)
 
 
-class Features(Direct):
+class FeaturesComponent(Direct):
     """The item's place in the user's list by `Hybrid`, whose scores have no scale of their own."""
 
     name = FEATURES
@@ -318,10 +318,10 @@ class Features(Direct):
         return votes._replace(values=votes.values[:, None])
 
 
-class Launches(DenseComponent):
+class LaunchesComponent(DenseComponent):
     """For items that have never sold: `Hybrid`'s score, in deviations from the mean of the user's scores of all items.
 
-    Such items are alike to every other component but `Features`, so among themselves they are in `Hybrid`'s order.
+    Such items are alike to every other component but `features`, so among themselves they are in `Hybrid`'s order.
     """
 
     name = "launches"
@@ -354,18 +354,18 @@ class Launches(DenseComponent):
 COMPONENTS: dict[str, type[Component]] = {
     component.name: component
     for component in (
-        Factors,
-        Popularity,
-        Bestsellers,
-        Slim,
-        Rp3Beta,
-        Ease,
-        NextItem,
-        Neighbours,
-        Baskets,
-        Interest,
-        Features,
-        Launches,
+        FactorsComponent,
+        PopularityComponent,
+        BestsellersComponent,
+        SlimComponent,
+        Rp3BetaComponent,
+        EaseComponent,
+        NextItemComponent,
+        NeighboursComponent,
+        BasketsComponent,
+        InterestComponent,
+        FeaturesComponent,
+        LaunchesComponent,
     )
 }
 

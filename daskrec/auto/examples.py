@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskrec.auto.features import Columns, UserBatch
+from daskrec.auto.features import FeatureColumns, UserBatch
 from daskrec.auto.scorer import BlendScorer
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -24,7 +24,7 @@ class Asked(NamedTuple):
     seed: int
 
 
-class Examples(NamedTuple):
+class TrainingExamples(NamedTuple):
     """Pairs of a user and an item.
 
     users: the row of each pair's user, ascending.
@@ -33,15 +33,15 @@ class Examples(NamedTuple):
     """
 
     users: Array
-    columns: Columns
+    columns: FeatureColumns
     bought: Array
 
     @classmethod
-    def of(cls, scorer: BlendScorer, batch: UserBatch, pairs: Csr, truth: Csr, **more: Array) -> "Examples":
+    def of(cls, scorer: BlendScorer, batch: UserBatch, pairs: Csr, truth: Csr, **more: Array) -> "TrainingExamples":
         users = pairs.entry_rows()
         columns = {signal_name(*key): values for key, values in scorer.signals(batch, pairs).items()}
         columns |= batch.features.at(users) | scorer.item_features.at(pairs.indices) | more
-        return cls(users, Columns.of(columns), truth.find(users, pairs.indices) >= 0)
+        return cls(users, FeatureColumns.of(columns), truth.find(users, pairs.indices) >= 0)
 
 
 def signal_name(component: str, signal: str) -> str:
@@ -51,8 +51,8 @@ def signal_name(component: str, signal: str) -> str:
 class Lesson(NamedTuple):
     """Examples of items that were new to their users and, if the cut was in time, of the users' own items."""
 
-    new: Examples
-    own: Examples | None = None
+    new: TrainingExamples
+    own: TrainingExamples | None = None
 
 
 def candidates(scorer: BlendScorer, asked: Asked) -> Csr:
@@ -76,9 +76,9 @@ def lesson(scorer: BlendScorer, asked: Asked, repeats: bool, pairs: Csr | None =
     pairs = candidates(scorer, asked) if pairs is None else pairs
     batch = scorer.batch(asked.users, visits=repeats)
     if not repeats:
-        return Lesson(Examples.of(scorer, batch, pairs, asked.truth))
+        return Lesson(TrainingExamples.of(scorer, batch, pairs, asked.truth))
     visits = batch.visit_features()
-    new = Examples.of(scorer, batch, pairs, asked.truth, **visits.at(pairs.entry_rows()))
+    new = TrainingExamples.of(scorer, batch, pairs, asked.truth, **visits.at(pairs.entry_rows()))
 
     # The likelier a pair is to be bought again, the likelier it is to be an example.
     appeal = (batch.votes("steady").astype(np.float64) ** 2 + 0.05) ** 1.5
@@ -86,4 +86,4 @@ def lesson(scorer: BlendScorer, asked: Asked, repeats: bool, pairs: Csr | None =
     drawn = np.random.default_rng(asked.seed).random(batch.pairs.nnz) < chances
     own = batch.pairs.where(drawn)
     habits = batch.pair_features(np.flatnonzero(drawn)).at(slice(None)) | visits.at(own.entry_rows())
-    return Lesson(new, Examples.of(scorer, batch, own, asked.truth, **habits))
+    return Lesson(new, TrainingExamples.of(scorer, batch, own, asked.truth, **habits))

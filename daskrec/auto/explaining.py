@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from daskrec.auto import purchases
-from daskrec.auto.components import Blend, ItemToItem
+from daskrec.auto.components import Blend, ItemToItemComponent
 from daskrec.auto.parameters import FACTORS, fitted_part, users_of
 from daskrec.auto.report import NEW
 from daskrec.auto.rivals import baseline
-from daskrec.auto.scorer import BlendScorer, Query
+from daskrec.auto.scorer import BlendScorer, GatedUsers
 from daskrec.kernels.csr import Csr
 from daskrec.models.fitted import Fitted
 from daskrec.models.implicit_als import ImplicitALS
@@ -32,7 +32,7 @@ def contributions(fitted: Blend, user: int, item: int) -> list[Term]:
     return [term for term in terms if term[2] != 0]
 
 
-def _dense_terms(fitted: Blend, scorer: BlendScorer, query: Query, item: int) -> list[Term]:
+def _dense_terms(fitted: Blend, scorer: BlendScorer, query: GatedUsers, item: int) -> list[Term]:
     products = query.vectors[0].astype(np.float64) * scorer.index.vectors.open()[item]
     terms = []
     for name, columns in scorer.columns.items():
@@ -43,7 +43,7 @@ def _dense_terms(fitted: Blend, scorer: BlendScorer, query: Query, item: int) ->
     return terms
 
 
-def _factor_terms(fitted: Blend, scorer: BlendScorer, query: Query, item: int) -> list[Term]:
+def _factor_terms(fitted: Blend, scorer: BlendScorer, query: GatedUsers, item: int) -> list[Term]:
     """As `ImplicitALS` explains its score. What it has not converged by is a term without a past item."""
     als = fitted_part(fitted, FACTORS, ImplicitALS)
     users = users_of(FACTORS, query.batch.users)
@@ -59,7 +59,7 @@ def _factor_terms(fitted: Blend, scorer: BlendScorer, query: Query, item: int) -
     return [(FACTORS, past, gate * amount) for _, past, amount in terms]
 
 
-def _sparse_terms(scorer: BlendScorer, query: Query, item: int) -> list[Term]:
+def _sparse_terms(scorer: BlendScorer, query: GatedUsers, item: int) -> list[Term]:
     votes = query.votes
     each_alone = Csr(np.arange(votes.nnz + 1), votes.indices, votes.values[:, None])
     amounts = scorer.index.cells(each_alone, Csr.one_each(np.full(votes.nnz, item)))[:, 0]
@@ -67,5 +67,5 @@ def _sparse_terms(scorer: BlendScorer, query: Query, item: int) -> list[Term]:
     for row, amount in zip(votes.indices.tolist(), amounts.tolist(), strict=True):
         number, past = divmod(row, scorer.n_items)
         component = scorer.sparse[number]
-        terms.append((component.name, past if isinstance(component, ItemToItem) else NO_ITEM, amount))
+        terms.append((component.name, past if isinstance(component, ItemToItemComponent) else NO_ITEM, amount))
     return terms

@@ -25,14 +25,14 @@ CONSTANT = "constant"
 LOG_SCORE = "log_score"  # of an item of the user's own, if it were new to them
 
 
-class Columns(NamedTuple):
+class FeatureColumns(NamedTuple):
     """A float32 table with a named row for each feature, and a column for each example."""
 
     names: tuple[str, ...]
     values: Array
 
     @classmethod
-    def of(cls, features: Mapping[str, Array]) -> "Columns":
+    def of(cls, features: Mapping[str, Array]) -> "FeatureColumns":
         return cls(tuple(features), np.array(list(features.values()), np.float32))
 
     def select(self, names: Iterable[str]) -> Array:
@@ -46,7 +46,7 @@ class Columns(NamedTuple):
         return np.array([weights.get(name, 0.0) for name in self.names], np.float32) @ self.values
 
 
-def item_features(sums: Array, clock: Clock) -> Columns:
+def item_features(sums: Array, clock: Clock) -> FeatureColumns:
     """From `Habits.item_sums`. Each is 0 for the item of the average purchase."""
     buyers = sums[:, rows.BUYERS]
     total = max(buyers.sum(), 1)
@@ -66,7 +66,7 @@ def item_features(sums: Array, clock: Clock) -> Columns:
         "item_season": (year_ago + 1) / (buyers * year_ago.sum() / total + 1),
     }
     logs = {name: np.log(ratio) for name, ratio in ratios.items()}
-    return Columns.of({name: values - buyers @ values / total for name, values in logs.items()})
+    return FeatureColumns.of({name: values - buyers @ values / total for name, values in logs.items()})
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class UserBatch:
     habits: Habits
     clock: Clock
     typical_length: float
-    item_features: Columns
+    item_features: FeatureColumns
 
     def __len__(self) -> int:
         return len(self.users)
@@ -87,12 +87,12 @@ class UserBatch:
         return self.habits.block.pairs
 
     @cached_property
-    def features(self) -> Columns:
+    def features(self) -> FeatureColumns:
         """The length of each history against the typical one, and how much of it is recent."""
         length = self.pairs.counts() + 0.5
         recent = self.pairs.row_sums(self.habits.pairs[rows.MONTHS]) + 0.25
         logs = np.log([length / self.typical_length, 2 * recent / length], dtype=np.float32)
-        return Columns(USER_FEATURES, logs.clip(-4, 4))
+        return FeatureColumns(USER_FEATURES, logs.clip(-4, 4))
 
     @cached_property
     def _votes(self) -> dict[str, Array]:
@@ -104,7 +104,7 @@ class UserBatch:
             self._votes[kind] = VOTES[kind](self)
         return self._votes[kind]
 
-    def visit_features(self) -> Columns:
+    def visit_features(self) -> FeatureColumns:
         """How often, how steadily and how lately each user has come. The habits must have been counted with visits."""
         count, faded, age = self.habits.visits
         ratios = {
@@ -113,9 +113,9 @@ class UserBatch:
             "visit_idle": 1 + age / self.clock.period,
             "visit_repeats": (self.pairs.row_sums(self.habits.pairs[rows.COUNT]) + 1) / (self.pairs.counts() + 1),
         }
-        return Columns.of({name: np.log(ratio) for name, ratio in ratios.items()})
+        return FeatureColumns.of({name: np.log(ratio) for name, ratio in ratios.items()})
 
-    def pair_features(self, entries: Array) -> Columns:
+    def pair_features(self, entries: Array) -> FeatureColumns:
         """What tells whether each of these pairs is bought again. The habits must have been counted with visits."""
         own = self.habits.pairs[:, entries]
         period = self.clock.period
@@ -124,7 +124,7 @@ class UserBatch:
         usual_gap = (own[rows.FIRST] - own[rows.LAST]) / np.maximum(count - 1, 1)
         overdue = again * np.log((own[rows.LAST] + period / 2) / (usual_gap + 1)).clip(-3, 3)
         months = np.log(own[rows.MONTHS] + 0.02)
-        return Columns.of(
+        return FeatureColumns.of(
             {
                 "pair_days": np.log(own[rows.DAYS] + 0.1),
                 "pair_weeks": np.log(own[rows.WEEKS] + 0.1),

@@ -51,17 +51,17 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Reading:
+class PurchaseWeighting:
     """The settings by which rows become weighted purchases. `signal` and `half_life` are as in `pivot`."""
 
     signal: str = "amount"
     half_life: float | None = None
     liked_from: float | None = None
 
-    def reader(self, matrix: Interactions, clock: Clock) -> "Reader":
+    def reader(self, matrix: Interactions, clock: Clock) -> "PurchaseReader":
         aggregation = Aggregation(False, self.signal, self.half_life, clock.now)
         liked_from = self.liked_from if matrix.facts.kind == "rating" else None
-        return Reader(matrix.shape[1], aggregation, liked_from, Calendar.of(matrix.facts))
+        return PurchaseReader(matrix.shape[1], aggregation, liked_from, Calendar.of(matrix.facts))
 
     def purchases(self, matrix: Interactions, clock: Clock, fold: Fold | None = None) -> Interactions:
         """The matrix to train on, with the times of Auto's calendar."""
@@ -71,7 +71,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Reader:
+class PurchaseReader:
     """Turns a block of rows into weighted purchases. A rating that is liked is one purchase."""
 
     n_items: int

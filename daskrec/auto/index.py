@@ -11,7 +11,7 @@ from daskrec.kernels.dense import pair_scores
 from daskrec.kernels.jit import Array
 from daskrec.kernels.top import Catalogue, new_heaps, read_heaps
 from daskrec.ranking.scorer import scaled_catalogue
-from daskrec.ranking.sparse import Rows
+from daskrec.ranking.sparse import SparseTable
 from daskrec.storage.blocks import BlockRef
 
 SPARE_LEADERS = 10  # beyond the length of the list. More take longer to find, and fewer leave a looser bound.
@@ -24,14 +24,14 @@ class BlendIndex:
 
     vectors: BlockRef[Array]
     catalogue: BlockRef[Catalogue]
-    table: Rows
+    table: SparseTable
     n_items: int
 
     @classmethod
     def of(cls, vectors: Array, rank: int, table: Iterator[Csr], nnz: int) -> "BlendIndex":
         """vectors: padded, with `rank` columns in use. table: in blocks of rows, which have `nnz` entries in all."""
         catalogue = Catalogue.of(vectors, max(rank, 1), usable=np.asarray(vectors.any(axis=1)))
-        return cls(BlockRef.spill(vectors), BlockRef.spill(catalogue), Rows.of(table, nnz), len(vectors))
+        return cls(BlockRef.spill(vectors), BlockRef.spill(catalogue), SparseTable.of(table, nnz), len(vectors))
 
     def scaled(self, weights: Array) -> "BlendIndex":
         """The index of every score times its item's weight."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskrec.auto.components import COMPONENTS, POPULARITY
-from daskrec.auto.examples import Examples, Lesson, signal_name
+from daskrec.auto.examples import Lesson, TrainingExamples, signal_name
 from daskrec.auto.features import CONSTANT, LOG_SCORE, USER_FEATURES
 from daskrec.auto.scorer import log_scores
 from daskrec.auto.weights import OWN_ITEMS_FIRST, Gate, Weights
@@ -42,14 +42,14 @@ LISTED = 10  # the places of a list over which shares are measured
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightOrder:
     """The order in which `Mixture` takes the named weights and the named columns."""
 
     signals: list[Signal]
     features: list[str]
 
     @classmethod
-    def of(cls, weights: Weights) -> "Layout":
+    def of(cls, weights: Weights) -> "WeightOrder":
         features = dict.fromkeys(name for gate in weights.gates.values() for name in gate.features)
         return cls(weights.signals(), list(features))
 
@@ -61,7 +61,7 @@ class Layout:
     def link(self) -> Mixture:
         return Mixture(np.array([self.components.index(name) for name, _ in self.signals]))
 
-    def table(self, examples: Examples) -> Array:
+    def table(self, examples: TrainingExamples) -> Array:
         return examples.columns.select([*(signal_name(*signal) for signal in self.signals), *self.features])
 
     def vector(self, weights: Weights) -> Array:
@@ -98,13 +98,13 @@ class Layout:
         covariance[1 + len(self.signals) :, 1 + len(self.signals) :] += common
         return Prior(self.vector(expected), np.linalg.inv(covariance))
 
-    def choices(self, examples: Examples) -> Choices:
+    def choices(self, examples: TrainingExamples) -> Choices:
         """A user who bought n of their examples counts √n, so that no one large order decides."""
         purchases = np.bincount(examples.users, examples.bought)
         chosen = examples.bought / np.sqrt(np.maximum(purchases, 1))[examples.users]
         return Choices.of(examples.users, self.table(examples), chosen)
 
-    def terms(self, weights: Weights, examples: Examples) -> Array:
+    def terms(self, weights: Weights, examples: TrainingExamples) -> Array:
         """(signals, examples): what each signal adds to each score."""
         return self.link.terms(self.vector(weights), self.table(examples))
 
@@ -121,7 +121,7 @@ def unscaled_weights(signals: Sequence[Signal], item_features: Sequence[str]) ->
 
 def even_weights(unscaled: Weights, lesson: Lesson) -> Weights:
     """Before any evidence: the weights at which each component's best scores are equally large."""
-    layout = Layout.of(unscaled)
+    layout = WeightOrder.of(unscaled)
     vector = layout.vector(unscaled)
     terms = layout.terms(unscaled, lesson.new)
     for number, (name, _) in enumerate(layout.signals):
@@ -140,7 +140,7 @@ def _leading(users: Array, scores: Array, n: int) -> Array:
 
 def signal_shares(weights: Weights, lessons: Sequence[Lesson]) -> dict[Signal, float]:
     """Each signal's mean share of the scores in the users' lists of new items."""
-    layout = Layout.of(weights)
+    layout = WeightOrder.of(weights)
     totals = np.zeros(len(layout.signals))
     for lesson in lessons:
         terms = layout.terms(weights, lesson.new)
@@ -190,7 +190,7 @@ def _fit_gates(
     expected: Weights, start: Weights, folds: Sequence[Sequence[Lesson]], timed: bool
 ) -> tuple[Weights, list[float]]:
     """The weights, and how much each fold counted."""
-    layout = Layout.of(start)
+    layout = WeightOrder.of(start)
     prior, vector = layout.prior(expected), layout.vector(start)
     choices = [[layout.choices(lesson.new) for lesson in lessons] for lessons in folds]
     by_fold = [[(1.0, batch) for batch in batches if len(batch.starts)] for batches in choices]
@@ -224,7 +224,7 @@ def user_losses(expected: Weights, lessons: Sequence[Lesson]) -> Array:
     """How badly the best weights for these lessons foresee the choices of each user who made any."""
     lessons = list(lessons)
     weights, _ = _fit_gates(expected, expected, [lessons], timed=False)
-    layout = Layout.of(weights)
+    layout = WeightOrder.of(weights)
     batches = [batch for lesson in lessons if len((batch := layout.choices(lesson.new)).starts)]
     losses = [batch.losses(layout.link(layout.vector(weights), batch.table).values)[0] for batch in batches]
     return np.concatenate([np.zeros(0), *losses])
@@ -247,10 +247,10 @@ def _fit_repeats(weights: Weights, folds: Sequence[Sequence[Lesson]], importance
 
 
 def _logistic(
-    weights: Weights, counted: Sequence[tuple[float, Examples]], features: list[str], expected: dict[str, float]
+    weights: Weights, counted: Sequence[tuple[float, TrainingExamples]], features: list[str], expected: dict[str, float]
 ) -> dict[str, float]:
     """The weights of a constant, of the log of the blend's score, and of these features."""
-    layout = Layout.of(weights)
+    layout = WeightOrder.of(weights)
     popularity = layout.signals.index((POPULARITY, "sales"))
     batches = []
     for importance, examples in counted:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from daskrec.auto.features import Columns
-from daskrec.auto.history import Reading
+from daskrec.auto.features import FeatureColumns
+from daskrec.auto.history import PurchaseWeighting
 from daskrec.auto.migration import from_format_1
 from daskrec.auto.report import Report
 from daskrec.auto.weights import Weights
@@ -58,21 +58,21 @@ class RatingParameters(AutoParameters):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BlendConfig:
     """The settings of the components. `als` and `hybrid` are keywords of those models; without features, no `hybrid`.
 
     neighbours: the most weights that an item-to-item table keeps for an item.
     alpha_factor, regularization_factor: multiples of what ALS would choose, where `als` does not give them.
     """
 
-    reading: Reading
+    reading: PurchaseWeighting
     als: dict[str, Any]
     hybrid: dict[str, Any] | None
     neighbours: int
     alpha_factor: float = 1.0
     regularization_factor: float = 1.0
 
-    def with_als(self, **settings: Any) -> "Recipe":
+    def with_als(self, **settings: Any) -> "BlendConfig":
         return replace(self, als=self.als | settings)
 
 
@@ -87,7 +87,7 @@ class BlendParameters(AutoParameters):
 
     factors: Part[FactorParameters]
     tables: dict[str, Table] = field(default_factory=dict)
-    recipe: Recipe
+    recipe: BlendConfig
     clock: Clock
     typical_length: float
     item_feature_names: tuple[str, ...]
@@ -98,8 +98,8 @@ class BlendParameters(AutoParameters):
     fallbacks: dict[str, str] = field(default_factory=dict)
 
     @property
-    def item_features(self) -> Columns:
-        return Columns(self.item_feature_names, self.item_feature_values)
+    def item_features(self) -> FeatureColumns:
+        return FeatureColumns(self.item_feature_names, self.item_feature_values)
 
     def to_named(self) -> NamedParameters:
         named = Parameters.to_named(replace(self, tables={}))

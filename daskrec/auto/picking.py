@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from daskrec import engine
 from daskrec.auto import stages
-from daskrec.auto.parameters import Recipe
+from daskrec.auto.parameters import BlendConfig
 from daskrec.auto.report import clearly_positive
 from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
@@ -18,10 +18,10 @@ HIGH_RANK = 256  # on parts of CiteULike and Beauty, ALS alone gained over a qua
 HIGH_RANK_ROWS = 200_000  # the most users and items for it to be tried: their vectors then take 200 MB
 HALF_LIFE_PERIODS = 3  # a season, with monthly periods
 
-Step = Callable[[Recipe], Recipe]
+Step = Callable[[BlendConfig], BlendConfig]
 
 
-class Search(NamedTuple):
+class SettingSearch(NamedTuple):
     """The directions in which one setting may go. The first that helps is followed, for at most this many steps.
 
     name, cost: those of its stage. The cost is in fits with the usual settings.
@@ -33,24 +33,24 @@ class Search(NamedTuple):
     cost: float = 1.0
 
 
-def searches_for(matrix: Interactions, clock: Clock, free: set[str], large: bool) -> list[Search]:
+def searches_for(matrix: Interactions, clock: Clock, free: set[str], large: bool) -> list[SettingSearch]:
     """free: the names of the settings that may change. large: only the two cheapest trials are worth their time."""
     half_life = HALF_LIFE_PERIODS * clock.period * clock.tick / DAY
-    searches = {"half_life": Search("try a half-life", [_reading(half_life=half_life)])}
+    searches = {"half_life": SettingSearch("try a half-life", [_reading(half_life=half_life)])}
     if large:
-        searches["regularization"] = Search(stages.REGULARIZATION, [_times("regularization_factor", 0.5)])
+        searches["regularization"] = SettingSearch(stages.REGULARIZATION, [_times("regularization_factor", 0.5)])
     else:
-        searches["signal"] = Search("try amounts", [_reading(signal="amount")])
+        searches["signal"] = SettingSearch("try amounts", [_reading(signal="amount")])
         if min(matrix.active) > 2 * HIGH_RANK and sum(matrix.shape) <= HIGH_RANK_ROWS:  # well below full rank
-            searches["factors"] = Search(
+            searches["factors"] = SettingSearch(
                 stages.MORE_FACTORS, [lambda recipe: recipe.with_als(factors=HIGH_RANK)], cost=3
             )
         # The best alpha rises with the rank, up to nine times the default, so it comes after that.
-        searches["alpha"] = Search(
+        searches["alpha"] = SettingSearch(
             "try alpha", [_times("alpha_factor", 3), _times("alpha_factor", 1 / 3)], steps=2, cost=3
         )
         directions = [_times("regularization_factor", factor) for factor in (0.5, 1.6)]
-        searches["regularization"] = Search(stages.REGULARIZATION, directions, cost=2.5)
+        searches["regularization"] = SettingSearch(stages.REGULARIZATION, directions, cost=2.5)
     return [search for name, search in searches.items() if name in free]
 
 
@@ -62,7 +62,9 @@ def _times(name: str, factor: float) -> Step:
     return lambda recipe: replace(recipe, **{name: getattr(recipe, name) * factor})
 
 
-def climb(recipe: Recipe, losses: Array, searches: list[Search], losses_with: Callable[[Recipe], Array]) -> Recipe:
+def climb(
+    recipe: BlendConfig, losses: Array, searches: list[SettingSearch], losses_with: Callable[[BlendConfig], Array]
+) -> BlendConfig:
     """Take each step that clearly lowers the users' losses."""
     for search in searches:
         before, trials = recipe, count(1)

@@ -8,9 +8,9 @@ import numpy as np
 from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
-from daskrec.auto.history import Reading
+from daskrec.auto.history import PurchaseWeighting
 from daskrec.auto.interest import kinds_to_learn
-from daskrec.auto.parameters import FACTORS, FEATURES, BlendParameters, Recipe, fitted_part, part_of, settings_for
+from daskrec.auto.parameters import FACTORS, FEATURES, BlendConfig, BlendParameters, fitted_part, part_of, settings_for
 from daskrec.auto.report import ANY, NEW
 from daskrec.auto.rivals import rival_scorer
 from daskrec.auto.sampling import Quota, clock_of, sample_users, time_sample
@@ -82,7 +82,7 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
     sample = time_sample(matrix, given["seed"])
     clock = clock_of(matrix, sample)
     keeps_signal = facts.signal != "amount" or "scale" in given or not facts.has_time
-    reading = Reading(
+    reading = PurchaseWeighting(
         signal=facts.signal if keeps_signal else "occasions",
         half_life=facts.half_life,
         liked_from=matrix.purchases("binary", given.get("liked_from")).liked_from,
@@ -90,7 +90,7 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
     described = any(options.features)
     hybrid = ({"epochs": 5} if large else {}) | settings_for(Hybrid, given, "regularization")
     affordable = int(np.clip(TABLE_STEPS // max(matrix.nnz, 1), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS))
-    recipe = Recipe(
+    recipe = BlendConfig(
         reading=reading,
         als={"factors": 64, "iterations": 8 if large else 12} | settings_for(ImplicitALS, given),
         hybrid=hybrid if described else None,

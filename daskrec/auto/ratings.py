@@ -50,7 +50,7 @@ HIGHER_RANK = 62  # with the two biases, 64 columns
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Outcome(Parameters):
+class RatingOutcome(Parameters):
     """What validation settles. members: each one's settings. penalty: a multiple of ALS's usual regularization."""
 
     members: dict[str, dict[str, Any]]
@@ -82,7 +82,7 @@ class HeldOut:
         codes = sample_users(test, Quota(seed, MOST_ASKED, MOST_ASKED))
         return cls(train, codes, test.by_user.rows(codes).pairs)
 
-    def errors(self, outcome: Outcome, name: str, options: FitOptions) -> Array:
+    def errors(self, outcome: RatingOutcome, name: str, options: FitOptions) -> Array:
         """Of one member's predictions."""
         model = outcome.member(name, self.train)
         model._set_state(self.train, model._fit(self.train, options))
@@ -94,7 +94,7 @@ class HeldOut:
         return Figure.of(name, RMSE, Moments.of(self.truth.row_sums(errors**2), self.truth.counts()))
 
 
-def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Outcome:
+def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> RatingOutcome:
     """Pick on one random tenth of the ratings, and check on another."""
     members = {FACTORS: settings_for(ExplicitALS, given)}
     small = matrix.shape[0] * matrix.shape[1] <= MOST_CELLS
@@ -102,7 +102,7 @@ def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -
         members[NEIGHBOURS] = settings_for(ItemKNN, given, "scale")
     if any(options.features):
         members[FEATURES] = settings_for(Hybrid, given, "regularization") | {"loss": "squared"}
-    outcome = Outcome(members=members, weights={FACTORS: 1.0})
+    outcome = RatingOutcome(members=members, weights={FACTORS: 1.0})
     if matrix.nnz > LARGE and not any(options.features):
         matrix = sample_matrix(matrix, given["seed"], LARGE // 2)
     if matrix.nnz < FEWEST_RATINGS + max(matrix.active):
@@ -128,12 +128,12 @@ def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -
     return replace(outcome, weights=weights, report=Report(folds=2, scores=scores))
 
 
-def _pick(held_out: HeldOut, outcome: Outcome, free: set[str], small: bool) -> tuple[Outcome, Array]:
+def _pick(held_out: HeldOut, outcome: RatingOutcome, free: set[str], small: bool) -> tuple[RatingOutcome, Array]:
     """The outcome with ALS's best settings, and its errors with them."""
     with engine.stage(stages.USUAL):
         best = held_out.errors(outcome, FACTORS, FitOptions())
 
-    def improves(other: Outcome) -> bool:
+    def improves(other: RatingOutcome) -> bool:
         nonlocal outcome, best
         found = held_out.errors(other, FACTORS, FitOptions())
         better = bool(found @ found < 0.999 * (best @ best))
@@ -178,7 +178,7 @@ def fit(
         progress = Progress([], [validate(matrix, given, replace(options, checkpoint=None)).to_named().facts])
         if saved:
             saved.save(progress)
-    outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
+    outcome = RatingOutcome.from_named(NamedParameters(facts=progress.history[0]))
     parts = {}
     with engine.stage(stages.FINAL, len(outcome.weights)) as final:
         for name in outcome.weights:

@@ -38,7 +38,7 @@ class Quota(NamedTuple):
     pairs: int
 
 
-class Sample(NamedTuple):
+class UserSample(NamedTuple):
     """Users in the order of their hashes, with the number of pairs of each."""
 
     hashes: Array
@@ -47,7 +47,7 @@ class Sample(NamedTuple):
     quota: Quota
 
     @classmethod
-    def of(cls, block: MatrixBlock, first_user: int, eligible: Array, quota: Quota) -> "Sample":
+    def of(cls, block: MatrixBlock, first_user: int, eligible: Array, quota: Quota) -> "UserSample":
         rows = np.flatnonzero(eligible)
         codes = rows + first_user
         sizes = block.pairs.counts()[rows]
@@ -55,26 +55,26 @@ class Sample(NamedTuple):
         drawn[sizes > quota.pairs // 10] |= 2**62  # bots come last, so that none fills the sample
         return cls(drawn, codes, sizes, quota)._lowest()
 
-    def merged(self, other: "Sample") -> "Sample":
+    def merged(self, other: "UserSample") -> "UserSample":
         drawn, codes, sizes = (np.concatenate(pair) for pair in zip(self[:3], other[:3], strict=True))
-        return Sample(drawn, codes, sizes, self.quota)._lowest()
+        return UserSample(drawn, codes, sizes, self.quota)._lowest()
 
-    def _lowest(self) -> "Sample":
+    def _lowest(self) -> "UserSample":
         order = np.argsort(self.hashes)[: self.quota.users]
         sizes = self.sizes[order]
         order = order[sizes.cumsum() - sizes < self.quota.pairs]
-        return Sample(self.hashes[order], self.codes[order], self.sizes[order], self.quota)
+        return UserSample(self.hashes[order], self.codes[order], self.sizes[order], self.quota)
 
 
 def sample_users(matrix: Interactions, quota: Quota) -> Array:
     """The ascending codes of some of the users who have a pair."""
     blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
     calls = [engine.Call(_active_users, block, first, quota) for block, (first, _) in blocks]
-    return np.sort(engine.tree_reduce("auto-sample", Sample.merged, calls).codes)
+    return np.sort(engine.tree_reduce("auto-sample", UserSample.merged, calls).codes)
 
 
-def _active_users(block: MatrixBlock, first_user: int, quota: Quota) -> Sample:
-    return Sample.of(block, first_user, block.pairs.counts() > 0, quota)
+def _active_users(block: MatrixBlock, first_user: int, quota: Quota) -> UserSample:
+    return UserSample.of(block, first_user, block.pairs.counts() > 0, quota)
 
 
 def sample_matrix(matrix: Interactions, seed: int, pairs: int) -> Interactions:
@@ -90,7 +90,7 @@ def sample_matrix(matrix: Interactions, seed: int, pairs: int) -> Interactions:
 class Survey(NamedTuple):
     """Of one fold: some users who have rows on both of its sides, and its rows to train on among all rows."""
 
-    askable: Sample
+    askable: UserSample
     training_rows: int
     rows: int
 
@@ -142,7 +142,7 @@ def _survey_block(
     for fold in folds:
         training, asked = fold.sides(events, users)
         eligible = has_rows(asked) & (newcomers | has_rows(training) | has_browsed(fold))
-        surveys.append(Survey(Sample.of(block, first_user, eligible, quota), int(training.sum()), len(rows)))
+        surveys.append(Survey(UserSample.of(block, first_user, eligible, quota), int(training.sum()), len(rows)))
     return tuple(surveys)
 
 

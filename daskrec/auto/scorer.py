@@ -33,7 +33,7 @@ CHUNK_PAIRS = 100_000  # of the users who are scored at once, whose counts then 
 LEAST_SCORE = np.float32(1e-15)
 
 
-class Query(NamedTuple):
+class GatedUsers(NamedTuple):
     """A batch of users, with all their gates folded into one vector and one row of votes each."""
 
     batch: UserBatch
@@ -122,14 +122,14 @@ class BlendScorer(Scorer):
             start += len(gate.signals)
         return by_component
 
-    def query(self, batch: UserBatch) -> Query:
+    def query(self, batch: UserBatch) -> GatedUsers:
         gates = self.user_gates(batch)
         vectors = self._no_vectors(len(batch))
         for dense in self.dense:
             for signal, gate in zip(self.weights.gates[dense.name].signals, gates[dense.name], strict=True):
                 vectors[:, self.columns[dense.name]] += dense.user_vectors(batch, signal) * gate[:, None]
         ballots = [self.gated_votes(batch, gates, number) for number in range(len(self.sparse))]
-        return Query(batch, gates, vectors, side_by_side(ballots or [Csr.empty(len(batch))]))
+        return GatedUsers(batch, gates, vectors, side_by_side(ballots or [Csr.empty(len(batch))]))
 
     def _no_vectors(self, n_users: int) -> Array:
         return np.zeros((n_users, self.index.vectors.open().shape[1]), np.float32)
@@ -163,7 +163,7 @@ class BlendScorer(Scorer):
                 gated[sparse.name, signal] = values
         return {key: values / self.item_gates[key[0]][pairs.indices] for key, values in gated.items()}
 
-    def own_scores(self, query: Query, own: Array, as_new: Array | None = None) -> Array:
+    def own_scores(self, query: GatedUsers, own: Array, as_new: Array | None = None) -> Array:
         """The scores of the users' own pairs that have the flag `own`. `as_new`: their scores by the components."""
         batch, weights = query.batch, self.weights.repeats
         pairs = batch.pairs.where(own)

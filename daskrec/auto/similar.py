@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskrec import engine
-from daskrec.auto.components import COMPONENTS, Blend, ItemToItem
+from daskrec.auto.components import COMPONENTS, Blend, ItemToItemComponent
 from daskrec.auto.index import BlendIndex
 from daskrec.auto.parameters import FACTORS, FEATURES, fitted_part
 from daskrec.kernels.csr import Csr, side_by_side
@@ -83,7 +83,7 @@ def _links(fitted: Blend, root_trust: Array) -> Iterator[Csr]:
     shares = {name: fitted.parameters.shares.get(name, 0.0) + 1e-6 for name in tables}
     for name, table in tables.items():
         component = COMPONENTS[name]
-        assert issubclass(component, ItemToItem)
+        assert issubclass(component, ItemToItemComponent)
         for block, (start, stop) in zip(table, table.ranges(), strict=True):
             links = block.pairs.where(block.pairs.values > 0)
             rows = links.entry_rows()

@@ -9,7 +9,7 @@ import numpy as np
 from daskrec.auto.components import COMPONENTS, Counted, SelfTrained
 from daskrec.auto.counting import item_sums
 from daskrec.auto.features import item_features
-from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe, part_of
+from daskrec.auto.parameters import FACTORS, BlendConfig, BlendParameters, part_of
 from daskrec.auto.weights import Weights
 from daskrec.kernels.habits import BUYERS, RECENT, Clock
 from daskrec.kernels.jit import Array
@@ -28,7 +28,7 @@ from daskrec.storage.row_blocks import RowBlocks
 Vectors = Sequence[RowBlocks[Array]]  # of the users, and of the items
 
 
-def factor_model(purchases: Interactions, recipe: Recipe) -> ImplicitALS:
+def factor_model(purchases: Interactions, recipe: BlendConfig) -> ImplicitALS:
     model = ImplicitALS(**recipe.als)
     if model.alpha is None:
         model.alpha = model.strengths(purchases)[0] * recipe.alpha_factor
@@ -39,7 +39,7 @@ def factor_model(purchases: Interactions, recipe: Recipe) -> ImplicitALS:
 
 def train_factors(
     purchases: Interactions,
-    recipe: Recipe,
+    recipe: BlendConfig,
     warm: Vectors | None = None,
     iterations: int | None = None,
     checkpoint: PathLike | None = None,
@@ -56,7 +56,7 @@ def train_factors(
     return part_of(model, parameters)
 
 
-def train_features(purchases: Interactions, recipe: Recipe, options: FitOptions) -> Part[HybridParameters] | None:
+def train_features(purchases: Interactions, recipe: BlendConfig, options: FitOptions) -> Part[HybridParameters] | None:
     if recipe.hybrid is None:
         return None
     model = Hybrid(**recipe.hybrid)
@@ -68,7 +68,7 @@ def part_folder(checkpoint: PathLike | None, name: str) -> str | None:
     return None if checkpoint is None else f"{checkpoint}/{name}"
 
 
-def train_tables(purchases: Interactions, recipe: Recipe, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
+def train_tables(purchases: Interactions, recipe: BlendConfig, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
     """The table of each item-to-item component among these."""
     tables = {}
     by_counts: dict[Any, list[type[Counted]]] = defaultdict(list)
@@ -87,7 +87,7 @@ def train_tables(purchases: Interactions, recipe: Recipe, clock: Clock, names: S
 
 def assemble(
     purchases: Interactions,
-    recipe: Recipe,
+    recipe: BlendConfig,
     clock: Clock,
     weights: Weights,
     factors: Part[FactorParameters],

@@ -10,8 +10,8 @@ from daskrec.auto import learning, stages, training
 from daskrec.auto.calendar import Calendar
 from daskrec.auto.components import INTEREST, POPULARITY
 from daskrec.auto.history import Fold
-from daskrec.auto.parameters import FACTORS, BlendParameters, Recipe
-from daskrec.auto.picking import Search, climb, searches_for
+from daskrec.auto.parameters import FACTORS, BlendConfig, BlendParameters
+from daskrec.auto.picking import SettingSearch, climb, searches_for
 from daskrec.auto.report import Report
 from daskrec.auto.rivals import Scoreboard
 from daskrec.auto.sampling import Quota, sample_matrix, survey
@@ -45,7 +45,7 @@ class _TooEarlyError(Exception):
 class Outcome(Parameters):
     """What validation settles. Without weights, the log was too small for it."""
 
-    recipe: Recipe
+    recipe: BlendConfig
     clock: Clock
     signals: list[tuple[str, str]]
     weights: Weights | None = None
@@ -149,7 +149,7 @@ class Validator:
     def _trial(
         self,
         matrix: Interactions,
-        recipe: Recipe,
+        recipe: BlendConfig,
         fold: Fold,
         codes: Array,
         signals: list[tuple[str, str]],
@@ -185,7 +185,7 @@ class Validator:
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
         return Trial(Fitted(self.model, purchases, parameters), codes, truth, self.seed)
 
-    def _pick(self, fold: Fold, codes: Array) -> Recipe:
+    def _pick(self, fold: Fold, codes: Array) -> BlendConfig:
         """A setting of ALS changes only if the factors, beside popularity, then foresee the fold clearly better."""
         searches = searches_for(self.matrix, self.start.clock, self.free, self.large)
         matrix, recipe = self.matrix, replace(self.start.recipe, hybrid=None)
@@ -197,7 +197,9 @@ class Validator:
         with engine.stage(stages.PICK, plan={stages.USUAL: 1.5} | {search.name: search.cost for search in searches}):
             return replace(self._climb(matrix, recipe, fold, codes, searches), hybrid=self.start.recipe.hybrid)
 
-    def _climb(self, matrix: Interactions, recipe: Recipe, fold: Fold, codes: Array, searches: list[Search]) -> Recipe:
+    def _climb(
+        self, matrix: Interactions, recipe: BlendConfig, fold: Fold, codes: Array, searches: list[SettingSearch]
+    ) -> BlendConfig:
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
         with engine.stage(stages.USUAL):
             trial = self._trial(matrix, recipe, fold, codes, signals)
@@ -210,7 +212,7 @@ class Validator:
             lessons = trial.lessons(repeats=False, candidates=candidates)
             return engine.compute([engine.task("auto-learn", learning.user_losses, expected, lessons)])[0]
 
-        def losses_with(other: Recipe) -> Array:
+        def losses_with(other: BlendConfig) -> Array:
             if other.reading not in purchases:
                 purchases[other.reading] = other.reading.purchases(matrix, self._clock(fold), fold)
             factors = training.train_factors(purchases[other.reading], other, iterations=self.cold_iterations)

@@ -6,14 +6,14 @@ from typer import Option
 
 from daskrec.cli.options import AsJson, Cluster, ExactIds, ModelPath, TableEncoding, with_encoding, with_groups
 from daskrec.cli.output import print_json, say
-from daskrec.cli.train import Features
+from daskrec.cli.train import FeatureOptions
 from daskrec.errors import SettingError
 
 
 @with_groups
 def add(
     model: ModelPath,
-    features: Features,
+    features: FeatureOptions,
     cluster: Cluster,
     out: Annotated[str | None, Option(metavar="MODEL", help="Where to save it.  [default: in place]")] = None,
     encoding: TableEncoding = None,

@@ -11,7 +11,7 @@ from daskrec.cli.evaluate import ListOptions, lists_at
 from daskrec.cli.options import (
     AsJson,
     Cluster,
-    Columns,
+    ColumnOptions,
     Length,
     LogPath,
     assignments,
@@ -21,16 +21,16 @@ from daskrec.cli.options import (
     with_groups,
 )
 from daskrec.cli.output import note, print_json, say
-from daskrec.cli.recommend import Catalogue
+from daskrec.cli.recommend import CatalogueOptions
 from daskrec.cli.split import Split
-from daskrec.cli.train import Features, Weighting
+from daskrec.cli.train import FeatureOptions, Weighting
 from daskrec.errors import SettingError
 
 LISTS = {"new": True, "repeats": False, None: None}
 
 
 @dataclass
-class Contest:
+class ContestOptions:
     """The options that both commands have."""
 
     models: Annotated[
@@ -65,9 +65,9 @@ class Contest:
         self,
         log: list[str],
         test: str | None,
-        columns: Columns,
+        columns: ColumnOptions,
         weighting: Weighting,
-        features: Features,
+        features: FeatureOptions,
         cluster: Cluster,
     ) -> Iterator[dict[str, Any]]:
         """Check the options, start the cluster, and give the keywords of `daskrec.compare` or `daskrec.backtest`."""
@@ -93,7 +93,7 @@ class Contest:
         chosen = [lists_at(text, self.list_options, columns) if text in files else _model(text) for text in texts]
         with cluster.running():
             rows = columns.read(log)
-            catalogue = Catalogue(self.items, self.items_id, self.names, features.table_options)
+            catalogue = CatalogueOptions(self.items, self.items_id, self.names, features.table_options)
             keywords = {name: getattr(self, name) for name in ("n", "metric", "seed", "examples", "liked_from")}
             keywords |= {"names": catalogue.read(self.names, rows.settings["item"]), "exclude_seen": LISTS[self.lists]}
             keywords |= {"models": chosen if self.models else None, "exact_ids": columns.exact_ids or None}
@@ -115,11 +115,11 @@ class Contest:
 @with_groups
 def compare(
     log: LogPath,
-    columns: Columns,
+    columns: ColumnOptions,
     how: Split,
-    contest: Contest,
+    contest: ContestOptions,
     weighting: Weighting,
-    features: Features,
+    features: FeatureOptions,
     cluster: Cluster,
     test: Annotated[str | None, Option(metavar="LOG", help="Test on this, in place of a split.")] = None,
 ) -> None:
@@ -137,10 +137,10 @@ def compare(
 @with_groups
 def backtest(
     log: LogPath,
-    columns: Columns,
-    contest: Contest,
+    columns: ColumnOptions,
+    contest: ContestOptions,
     weighting: Weighting,
-    features: Features,
+    features: FeatureOptions,
     cluster: Cluster,
     periods: Annotated[int, Option(metavar="N", help="Periods to test on, up to the log's last day.")] = 4,
     days: Annotated[int, Option(metavar="N", help="In each period.")] = 7,

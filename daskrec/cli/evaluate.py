@@ -8,7 +8,7 @@ from typer import Argument, Option
 from daskrec.cli.options import (
     AsJson,
     Cluster,
-    Columns,
+    ColumnOptions,
     Length,
     LogPath,
     assignments,
@@ -17,7 +17,7 @@ from daskrec.cli.options import (
     with_groups,
 )
 from daskrec.cli.output import print_json, say
-from daskrec.cli.recommend import Catalogue, ListRules
+from daskrec.cli.recommend import CatalogueOptions, ListRules
 from daskrec.errors import SettingError
 
 METRICS = "rmse, mae, ndcg, precision, recall, hit_rate, map, mrr, auc, novelty, coverage, top20_share"
@@ -35,9 +35,9 @@ def evaluate(
         str, Argument(metavar="MODEL", help="A folder written by `daskrec train`, or with --train a file of lists.")
     ],
     log: LogPath,
-    columns: Columns,
+    columns: ColumnOptions,
     rules: ListRules,
-    catalogue: Catalogue,
+    catalogue: CatalogueOptions,
     cluster: Cluster,
     train: Annotated[
         str | None,
@@ -99,14 +99,16 @@ def evaluate(
         say(str(result))
 
 
-def lists_at(path: str, list_options: list[str] | None, columns: Columns) -> Any:
+def lists_at(path: str, list_options: list[str] | None, columns: ColumnOptions) -> Any:
     """--encoding applies to the lists too, unless --list-option names another."""
     import daskrec
 
     return daskrec.read_lists(path, **assignments(with_encoding(list_options, columns.encoding), "--list-option"))
 
 
-def _judged(path: str, train: str | None, columns: Columns, list_options: list[str] | None) -> tuple[Any, Any, Any]:
+def _judged(
+    path: str, train: str | None, columns: ColumnOptions, list_options: list[str] | None
+) -> tuple[Any, Any, Any]:
     """The model or the lists, the training matrix, and the files behind them."""
     import daskrec
     from daskrec.ingest.id_lists import has_table_suffix

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Columns, LogPath, given, with_groups
+from daskrec.cli.options import AsJson, Cluster, ColumnOptions, LogPath, given, with_groups
 from daskrec.cli.output import command_line, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _SWITCHES = {
 @with_groups
 def inspect(
     log: LogPath,
-    columns: Columns,
+    columns: ColumnOptions,
     cluster: Cluster,
     factors: Annotated[int, Option(metavar="K", min=1, help="The number of factors to estimate memory for.")] = 64,
     as_json: AsJson = False,

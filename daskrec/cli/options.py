@@ -168,7 +168,7 @@ def split_ids(text: str) -> list[str]:
 
 
 @dataclass
-class Columns:
+class ColumnOptions:
     user: Annotated[str | None, Option(metavar="COLUMN", help="Customer ids: a name, or a position from 0.")] = None
     item: Annotated[str | None, Option(metavar="COLUMN", help="Product ids.")] = None
     value: Annotated[str | None, Option(metavar="COLUMN", help="Amounts, which add up. By default a row counts 1.")] = (

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Catalogue:
+class CatalogueOptions:
     items: Annotated[
         str | None,
         Option("--catalogue", "--items", metavar="FILE", help="A table of products, for names or categories."),
@@ -72,7 +72,7 @@ class Catalogue:
 
 
 @dataclass
-class Products(Catalogue):
+class Products(CatalogueOptions):
     """For commands in which --items is not another name for --catalogue."""
 
     items: Annotated[
@@ -98,7 +98,7 @@ class ItemRules:
         return [self.allow, self.deny, self.exclude, self.boost]
 
     @reading_tables()
-    def item_keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
+    def item_keywords(self, matrix: "Interactions", catalogue: CatalogueOptions) -> dict[str, Any]:
         """All but `exclude`, whose pairs depend on the kind of list."""
         in_log = matrix.facts.settings.get("item")
         options = catalogue.options
@@ -123,7 +123,7 @@ class ListRules(ItemRules):
     repeat_after: Annotated[float | None, Option(metavar="DAYS", help="Allow an item again after so long.")] = None
 
     @reading_tables()
-    def keywords(self, matrix: "Interactions", catalogue: Catalogue) -> dict[str, Any]:
+    def keywords(self, matrix: "Interactions", catalogue: CatalogueOptions) -> dict[str, Any]:
         return self.item_keywords(matrix, catalogue) | {
             "exclude_seen": not self.include_seen,
             "exclude": _excluded_pairs(self.exclude, matrix, catalogue.options) if self.exclude else None,
@@ -176,7 +176,7 @@ def hints(matrix: "Interactions", side: str) -> dict[str, Any]:
 def recommend(
     model: ModelPath,
     rules: ListRules,
-    catalogue: Catalogue,
+    catalogue: CatalogueOptions,
     cluster: Cluster,
     users: Annotated[
         str | None, Option(metavar="ID,ID", help="The users to make lists for.  [default: everyone]")
@@ -244,7 +244,7 @@ def recommend(
         written(out, as_json)
 
 
-def _ids_or_file(text: str, matrix: "Interactions", side: str, catalogue: Catalogue) -> Any:
+def _ids_or_file(text: str, matrix: "Interactions", side: str, catalogue: CatalogueOptions) -> Any:
     """Unlike `id_list`, this opens only what is named like a table, and is no id of the model."""
     from daskrec.ingest.id_lists import has_table_suffix, read_ids
 

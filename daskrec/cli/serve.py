@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from daskrec.cli.options import ExactIds, ModelPath, TableEncoding, with_encoding, with_groups
-from daskrec.cli.recommend import Catalogue, ListRules
+from daskrec.cli.recommend import CatalogueOptions, ListRules
 from daskrec.errors import SettingError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ TOKEN = "DASKREC_TOKEN"
 def serve(
     model: ModelPath,
     rules: ListRules,
-    catalogue: Catalogue,
+    catalogue: CatalogueOptions,
     n: Annotated[int, Option("-n", metavar="N", help="Items in a list, unless the request says.")] = 10,
     host: Annotated[str, Option(metavar="ADDRESS", help=f"Any but loopback needs ${TOKEN}.")] = "127.0.0.1",
     port: Annotated[int, Option("--port", metavar="PORT", min=0, max=65535, help="0 takes any free one.")] = 8000,
@@ -71,11 +71,11 @@ def serve(
         server.run(factory, bound, workers)
 
 
-def _keywords(rules: ListRules, catalogue: Catalogue, more: dict[str, Any], model: "Model") -> dict[str, Any]:
+def _keywords(rules: ListRules, catalogue: CatalogueOptions, more: dict[str, Any], model: "Model") -> dict[str, Any]:
     return rules.keywords(model.fitted.matrix, catalogue) | more
 
 
-def _files(rules: ListRules, catalogue: Catalogue) -> list[str]:
+def _files(rules: ListRules, catalogue: CatalogueOptions) -> list[str]:
     """The files that the rules are read from."""
     from daskrec.ingest.id_lists import has_table_suffix
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Columns, LogPath, given, with_groups
+from daskrec.cli.options import AsJson, Cluster, ColumnOptions, LogPath, given, with_groups
 from daskrec.cli.output import command_line, print_json, print_table, say
 from daskrec.errors import SettingError
 
@@ -30,7 +30,7 @@ class Split:
 def split(
     log: LogPath,
     out: Annotated[str, Option(metavar="DIR", help="The folder for train.parquet and test.parquet.")],
-    columns: Columns,
+    columns: ColumnOptions,
     how: Split,
     cluster: Cluster,
     folds: Annotated[int | None, Option(metavar="K", help="Write K folds, whose test files make up the log.")] = None,

@@ -10,7 +10,7 @@ from daskrec.cli import plans
 from daskrec.cli.options import (
     AsJson,
     Cluster,
-    Columns,
+    ColumnOptions,
     LogPath,
     TableOptions,
     assignments,
@@ -65,7 +65,7 @@ class Weighting:
 
 
 @dataclass
-class Features:
+class FeatureOptions:
     user_features: Annotated[str | None, Option(metavar="FILE", help="A table of the users' attributes.")] = None
     item_features: Annotated[str | None, Option(metavar="FILE", help="A table of the items' attributes.")] = None
     user_features_id: Annotated[
@@ -111,10 +111,10 @@ class Features:
 def train(
     log: LogPath,
     out: Annotated[str, Option(metavar="MODEL", help="The folder to save the model in.")],
-    columns: Columns,
+    columns: ColumnOptions,
     hyperparameters: Hyperparameters,
     weighting: Weighting,
-    features: Features,
+    features: FeatureOptions,
     cluster: Cluster,
     model: Annotated[str, Option(metavar="NAME", help=f"{NAMES}.")] = "auto",
     validation: Annotated[str | None, Option(metavar="LOG", help="Explicit ALS reports its RMSE on this.")] = None,

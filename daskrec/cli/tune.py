@@ -8,7 +8,7 @@ from typer import Option
 from daskrec.cli.options import (
     AsJson,
     Cluster,
-    Columns,
+    ColumnOptions,
     Length,
     LogPath,
     assignments,
@@ -18,7 +18,7 @@ from daskrec.cli.options import (
 )
 from daskrec.cli.output import print_json, say
 from daskrec.cli.split import Split
-from daskrec.cli.train import NAMES, Features, Hyperparameters, Weighting
+from daskrec.cli.train import NAMES, FeatureOptions, Hyperparameters, Weighting
 
 if TYPE_CHECKING:
     from daskrec.selection.tune import Tuning
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 @with_groups
 def tune(
     log: LogPath,
-    columns: Columns,
+    columns: ColumnOptions,
     how: Split,
     hyperparameters: Hyperparameters,
     weighting: Weighting,
-    features: Features,
+    features: FeatureOptions,
     cluster: Cluster,
     model: Annotated[
         str | None,

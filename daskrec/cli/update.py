@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from daskrec.cli.options import AsJson, Cluster, Columns, Length, LogPath, ModelPath, with_groups
+from daskrec.cli.options import AsJson, Cluster, ColumnOptions, Length, LogPath, ModelPath, with_groups
 from daskrec.cli.output import print_json, say
 from daskrec.cli.train import report
 from daskrec.errors import GateError
@@ -15,7 +15,7 @@ from daskrec.errors import GateError
 def update(
     model: ModelPath,
     log: LogPath,
-    columns: Columns,
+    columns: ColumnOptions,
     cluster: Cluster,
     out: Annotated[str | None, Option(metavar="MODEL", help="Where to save it.  [default: in place]")] = None,
     all_new: Annotated[

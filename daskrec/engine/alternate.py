@@ -13,7 +13,7 @@ import numpy as np
 
 from daskrec.engine.calls import Call
 from daskrec.engine.graphs import piece, span, task
-from daskrec.engine.half_steps import ROW_COST, SIDE_NAMES, Broadcast, Layout, SumsWhereFixed, half_step_for
+from daskrec.engine.half_steps import ROW_COST, SIDE_NAMES, BlockLayout, Broadcast, SumsWhereFixed, half_step_for
 from daskrec.engine.progress import stage
 from daskrec.engine.remote import wait
 from daskrec.engine.resources import active_client, resources
@@ -139,7 +139,7 @@ class _Loop:
         numbers = solver.width * sum(side.pairs + ROW_COST * side.rows for side in counts)
         self.per_graph = SNAPSHOT_EVERY // 2 if roomy and numbers < BRIEF else 1
 
-    def _layout(self, matrix: Matrix, side: int, kind: type) -> Layout:
+    def _layout(self, matrix: Matrix, side: int, kind: type) -> BlockLayout:
         available, counts = resources(), matrix.row_counts[side]
         row_bytes = 12 * self.solver.width + 32 if kind is Broadcast else self.solver.exchange.row_bytes
         if kind is SumsWhereFixed:
@@ -152,7 +152,7 @@ class _Loop:
             if len(divisions) <= available.threads < counts.pairs // SMALLEST_BLOCK:  # saved on a smaller machine
                 divisions = counts.balanced(2 * available.threads, ROW_COST)
         available.require(f"train {self.solver.rank} factors", task=pair_bytes * counts.largest + row_bytes)
-        return Layout(counts, counts.rechunk(divisions, available.task_bytes, pair_bytes, row_bytes))
+        return BlockLayout(counts, counts.rechunk(divisions, available.task_bytes, pair_bytes, row_bytes))
 
     def _prepared(self, blocks: RowBlocks[MatrixBlock], side: int) -> list[BlockRef[Csr]]:
         layout = self.layouts[side]

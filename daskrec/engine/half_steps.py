@@ -32,7 +32,7 @@ ROW_COST = 8  # a row takes as long to solve as this many of its pairs
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BlockLayout:
     """How one side's factors are cut into blocks, and the `place` of each block among the workers."""
 
     counts: RowCounts
@@ -56,7 +56,7 @@ class Layout:
 
 
 class HalfStep(ABC):
-    def __init__(self, solver: Solver, side: int, own: Layout, fixed: Layout) -> None:
+    def __init__(self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout) -> None:
         self.solver = solver
         self.side = side
         self.own = own
@@ -81,7 +81,9 @@ class HalfStep(ABC):
 class Broadcast(HalfStep):
     """`blocks` are the prepared blocks of the side that is solved."""
 
-    def __init__(self, solver: Solver, side: int, own: Layout, fixed: Layout, blocks: list[BlockRef[Csr]]) -> None:
+    def __init__(
+        self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]
+    ) -> None:
         super().__init__(solver, side, own, fixed)
         self.blocks = blocks
 
@@ -140,7 +142,9 @@ def _solve(solver: Solver, side: int, block: Csr, own: Factors, fixed: Sequence[
 class BlockByBlock(Broadcast):
     """Each task makes the solver's passes over the fixed blocks, and opens one at a time."""
 
-    def __init__(self, solver: Solver, side: int, own: Layout, fixed: Layout, blocks: list[BlockRef[Csr]]) -> None:
+    def __init__(
+        self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]
+    ) -> None:
         super().__init__(solver, side, own, fixed, blocks)
         self.shares = persist(
             task("split-columns", _split_columns, block, fixed.divisions, spill="resident", place=place)
@@ -178,7 +182,9 @@ class SumsWhereFixed(HalfStep):
     `blocks` are the prepared blocks of the fixed side. The side that is solved needs no matrix of its own.
     """
 
-    def __init__(self, solver: Solver, side: int, own: Layout, fixed: Layout, blocks: list[BlockRef[Csr]]) -> None:
+    def __init__(
+        self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]
+    ) -> None:
         super().__init__(solver, side, own, fixed)
         self.workers = resources().workers
         self.shares = persist(

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 ROW_ROOM = 120  # bytes of the share for resident blocks, for each row, that make a log small: four times its size
 
 
-class Counts(NamedTuple):
+class LogCounts(NamedTuple):
     """The rows that were read, those in the log, and the others by the reason for which they were dropped."""
 
     read: int
@@ -179,13 +179,13 @@ class Log:
         return self._rows.map_partitions(_settle_types, *layout, meta=meta, enforce_metadata=False)
 
     @cached_property
-    def counts(self) -> Counts:
+    def counts(self) -> LogCounts:
         """How many rows were `read`, how many are `used`, and how many were `dropped` for each reason."""
         read, dropped = 0, Counter[str]()
         for part in engine.stream(self.tasks(_counts, name="count-rows")):
             read += part.read
             dropped.update(part.dropped)
-        return Counts(read, read - dropped.total(), dict(dropped))
+        return LogCounts(read, read - dropped.total(), dict(dropped))
 
 
 def _mapped(log: Log, step: Callable[..., Rows], args: tuple[Any, ...], columns: dict[str, Any]) -> "dd.DataFrame":
@@ -208,8 +208,8 @@ def _meta(frame: "dd.DataFrame", changes: dict[str, Any]) -> "pd.DataFrame":
     return pd.DataFrame({name: pd.array([], dtype) for name, dtype in dtypes.items() if dtype is not None})
 
 
-def _counts(rows: Rows) -> Counts:
-    return Counts(rows.read, len(rows), rows.dropped)
+def _counts(rows: Rows) -> LogCounts:
+    return LogCounts(rows.read, len(rows), rows.dropped)
 
 
 def _extreme_ids(rows: Rows) -> list[list[Any]]:

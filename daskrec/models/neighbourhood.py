@@ -23,7 +23,7 @@ from daskrec.models.parameters import ItemTable, Parameters, UserTable
 from daskrec.models.settings import SCALES, choice, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Users
-from daskrec.ranking.sparse import Baseline, ProductScorer, Rows
+from daskrec.ranking.sparse import Baseline, ProductScorer, SparseTable
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -143,7 +143,9 @@ class NeighbourModel(Model[P]):
         block = _rows_of_side(fitted, side).rows(codes)
         return index.nearest(measure.of_rows(codes).vectors(block, 0), codes, measure.form, n)
 
-    def _product_scorer(self, fitted: Fitted[P], left: Callable[[Users], Csr], right: Rows, mean: int) -> ProductScorer:
+    def _product_scorer(
+        self, fitted: Fitted[P], left: Callable[[Users], Csr], right: SparseTable, mean: int
+    ) -> ProductScorer:
         """Scores are `left(users) @ right`. On ratings, `mean` is MEAN_BY_LEFT or MEAN_BY_RIGHT: see `Form`."""
         matrix = fitted.matrix
         if fitted.parameters.item_bias is None:

@@ -16,7 +16,7 @@ from daskrec.models.neighbourhood import Biases, Neighbourhood, NeighbourModel
 from daskrec.models.parameters import UserTable
 from daskrec.models.terms import NO_ITEM, Term
 from daskrec.ranking.scorer import Users
-from daskrec.ranking.sparse import ProductScorer, Rows
+from daskrec.ranking.sparse import ProductScorer, SparseTable
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,14 +60,14 @@ class UserKNN(NeighbourModel[UserKnnParameters]):
     def _scorer(self, fitted: Fitted[UserKnnParameters], repeats: bool) -> ProductScorer:
         return self._product_scorer(fitted, _own_neighbours, self._rows(fitted), MEAN_BY_LEFT)
 
-    def _rows(self, fitted: Fitted[UserKnnParameters]) -> Rows:
+    def _rows(self, fitted: Fitted[UserKnnParameters]) -> SparseTable:
         """Every user's weighted history, which their neighbours' scores are sums of."""
 
-        def built() -> Rows:
+        def built() -> SparseTable:
             users = fitted.matrix.by_user
             weigh = self._weigher(fitted.matrix, fitted.parameters, USERS)
             blocks = (weigh(block.pairs, start) for block, (start, _) in zip(users, users.ranges(), strict=True))
-            return Rows.of(blocks, fitted.matrix.nnz)
+            return SparseTable.of(blocks, fitted.matrix.nnz)
 
         return fitted.once("votes", built)
 

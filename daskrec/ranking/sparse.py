@@ -80,7 +80,7 @@ class OwnScorer(Scorer):
 
 
 @dataclass(frozen=True)
-class Rows:
+class SparseTable:
     """A sparse table in blocks of rows, which are opened one at a time. `lengths` has the entries of each row."""
 
     blocks: Sequence[Csr]
@@ -88,7 +88,7 @@ class Rows:
     lengths: Array
 
     @classmethod
-    def of(cls, blocks: Iterator[Csr], nnz: int) -> "Rows":
+    def of(cls, blocks: Iterator[Csr], nnz: int) -> "SparseTable":
         """One block where that fits in a task's memory, which is faster."""
         if nnz * 16 < budget().task_bytes:
             blocks = iter([Csr.stack(list(blocks))])
@@ -100,10 +100,10 @@ class Rows:
         return cls(Blocks(held), offsets(np.array([len(some) for some in lengths])), np.concatenate(lengths))
 
     @classmethod
-    def of_table(cls, table: RowBlocks[MatrixBlock]) -> "Rows":
+    def of_table(cls, table: RowBlocks[MatrixBlock]) -> "SparseTable":
         return cls.of((block.pairs for block in table), sum(block.pairs.nnz for block in table))
 
-    def scaled(self, weights: Array) -> "Rows":
+    def scaled(self, weights: Array) -> "SparseTable":
         """The table with each column times its weight."""
         blocks = [BlockRef.spill(_scaled_columns(block, weights)) for block in self.blocks]
         return replace(self, blocks=Blocks(blocks))
@@ -147,7 +147,7 @@ class ProductScorer(Scorer):
     """Scores are cells of `left(users) @ right`; on ratings, plus the baseline, with users' tables["bias"]."""
 
     left: Callable[[Users], Csr]
-    right: Rows
+    right: SparseTable
     form: Form
     n_items: int
     baseline: Baseline | None

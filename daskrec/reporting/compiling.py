@@ -24,7 +24,7 @@ LONGEST = 180  # seconds; a worker that has not finished a kernel by then is tak
 _told = threading.Lock()
 
 
-class Clock:
+class CompileTimer:
     """Runs while this process or any of its workers is compiling a kernel."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Clock:
         self._read_at = now
 
 
-clock = Clock()
+clock = CompileTimer()
 
 
 def _hear(process: str, started: bool, kept: bool) -> None:

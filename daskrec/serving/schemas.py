@@ -61,7 +61,7 @@ class ItemRequest(Narrowing):
     item: Id = Field(description="The item's id.")
 
 
-class Place(BaseModel):
+class ListEntry(BaseModel):
     """One place in a list."""
 
     item: str | int
@@ -75,7 +75,7 @@ class Place(BaseModel):
 class ItemList(BaseModel):
     """A list, best first."""
 
-    items: list[Place]
+    items: list[ListEntry]
     version: str = Field(description="Names the save of the model that made the whole list.")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import daskrec
 from daskrec.auto import ratings, rivals, training, validation
-from daskrec.auto.history import Fold, Reader
+from daskrec.auto.history import Fold, PurchaseReader
 from daskrec.engine.progress import listening
 from daskrec.evaluation.cuts import From
 from daskrec.kernels.matrix_block import Aggregation
@@ -195,7 +195,7 @@ def test_a_later_rating_changes_neither_a_periods_past_nor_its_truth():
     rows += [(1, "c", 1, days[0]), (1, "c", 5, days[2])]
     matrix = daskrec.pivot(log_of(table(rows, ("user", "item", "rating", "time")), "rating"))
     period = Fold(*(From(day.value // 1000) for day in days[1:]))
-    reader, block = Reader(3, Aggregation(False), liked_from=4), matrix.by_user.whole()
+    reader, block = PurchaseReader(3, Aggregation(False), liked_from=4), matrix.by_user.whole()
     assert reader(block, 0, period).pairs.indices.tolist() == [0]
     assert reader.truth(block, np.arange(1), period).indices.tolist() == [1]
     assert reader(block).pairs.indices.tolist() == [2]

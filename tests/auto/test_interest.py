@@ -9,7 +9,7 @@ import pytest
 import daskrec
 from daskrec.auto.counting import transition_counts
 from daskrec.auto.features import VOTES
-from daskrec.auto.history import Fold, Reading
+from daskrec.auto.history import Fold, PurchaseWeighting
 from daskrec.auto.interest import kinds_to_learn, open_interest
 from daskrec.evaluation.cuts import From
 from daskrec.kernels.events import DAY
@@ -108,7 +108,7 @@ def test_only_events_before_the_cut_and_after_the_last_purchase_vote():
     ).with_event_weights(None)
     cut = START.value // 1000 + 21 * DAY
     clock = Clock(cut - 1, period=20)
-    block = Reading().reader(matrix, clock)(matrix.by_user.rows(np.arange(2)), 0, Fold(From(cut)))
+    block = PurchaseWeighting().reader(matrix, clock)(matrix.by_user.rows(np.arange(2)), 0, Fold(From(cut)))
     votes = open_interest(block, clock, ["cart", "view", "wish"])
     assert list(zip(votes.entry_rows(), votes.indices, strict=True)) == [(0, 1), (0, 2), (1, 2)]
     np.testing.assert_allclose(votes.values**2, [[0.5, 1, 0], [0, 0.25, 0], [1, 0, 0]], rtol=1e-5)

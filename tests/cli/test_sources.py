@@ -2,7 +2,7 @@
 
 import pytest
 
-from daskrec.cli.options import Columns, conditions
+from daskrec.cli.options import ColumnOptions, conditions
 from daskrec.errors import SettingError
 
 
@@ -26,7 +26,7 @@ def test_a_later_file_is_read_with_the_saved_events_conditions_and_join(tmp_path
     (tmp_path / "orders.csv").write_text("id,customer,status\n1,ann,paid\n2,bob,voided\n")
     lines = [str(tmp_path / "lines.csv")]
     options = {"event": "kind", "purchase": "buy", "event_weights": "view=0.2", "where": ["status!=voided"]}
-    first = Columns("customer", "sku", join=str(tmp_path / "orders.csv"), on="order_id=id", **options).read(lines)
-    later = Columns().read(lines, first.settings)
+    first = ColumnOptions("customer", "sku", join=str(tmp_path / "orders.csv"), on="order_id=id", **options).read(lines)
+    later = ColumnOptions().read(lines, first.settings)
     assert later.frame.compute().to_numpy().tolist() == [["ann", "tea", "buy"], ["ann", "mug", "view"]]
     assert later.settings["event_weights"] == {"view": 0.2}

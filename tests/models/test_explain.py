@@ -140,7 +140,7 @@ def test_neighbours_show_each_vote(kind, column):
 
 def test_auto_on_ratings_shows_each_members_raw_prediction(monkeypatch):
     members = {"factors": {"factors": 3, "regularization": 0.05}, "neighbours": {"neighbours": 100, "shrinkage": 5}}
-    plan = ratings.Outcome(members=members, weights={"factors": 0.7, "neighbours": 0.3})
+    plan = ratings.RatingOutcome(members=members, weights={"factors": 0.7, "neighbours": 0.3})
     monkeypatch.setattr(ratings, "validate", lambda *_: plan)
     matrix = daskrec.pivot(log_of(POLARISED, "rating"))
     model = daskrec.Auto().fit(matrix)

@@ -50,7 +50,7 @@ def job(monkeypatch):
     monkeypatch.setattr(progress.Stage, "seconds", property(lambda stage: job.now - starts.setdefault(stage, job.now)))
     for module in estimate, compiling:
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: job.now))
-    monkeypatch.setattr(compiling, "clock", compiling.Clock())
+    monkeypatch.setattr(compiling, "clock", compiling.CompileTimer())
     return job
 
 

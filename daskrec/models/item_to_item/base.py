@@ -18,7 +18,7 @@ from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters, SparseItemTable
 from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Users
-from daskrec.ranking.sparse import ProductScorer, Rows
+from daskrec.ranking.sparse import ProductScorer, SparseTable
 
 History = Callable[[Users], Csr]
 
@@ -46,9 +46,9 @@ class ItemToItem(Model[P]):
     def _scorer(self, fitted: Fitted[P], repeats: bool) -> ProductScorer:
         return ProductScorer(self._history(fitted), self._rows(fitted), Form(), fitted.matrix.shape[1], None)
 
-    def _rows(self, fitted: Fitted[P]) -> Rows:
+    def _rows(self, fitted: Fitted[P]) -> SparseTable:
         """The table as scorers read it. Lists with repeats and lists without share it."""
-        return fitted.once("table", lambda: Rows.of_table(fitted.parameters.item_weights))
+        return fitted.once("table", lambda: SparseTable.of_table(fitted.parameters.item_weights))
 
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         """An item's largest positive weights."""

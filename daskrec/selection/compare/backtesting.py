@@ -22,7 +22,7 @@ from daskrec.selection.compare import lineup
 from daskrec.selection.compare.backtest_result import Backtest, Period
 from daskrec.selection.compare.comparing import MOST_EXAMPLES, check_metric
 from daskrec.selection.compare.contest import Contest, Scored, ranked
-from daskrec.selection.compare.examples import Examples
+from daskrec.selection.compare.examples import ExampleLists
 from daskrec.selection.compare.result import Comparison, Standing
 from daskrec.selection.experiment import NEW, RATINGS, REPEATS, SPLITTING, Experiment, grouped_options, kind_of
 
@@ -88,7 +88,7 @@ def backtest(
                 continue
             if entrants is None:
                 entrants = _all_that_suit(experiment, task)
-            shown = Examples(experiment, examples if start == starts[-1] else 0, names, task == NEW)
+            shown = ExampleLists(experiment, examples if start == starts[-1] else 0, names, task == NEW)
             contest = Contest(experiment, {task: metric}, shown, auc=metric == "auc")
             finished.append(Period(first_day, last_day, contest.run(entrants)))
             pool.add(contest, task)

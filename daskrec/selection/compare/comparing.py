@@ -11,7 +11,7 @@ from daskrec.matrix import Interactions
 from daskrec.models.base import Model
 from daskrec.selection.compare import lineup
 from daskrec.selection.compare.contest import Contest
-from daskrec.selection.compare.examples import Examples
+from daskrec.selection.compare.examples import ExampleLists
 from daskrec.selection.compare.result import Comparison
 from daskrec.selection.experiment import NEW, RATINGS, REPEATS, Experiment, kind_of
 
@@ -56,7 +56,7 @@ def compare(
     metrics: dict[str, Any] = {RATINGS: metric if metric in ERRORS else "rmse"} if kind == "rating" else {}
     metrics |= dict.fromkeys(lists, "ndcg" if metric in (None, *ERRORS) else metric)
 
-    contest = Contest(experiment, metrics, Examples(experiment, examples, names, NEW in lists))
+    contest = Contest(experiment, metrics, ExampleLists(experiment, examples, names, NEW in lists))
     entrants = entrants or dict(lineup.applicable(experiment.train, REPEATS in lists, bool(experiment.features)))
     inputs = *experiment.whole.facts.sources, *(test.sources if test else ()), *lineup.files_of(entrants)
     with engine.stage("compare", plan=lineup.planned_costs(entrants)):

@@ -19,7 +19,7 @@ from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
 from daskrec.models.explicit_als import ExplicitALS
 from daskrec.selection.compare.costs import measured, model_bytes
-from daskrec.selection.compare.examples import Examples
+from daskrec.selection.compare.examples import ExampleLists
 from daskrec.selection.compare.lineup import Entrant, planned_costs
 from daskrec.selection.compare.result import Comparison, Entry, Standing, Task
 from daskrec.selection.experiment import NEW, RANKING_METRICS, RATINGS, REPEATS, Experiment
@@ -40,7 +40,9 @@ class Scored(NamedTuple):
 class Contest:
     """Only one fitted model is held at a time. metrics: what decides each task. auc: whether AUC is measured."""
 
-    def __init__(self, experiment: Experiment, metrics: dict[str, str], examples: Examples, auc: bool = True) -> None:
+    def __init__(
+        self, experiment: Experiment, metrics: dict[str, str], examples: ExampleLists, auc: bool = True
+    ) -> None:
         self.experiment = experiment
         self.metrics = metrics
         self.examples = examples

@@ -35,7 +35,7 @@ class Example:
     lists: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)
 
 
-class Examples:
+class ExampleLists:
     """`only_new`: pass over users who have nothing but repeats in the test data."""
 
     def __init__(self, experiment: Experiment, count: int, names: Any, only_new: bool) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 LISTS_SHOWN = 2  # of the best models, beside the best baseline
 
 
-class Section(NamedTuple):
+class TaskSection(NamedTuple):
     """What the page shows of one task. kinds: how each standing is coloured. listed: whose example lists are shown."""
 
     task: Task
@@ -67,12 +67,12 @@ def _common(comparison: Comparison, backtest: Backtest | None, brief: bool) -> d
     }
 
 
-def _section(comparison: Comparison, task: Task, backtest: Backtest | None, brief: bool) -> Section:
+def _section(comparison: Comparison, task: Task, backtest: Backtest | None, brief: bool) -> TaskSection:
     ends = [
         end for one in task.standings for end in (one.evaluation[task.metric], *one.evaluation.intervals[task.metric])
     ]
     liked = comparison.data["kind"] == "rating" and task.name != RATINGS
-    return Section(
+    return TaskSection(
         task,
         (backtest or task).scope(),
         words.LIKED if liked else words.TASKS[task.name],
