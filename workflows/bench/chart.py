@@ -18,7 +18,7 @@ def main(rows_path: Path, out: Path) -> None:
     labels = [f"{row['job']}  ({row['peer']})" for row in rows]
     bars = axes.barh(labels, [row["ratio"] - 1 for row in rows], left=1, height=0.62, color="#2171b5")
     axes.bar_label(bars, [f"{row['ratio']:.1f}x" + ("" if row["equal"] else " *") for row in rows], padding=4)
-    note = "" if all(row["equal"] for row in rows) else "\n* at lower quality"
+    note = "" if all(row["equal"] for row in rows) else "\n* misses its aim for memory or for quality"
     axes.set(xscale="log", xlim=(1, 1.5 * rows[-1]["ratio"]), xlabel=f"Times as fast as the peer (log scale){note}")
     axes.set_xticks(ticks := [tick for tick in (1, 2, 5, 10, 20, 50) if tick < axes.get_xlim()[1]], map(str, ticks))
     axes.minorticks_off()
