@@ -1,6 +1,6 @@
 """A range of rows of the interaction matrix, and how its values are read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,12 +83,13 @@ class MatrixBlock:
             return self.orders.rows
         return self.events or Events(union([self.bought, self.returned or Csr.empty(len(self))], n_columns), NO_TIMES)
 
-    def all_events(self) -> Events:
-        """The rows of purchases and of interest together, in a log that has times."""
+    def all_events(self, kinds: Container[str] | None = None) -> Events:
+        """The rows of purchases and of interest together, in a log that has times. `kinds` limits the interest."""
         assert self.events
-        if not self.interest:
+        shown = [events for kind, events in self.interest.items() if kinds is None or kind in kinds]
+        if not shown:
             return self.events
-        parts = [self.events, *self.interest.values()]
+        parts = [self.events, *shown]
         columns = [(entries.entry_rows(), entries.indices, entries.values, times) for entries, times in parts]
         rows, items, values, times = map(np.concatenate, zip(*columns, strict=True))
         return Events.sort(rows, items, values, times, (len(self), width_of([part.entries for part in parts])))
@@ -195,11 +196,13 @@ class Purchases:
     """A matrix as a model for amounts sees it: positive weights. Ratings from `liked_from` up are one purchase each.
 
     graded: values below 1 are interest, such as views, which the binary scale must not raise to a purchase.
+    kinds: the kinds of event, beside purchases, that have a weight.
     """
 
     scale: str = "log"
     liked_from: float | None = None
     graded: bool = False
+    kinds: tuple[str, ...] = ()
 
     def __call__(self, pairs: Csr) -> Csr:
         if self.liked_from is not None:

@@ -106,7 +106,8 @@ class Interactions(BlockedMatrix):
     def purchases(self, scale: str = "binary", liked_from: float | None = None) -> Purchases:
         """How a model for amounts reads this matrix. By default, ratings above the middle of the scale are liked."""
         if self.facts.kind != "rating":
-            return Purchases(scale, graded=self.facts.has_interest)
+            kinds = tuple(kind for kind, weight in self.facts.event_weights.items() if weight)
+            return Purchases(scale, graded=self.facts.has_interest, kinds=kinds)
         if liked_from is None:
             low, high = np.float32(self.facts.lowest), np.float32(self.facts.highest)
             liked_from = float(np.nextafter((low + high) / 2, high))

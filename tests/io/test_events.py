@@ -182,3 +182,14 @@ def test_the_frame_has_the_events_and_the_orders(shop):
     known = shop.dropna(subset="user")
     assert frame["event"].tolist() == known["kind"].str.lower().tolist()
     assert frame["order"].dropna().tolist() == known["order"].dropna().tolist()
+
+
+@pytest.mark.parametrize("ignored", [["remove_from_cart"], list(WEIGHTS)])
+def test_events_without_a_weight_are_no_steps_in_a_sequence(shop, ignored):
+    settings = COLUMNS | {"time": "time", "event_weights": WEIGHTS | dict.fromkeys(ignored, 0.0)}
+    users, items = np.repeat(np.arange(60), 80), np.tile(np.arange(80), 60)
+    with_them, without = (
+        daskrec.NextItem().fit(daskrec.read_log(rows, **settings)).predict(users, items)
+        for rows in (shop, shop[~shop["kind"].isin(ignored)])
+    )
+    np.testing.assert_allclose(with_them, without, rtol=1e-5, atol=1e-7)

@@ -41,7 +41,7 @@ class Timeline(NamedTuple):
     def of(cls, block: MatrixBlock, purchases: Purchases) -> "Timeline":
         """Purchases of one moment are shuffled, since ids imply no order."""
         bought = purchases(block.pairs)
-        entries, times = block.all_events()
+        entries, times = block.all_events(purchases.kinds)
         pairs = bought.find(entries.entry_rows(), entries.indices)
         counted = pairs >= 0
         if purchases.liked_from is None:
