@@ -9,7 +9,8 @@ import pandas as pd
 import scipy.linalg
 import scipy.sparse
 
-LARGEST_EASE = 20_000  # items, whose dense inverse takes 1.6 GB
+LARGEST_EASE = 15_000  # users or items, whichever are fewer; their dense inverse takes 0.9 GB
+Grid = dict[str, list[Any]]  # the values to try of each setting, from the one to start with
 Scores = Callable[[np.ndarray], np.ndarray]  # from some users to a row of scores for each
 Trained = Callable[[np.ndarray, Any], np.ndarray]  # the same, given those users' weighted histories
 
@@ -42,27 +43,42 @@ class History:
         return scipy.sparse.csr_array((weights, (self.rows, self.columns)), self.bought.shape)
 
 
+# The values of `timed_scores` that are tried on a log with times. The first of each leaves a model as it is.
+TIME_GRID: Grid = {
+    "half_life": [None, 10, 30, 120, 480],
+    "trend": [0, 0.25, 0.5],
+    "bestsellers": [0, 0.2, 0.6, 2],
+    "sales_half_life": [14, 4, 60],
+}
+
+
 def timed_scores(
-    history: History, model: Trained, half_life: float | None = None, trend: float = 0, bestsellers: float = 0
+    history: History,
+    model: Trained,
+    half_life: float | None = None,
+    trend: float = 0,
+    bestsellers: float = 0,
+    sales_half_life: float = 14,
 ) -> Scores:
     """A model's scores of a history that fades, times each item's sales trend to a power, plus recent bestsellers."""
     weighted = history.faded(half_life)
-    recent = history.faded(14).sum(axis=0)
+    recent = history.faded(sales_half_life).sum(axis=0)
     rising = ((recent + 1) / (history.bought.sum(axis=0) + 10)) ** trend
+    bonus = (bestsellers + 1e-6) * recent / recent.max()  # they break ties even where they have no weight
 
     def scores(users: np.ndarray) -> np.ndarray:
-        table = model(users, weighted[users]) * rising
+        table = model(users, weighted[users])
+        table *= rising
         table /= np.maximum(table.max(axis=1, keepdims=True), 1e-30)
-        return table + (bestsellers + 1e-6) * recent / recent.max()
+        table += bonus
+        return table
 
     return scores
 
 
 def _by_table(table: Any) -> Trained:
-    if scipy.sparse.issparse(table):
-        table = scipy.sparse.csr_array(table)
-        return lambda _, histories: (histories @ table).toarray()
-    return lambda _, histories: histories @ table
+    table = scipy.sparse.csr_array(table, dtype=np.float32)
+    return lambda _, histories: (histories @ table).toarray()
 
 
 def _ials(history: History, factors: int, regularization: float, alpha: float) -> Trained:
@@ -75,11 +91,12 @@ def _ials(history: History, factors: int, regularization: float, alpha: float) -
     return lambda users, _: model.user_factors[users] @ model.item_factors.T
 
 
-def _slim(history: History, alpha: float, l1_ratio: float) -> Trained:
+def _slim(history: History, l2: float, l1: float) -> Trained:
+    """irspack multiplies its penalties by the number of users, so that no one grid of its own suits every set."""
     from irspack import SLIMRecommender
 
-    model = SLIMRecommender(scipy.sparse.csr_matrix(history.bought), alpha=alpha, l1_ratio=l1_ratio, n_iter=10)
-    return _by_table(model.learn().W)
+    penalties = {"alpha": (l1 + l2) / len(history.users), "l1_ratio": l1 / (l1 + l2)}
+    return _by_table(SLIMRecommender(scipy.sparse.csr_matrix(history.bought), **penalties).learn().W)
 
 
 def _rp3beta(history: History, alpha: float, beta: float) -> Trained:
@@ -89,16 +106,37 @@ def _rp3beta(history: History, alpha: float, beta: float) -> Trained:
     return _by_table(similaripy.rp3beta(by_item, alpha=alpha, beta=beta, k=300, verbose=False))
 
 
-def _ease(history: History, l2: float, damping: float) -> Trained:
-    """With `damping`, heavy users count less, and each item's own count is added to its ridge."""
+def _ease(history: History, l2: float, damping: float, relative_l2: float, discount: float) -> Trained:
+    """Exact and unpruned. With P = (XᵀX + ridge)⁻¹, a history h scores h − hP / diag(P).
+
+    damping: a user with n items counts n to the power of minus this.
+    relative_l2: this multiple of each item's own count is added to its ridge.
+    discount: the scores of an item are divided by its buyers to this power.
+    """
     lengths = np.diff(history.bought.indptr).astype(np.float32)
     rows = scipy.sparse.diags_array(lengths ** (-damping / 2)) @ history.bought
-    gram = (rows.T @ rows).toarray()
-    gram[np.diag_indices_from(gram)] += l2 + (damping > 0) * gram.diagonal()
-    table = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
-    table /= -table.diagonal()
-    np.fill_diagonal(table, 0)
-    return _by_table(np.ascontiguousarray(table))
+    scales = (l2 + relative_l2 * rows.power(2).sum(axis=0)) ** -0.5
+    times_inverse, diagonal = _unit_ridge_inverse(scipy.sparse.csr_array(rows * scales))
+    discounts = history.bought.sum(axis=0) ** -discount
+
+    def scores(_: np.ndarray, histories: Any) -> np.ndarray:
+        product = times_inverse(scipy.sparse.csr_array(histories * scales))
+        return (histories.toarray() - product / (scales * diagonal)) * discounts
+
+    return scores
+
+
+def _unit_ridge_inverse(rows: Any) -> tuple[Callable[[Any], np.ndarray], np.ndarray]:
+    """The product with (YᵀY + I)⁻¹, and its diagonal. With fewer rows than columns it is I − Yᵀ(YYᵀ + I)⁻¹Y."""
+    wide = rows.shape[0] < rows.shape[1]
+    gram = (rows @ rows.T if wide else rows.T @ rows).toarray()
+    gram[np.diag_indices_from(gram)] += 1
+    inverse = np.ascontiguousarray(scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos"))
+    if not wide:
+        return lambda left: left @ inverse, inverse.diagonal()
+    columns = scipy.sparse.csr_array(rows.T)
+    projected = columns @ inverse
+    return lambda left: left.toarray() - (left @ projected) @ rows, 1 - columns.multiply(projected).sum(axis=1)
 
 
 def _next_item(history: History, beta: float) -> Trained:
@@ -123,7 +161,7 @@ def _own(history: History) -> Trained:
 class Peer(NamedTuple):
     label: str
     fit: Callable[..., Trained]
-    grid: dict[str, list[Any]]
+    grid: Grid
     suits: Callable[[History], bool] = lambda _: True
 
 
@@ -132,15 +170,17 @@ def _has_times(history: History) -> bool:
 
 
 PEERS = {
-    "ials": Peer("implicit's ALS", _ials, {"factors": [64, 256], "regularization": [5, 50], "alpha": [2, 15]}),
-    "slim": Peer("irspack's SLIM", _slim, {"alpha": [0.002, 0.01, 0.05], "l1_ratio": [0.01]}),
-    "rp3beta": Peer("similaripy's RP3beta", _rp3beta, {"alpha": [0.4, 0.7, 1.0], "beta": [0.0, 0.3, 0.5]}),
-    "ease": Peer(
-        "dense EASE",
-        _ease,
-        {"l2": [10, 50, 300], "damping": [0, 0.5]},
-        lambda history: len(history.items) <= LARGEST_EASE,
+    "ials": Peer(
+        "implicit's ALS", _ials, {"regularization": [20, 5, 60], "alpha": [10, 3, 30], "factors": [64, 16, 256]}
     ),
-    "next-item": Peer("next item", _next_item, {"beta": [0.0, 0.3]}, _has_times),
+    "slim": Peer("irspack's SLIM", _slim, {"l2": [100, 20, 500], "l1": [0.5, 3]}),
+    "rp3beta": Peer("similaripy's RP3beta", _rp3beta, {"beta": [0.3, 0, 0.15, 0.5], "alpha": [0.7, 0.4, 1]}),
+    "ease": Peer(
+        "exact EASE",
+        _ease,
+        {"l2": [50, 10, 300], "relative_l2": [1, 0], "damping": [0.5, 0], "discount": [0, 0.15]},
+        lambda history: min(history.bought.shape) <= LARGEST_EASE,
+    ),
+    "next-item": Peer("next item", _next_item, {"beta": [0, 0.3]}, _has_times),
     "own": Peer("own purchases and bestsellers", _own, {}, _has_times),
 }

@@ -1,7 +1,8 @@
 """The quality of Auto's lists on public sets, beside peers that are tuned on a part of the training rows.
 
 python -m workflows.bench.lists                                  Auto() on every set
-python -m workflows.bench.lists --peers all                      with every peer
+python -m workflows.bench.lists --peers strongest                with each set's strongest peers
+python -m workflows.bench.lists --peers all                      with every peer, which takes over an hour
 python -m workflows.bench.lists steam beauty --peers slim ease   some sets, and some peers
 """
 
@@ -11,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ import scipy.sparse
 import daskrec
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.metrics import LIST_METRICS, list_metrics
-from workflows.bench.list_peers import PEERS, History, Scores, timed_scores
+from workflows.bench.list_peers import PEERS, TIME_GRID, Grid, History, Scores, timed_scores
 from workflows.bench.shapes import log_of
 
 TUNING_USERS = 3000  # on whom a peer's settings are compared
@@ -41,21 +42,29 @@ class Measure(NamedTuple):
 
 
 class Set(NamedTuple):
-    """cut: where a shop's log is split. published: test pairs count even if their item is not in training."""
+    """strongest: the peers that have done best on it.
+    cut: where a shop's log is split.
+    published: test pairs count even if their item is not in training.
+    """
 
     measures: list[Measure]
+    strongest: list[str]
     cut: str | None = None
     published: bool = False
 
 
 SETS = {
-    "steam": Set([Measure("ndcg", 10, True, 0.529)]),
-    "citeulike": Set([Measure("ndcg", 10, True, 0.280)]),
-    "beauty": Set([Measure("ndcg", 10, True, 0.068)], published=True),
-    "gowalla": Set([Measure("ndcg", 20, True, 0.158), Measure("recall", 20, True, 0.188)], published=True),
-    "amazon-grocery": Set([Measure("ndcg", 10, True, 0.047)]),
-    "online-retail": Set([Measure("ndcg", 10, True, 0.173), Measure("ndcg", 10, False, 0.398)], "2011-11-10"),
-    "complete-journey": Set([Measure("ndcg", 10, True, 0.060), Measure("ndcg", 10, False, 0.446)], "2017-12-01"),
+    "steam": Set([Measure("ndcg", 10, True, 0.529)], ["slim", "ease"]),
+    "citeulike": Set([Measure("ndcg", 10, True, 0.280)], ["ease"]),
+    "beauty": Set([Measure("ndcg", 10, True, 0.068)], ["next-item"], published=True),
+    "gowalla": Set([Measure("ndcg", 20, True, 0.158), Measure("recall", 20, True, 0.188)], ["rp3beta"], published=True),
+    "amazon-grocery": Set([Measure("ndcg", 10, True, 0.047)], ["ials", "next-item"]),
+    "online-retail": Set(
+        [Measure("ndcg", 10, True, 0.173), Measure("ndcg", 10, False, 0.398)], ["ease", "own"], "2011-11-10"
+    ),
+    "complete-journey": Set(
+        [Measure("ndcg", 10, True, 0.060), Measure("ndcg", 10, False, 0.446)], ["own"], "2017-12-01"
+    ),
 }
 
 
@@ -139,7 +148,7 @@ def top_lists(history: History, scores: Scores) -> Lists:
             table = scores(some)
             if new:
                 table[history.bought[some].nonzero()] = -np.inf
-            best = np.argpartition(-table, n, axis=1)[:, :n]
+            best = np.argpartition(table, -n, axis=1)[:, -n:]
             found.append(np.take_along_axis(best, np.argsort(-np.take_along_axis(table, best, 1)), 1))
         return np.vstack(found)
 
@@ -147,26 +156,36 @@ def top_lists(history: History, scores: Scores) -> Lists:
 
 
 def tuned_peer(name: str, split: Split, measure: Measure) -> tuple[dict[str, Any], Lists]:
-    """The model's settings are picked first. On a log with times, then those of `timed_scores`."""
-    peer, part = PEERS[name], split.validation()
+    """The settings that do best on a validation part, and the lists of a fit on all training rows with them.
 
-    def judged(model: Any, **timing: Any) -> float:
-        return quality(
-            part, top_lists(part.history, timed_scores(part.history, model, **timing)), measure, TUNING_USERS
-        )
+    On a log with times, the settings of `timed_scores` are picked first, and again once the model's are known.
+    """
+    peer = PEERS[name]
+    part = split.validation()
+    time_grid = TIME_GRID if "time" in split.rows else {}
 
-    trials = ((settings, peer.fit(part.history, **settings)) for settings in _grid(peer.grid))
-    settings, model = max(trials, key=lambda trial: judged(trial[1]))
-    timing: dict[str, Any] = {}
-    if "time" in split.rows:
-        for key, values in ("half_life", [30, 120, 480]), ("trend", [0.25, 0.5]), ("bestsellers", [0.2, 0.6, 2]):
-            timing = max([timing, *(timing | {key: value} for value in values)], key=lambda one: judged(model, **one))
-    final = timed_scores(split.history, peer.fit(split.history, **settings), **timing)
-    return settings | timing, top_lists(split.history, final)
+    @lru_cache(maxsize=1)
+    def fitted(**settings: Any) -> Any:
+        return peer.fit(part.history, **settings)
+
+    @cache
+    def judged(**settings: Any) -> float:
+        timing = {key: settings.pop(key) for key in time_grid}
+        scores = timed_scores(part.history, fitted(**settings), **timing)
+        return quality(part, top_lists(part.history, scores), measure, TUNING_USERS)
+
+    best = {key: values[0] for key, values in (peer.grid | time_grid).items()}
+    for grid in time_grid, peer.grid, time_grid:
+        best = _improved(best, grid, judged)
+    model = peer.fit(split.history, **{key: best[key] for key in peer.grid})
+    return best, top_lists(split.history, timed_scores(split.history, model, **{key: best[key] for key in time_grid}))
 
 
-def _grid(values: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(values, choice, strict=True)) for choice in product(*values.values())]
+def _improved(settings: dict[str, Any], grid: Grid, judged: Callable[..., float]) -> dict[str, Any]:
+    """Each setting of the grid in turn takes its best value, while the others stay."""
+    for key, values in grid.items():
+        settings = max((settings | {key: value} for value in values), key=lambda trial: judged(**trial))
+    return settings
 
 
 def report(name: str, data: Path, peers: list[str]) -> Iterator[str]:
@@ -186,24 +205,29 @@ def report(name: str, data: Path, peers: list[str]) -> Iterator[str]:
             continue
         tuned: dict[bool, tuple[dict[str, Any], Lists]] = {}
         for measure in measures:
+            began = time.process_time()
             if measure.new not in tuned:
                 tuned[measure.new] = tuned_peer(peer, split, measure)
             settings, lists = tuned[measure.new]
-            shown = ", ".join(f"{key} {value}" for key, value in settings.items())
-            yield f"| {name} | {measure} | {PEERS[peer].label} | {quality(split, lists, measure):.4f} | {shown} |"
+            value = quality(split, lists, measure)
+            shown = ", ".join(f"{key} {chosen}" for key, chosen in settings.items())
+            notes = f"{shown}; tuned and scored in {time.process_time() - began:.0f} CPU s"
+            yield f"| {name} | {measure} | {PEERS[peer].label} | {value:.4f} | {notes} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"of {', '.join(SETS)}")
-    parser.add_argument("--peers", nargs="+", default=[], choices=[*PEERS, "all"])
+    parser.add_argument("--peers", nargs="+", default=[], choices=[*PEERS, "strongest", "all"])
     parser.add_argument("--data", type=Path, default=os.environ.get("DASKREC_DATA", "../shared/data"))
     args = parser.parse_args()
     if unknown := set(args.sets) - set(SETS):
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
     print("| Set | Measure | Model | Result | Notes |\n| --- | --- | --- | --- | --- |")
     for name in args.sets or SETS:
-        for row in report(name, args.data, list(PEERS) if "all" in args.peers else args.peers):
+        groups = {"all": list(PEERS), "strongest": SETS[name].strongest}
+        peers = dict.fromkeys(peer for asked in args.peers for peer in groups.get(asked, [asked]))
+        for row in report(name, args.data, list(peers)):
             print(row, flush=True)
 
 
