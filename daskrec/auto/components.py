@@ -31,7 +31,8 @@ from daskrec.models.item_to_item.ease import ease_table
 from daskrec.models.item_to_item.tables import Cosine, RandomWalk, Recipe, Regression
 from daskrec.storage.row_blocks import RowBlocks
 
-POPULARITY, INTEREST = "popularity", "interest"
+POPULARITY = "popularity"
+INTEREST = "interest"
 Blend = Fitted[BlendParameters]
 
 

@@ -11,12 +11,13 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.products import rows_of
 from daskrec.ranking.scorer import Users
 
-# For each user. Only the top of a list matters, so most examples are the blend's best items. With 45 of those,
-# NDCG on the validation periods of Online Retail was 3% lower. The draws show it the rest of the catalogue.
-LEADERS, DRAWS, OWN_DRAWS = 100, 10, 35
+# The examples of one user. Only the top of a list matters, so most are the blend's best new items.
+LEADERS = 100  # with 45, NDCG on the validation periods of Online Retail was 3% lower
+DRAWS = 10  # new items that are drawn at random, to stand for the rest of the catalogue
+OWN_DRAWS = 35  # items that the user has already bought
 
 
-class Asked(NamedTuple):
+class ValidationUsers(NamedTuple):
     """Some users as they were before a cut, and what they bought after it. `seed` is for draws."""
 
     users: Users
@@ -48,14 +49,14 @@ def signal_name(component: str, signal: str) -> str:
     return f"{component}/{signal}"
 
 
-class Lesson(NamedTuple):
+class ExampleBatch(NamedTuple):
     """Examples of items that were new to their users and, if the cut was in time, of the users' own items."""
 
     new: TrainingExamples
     own: TrainingExamples | None = None
 
 
-def candidates(scorer: BlendScorer, asked: Asked) -> Csr:
+def candidates(scorer: BlendScorer, asked: ValidationUsers) -> Csr:
     """Each user's best new items by the blend, and a few others that are drawn, the popular ones more often.
 
     What was bought has no say in this, so the choice among them is a fair sample of the choice among all items.
@@ -71,12 +72,16 @@ def candidates(scorer: BlendScorer, asked: Asked) -> Csr:
     return pairs.where(own.find(pairs.entry_rows(), pairs.indices) < 0)
 
 
-def lesson(scorer: BlendScorer, asked: Asked, repeats: bool, pairs: Csr | None = None) -> Lesson:
-    """repeats: the truth may hold the users' own items. pairs: the new items, if they are not to be `candidates`."""
+def example_batch(scorer: BlendScorer, asked: ValidationUsers, repeats: bool, pairs: Csr | None = None) -> ExampleBatch:
+    """The training examples of these users.
+
+    repeats: the truth may hold items that a user had already bought, so those are examples too.
+    pairs: the new items to use in place of `candidates`.
+    """
     pairs = candidates(scorer, asked) if pairs is None else pairs
     batch = scorer.batch(asked.users, visits=repeats)
     if not repeats:
-        return Lesson(TrainingExamples.of(scorer, batch, pairs, asked.truth))
+        return ExampleBatch(TrainingExamples.of(scorer, batch, pairs, asked.truth))
     visits = batch.visit_features()
     new = TrainingExamples.of(scorer, batch, pairs, asked.truth, **visits.at(pairs.entry_rows()))
 
@@ -86,4 +91,4 @@ def lesson(scorer: BlendScorer, asked: Asked, repeats: bool, pairs: Csr | None =
     drawn = np.random.default_rng(asked.seed).random(batch.pairs.nnz) < chances
     own = batch.pairs.where(drawn)
     habits = batch.pair_features(np.flatnonzero(drawn)).at(slice(None)) | visits.at(own.entry_rows())
-    return Lesson(new, TrainingExamples.of(scorer, batch, own, asked.truth, **habits))
+    return ExampleBatch(new, TrainingExamples.of(scorer, batch, own, asked.truth, **habits))

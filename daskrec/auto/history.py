@@ -18,14 +18,14 @@ RANDOM_SHARE = 0.15  # of the pairs: the usual 10 to 20%, so that three folds do
 
 @dataclass(frozen=True)
 class Fold:
-    """`held_out` flags the rows that are not trained on. All of them are to be foreseen, but those that are `later`."""
+    """`held_out` flags the rows that are not trained on. They are the truth, apart from those that are `later`."""
 
     held_out: Cut
     later: Cut | None = None
 
     @classmethod
     def last_periods(cls, clock: Clock, count: int) -> list["Fold"]:
-        """From the earliest on. Each ends with a tick."""
+        """The log's last periods, the earliest first. Each ends at the end of a tick."""
         end = (clock.now // clock.tick + 1) * clock.tick
         length = clock.period * clock.tick
         return [cls(From(end - back * length), From(end - (back - 1) * length)) for back in range(count, 0, -1)]
@@ -40,7 +40,7 @@ class Fold:
         return self.held_out.time if isinstance(self.held_out, From) else None
 
     def sides(self, events: Events, users: Array) -> tuple[Array, Array]:
-        """Flags for the rows to train on, and for those to be foreseen. `users` has the code of each user.
+        """Flags for the rows to train on, and for those of the truth. `users` has the code of each user.
 
         Lots are drawn by code, so they are independent of a split by id that this log may be one side of.
         """
@@ -90,7 +90,7 @@ class PurchaseReader:
         return replace(self.aggregation(self._liked(events), block.events is not None), interest=interest)
 
     def truth(self, block: MatrixBlock, users: Array, fold: Fold) -> Csr:
-        """The purchases that a fold asks for. `users` has the code of each of the block's users."""
+        """The purchases that a fold holds out. `users` has the code of each of the block's users."""
         events = self.calendar(block.rows_as_read(self.n_items))
         _, asked = fold.sides(events, users)
         return Aggregation(False)(self._liked(events.where(asked)), False).pairs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskrec.auto.components import COMPONENTS, POPULARITY
-from daskrec.auto.examples import Lesson, TrainingExamples, signal_name
+from daskrec.auto.examples import ExampleBatch, TrainingExamples, signal_name
 from daskrec.auto.features import CONSTANT, LOG_SCORE, USER_FEATURES
 from daskrec.auto.scorer import log_scores
 from daskrec.auto.weights import OWN_ITEMS_FIRST, Gate, Weights
@@ -31,9 +31,11 @@ Signal = tuple[str, str]  # the name of a component, and that of one of its sign
 COMPONENT_DEVIATION = 1.5  # a component's weight may well be twenty times more or less than an even share
 SIGNAL_DEVIATION = 1.0  # of one signal from the others of its component
 USER_DEVIATION = 0.2
-ITEM_DEVIATION, COMMON_ITEM_DEVIATION = 0.2, 0.3  # an item feature's weight is mostly the same in all components
+ITEM_DEVIATION = 0.2
+COMMON_ITEM_DEVIATION = 0.3  # an item feature's weight is mostly the same in all components
 REPEAT_DEVIATION = 0.3
-SHARPNESS, SHARPNESS_DEVIATION = 2.0, 0.3  # it has come out between 1.5 and 4
+SHARPNESS = 2.0  # fits have given between 1.5 and 4
+SHARPNESS_DEVIATION = 0.3
 TYPICAL_SCORE = 0.1  # of the best items; this only sets the scale on which scores are shown
 STEEPEST_DECAY = 0.6  # what `period_decay` comes to where the weights are a random walk
 LEAST_SHARE = 0.025  # of the scores, for a component to stay. The prior alone keeps a useless one at 1 to 2%.
@@ -83,7 +85,7 @@ class WeightOrder:
         return replace(like, gates=gates, log_sharpness=float(vector[0]))
 
     def prior(self, expected: Weights) -> Prior:
-        """Around the `expected` weights. A feature that a gate does not have is held at 0."""
+        """A Gaussian prior around the `expected` weights. A feature that a gate does not have is held at 0."""
         has = np.array([[key in expected.gates[name].features for key in self.features] for name in self.components])
         of_item = np.array([key not in USER_FEATURES for key in self.features])
         apart = np.where(has, np.where(of_item, ITEM_DEVIATION, USER_DEVIATION), 1e-4)
@@ -91,7 +93,8 @@ class WeightOrder:
             [[SHARPNESS_DEVIATION], np.full(len(self.signals), SIGNAL_DEVIATION), apart.ravel()]
         )
         covariance = np.diag(deviations**2)
-        owners, constants = self.link.owners, slice(1, 1 + len(self.signals))
+        owners = self.link.owners
+        constants = slice(1, 1 + len(self.signals))
         covariance[constants, constants] += (owners[:, None] == owners) * COMPONENT_DEVIATION**2
         follows = np.array([COMPONENTS[name].follows_trends for name in self.components], float)
         common = np.kron(np.outer(follows, follows), np.diag(of_item * COMMON_ITEM_DEVIATION**2))
@@ -110,7 +113,7 @@ class WeightOrder:
 
 
 def unscaled_weights(signals: Sequence[Signal], item_features: Sequence[str]) -> Weights:
-    """Each component's own leaning, and a weight of 1 for each signal."""
+    """The weights to start from: each component's `leaning`, and a multiplier of 1 for each signal."""
     gates: dict[str, Gate] = {}
     for name, signal in signals:
         component = COMPONENTS[name]
@@ -119,48 +122,48 @@ def unscaled_weights(signals: Sequence[Signal], item_features: Sequence[str]) ->
     return Weights(gates, log_sharpness=float(np.log(SHARPNESS)))
 
 
-def even_weights(unscaled: Weights, lesson: Lesson) -> Weights:
+def even_weights(unscaled: Weights, examples: ExampleBatch) -> Weights:
     """Before any evidence: the weights at which each component's best scores are equally large."""
-    layout = WeightOrder.of(unscaled)
-    vector = layout.vector(unscaled)
-    terms = layout.terms(unscaled, lesson.new)
-    for number, (name, _) in enumerate(layout.signals):
-        best = terms[number, _leading(lesson.new.users, terms[number], LISTED // 2)]
+    order = WeightOrder.of(unscaled)
+    vector = order.vector(unscaled)
+    terms = order.terms(unscaled, examples.new)
+    for number, (name, _) in enumerate(order.signals):
+        best = terms[number, _leading(examples.new.users, terms[number], LISTED // 2)]
         scale = best[best > 0].mean() if (best > 0).any() else 1.0
         share = 1 / len(unscaled.gates) / len(unscaled.gates[name].signals)
         vector[1 + number] = np.log(TYPICAL_SCORE * share / scale)
-    return layout.named(vector, unscaled)
+    return order.named(vector, unscaled)
 
 
 def _leading(users: Array, scores: Array, n: int) -> Array:
     """The examples that are among the best n of their user."""
-    order = np.lexsort((-scores, users))
-    return order[np.arange(len(users)) - np.searchsorted(users, users) < n]
+    ranked = np.lexsort((-scores, users))
+    return ranked[np.arange(len(users)) - np.searchsorted(users, users) < n]
 
 
-def signal_shares(weights: Weights, lessons: Sequence[Lesson]) -> dict[Signal, float]:
+def signal_shares(weights: Weights, fold: Sequence[ExampleBatch]) -> dict[Signal, float]:
     """Each signal's mean share of the scores in the users' lists of new items."""
-    layout = WeightOrder.of(weights)
-    totals = np.zeros(len(layout.signals))
-    for lesson in lessons:
-        terms = layout.terms(weights, lesson.new)
-        sizes = np.abs(terms[:, _leading(lesson.new.users, terms.sum(axis=0), LISTED)])
+    order = WeightOrder.of(weights)
+    totals = np.zeros(len(order.signals))
+    for part in fold:
+        terms = order.terms(weights, part.new)
+        sizes = np.abs(terms[:, _leading(part.new.users, terms.sum(axis=0), LISTED)])
         totals += (sizes / np.maximum(sizes.sum(axis=0), 1e-30)).sum(axis=1)
-    return dict(zip(layout.signals, (totals / max(totals.sum(), 1e-30)).tolist(), strict=True))
+    return dict(zip(order.signals, (totals / max(totals.sum(), 1e-30)).tolist(), strict=True))
 
 
-class Learnt(NamedTuple):
+class LearntWeights(NamedTuple):
     weights: Weights
     shares: dict[str, float]
 
 
-def learn(expected: Weights, start: Weights, timed: bool, prune: bool, *folds: Sequence[Lesson]) -> Learnt:
-    """The most probable weights, from the lessons of each fold, the earliest first.
+def learn(expected: Weights, start: Weights, timed: bool, prune: bool, *folds: Sequence[ExampleBatch]) -> LearntWeights:
+    """The most probable weights, from the examples of each fold, the earliest first.
 
     expected: the mean of the prior. start: the last weights, which have the signals that are still in the blend.
     prune: drop the signals that earn too little.
     """
-    folds = tuple(list(lessons) for lessons in folds)
+    folds = tuple(list(fold) for fold in folds)
     weights, importances = _fit_gates(expected, start, folds, timed)
     shares = signal_shares(weights, folds[-1])
     earning = _earning(shares)
@@ -169,10 +172,11 @@ def learn(expected: Weights, start: Weights, timed: bool, prune: bool, *folds: S
         shares = signal_shares(weights, folds[-1])
     if timed:
         weights = replace(weights, repeats=_fit_repeats(weights, folds, importances))
-    return Learnt(weights, component_shares(shares))
+    return LearntWeights(weights, component_shares(shares))
 
 
 def _earning(shares: dict[Signal, float]) -> list[Signal]:
+    """The signals whose share of the scores is large enough for them to stay."""
     earning = []
     for name, total in component_shares(shares).items():
         if total >= LEAST_SHARE or COMPONENTS[name].essential:
@@ -187,17 +191,18 @@ def component_shares(shares: dict[Signal, float]) -> dict[str, float]:
 
 
 def _fit_gates(
-    expected: Weights, start: Weights, folds: Sequence[Sequence[Lesson]], timed: bool
+    expected: Weights, start: Weights, folds: Sequence[Sequence[ExampleBatch]], timed: bool
 ) -> tuple[Weights, list[float]]:
-    """The weights, and how much each fold counted."""
-    layout = WeightOrder.of(start)
-    prior, vector = layout.prior(expected), layout.vector(start)
-    choices = [[layout.choices(lesson.new) for lesson in lessons] for lessons in folds]
+    """Fit the gates of the signals in `start`. Returns the weights, and how much each fold counted."""
+    order = WeightOrder.of(start)
+    prior = order.prior(expected)
+    vector = order.vector(start)
+    choices = [[order.choices(part.new) for part in fold] for fold in folds]
     by_fold = [[(1.0, batch) for batch in batches if len(batch.starts)] for batches in choices]
-    decay = period_decay(layout.link, by_fold, prior, vector) if timed else 1.0
+    decay = period_decay(order.link, by_fold, prior, vector) if timed else 1.0
     importances = [decay**back for back in reversed(range(len(folds)))]
     batches = [(importance, batch) for importance, fold in zip(importances, by_fold, strict=True) for _, batch in fold]
-    return layout.named(most_probable(layout.link, batches, prior, vector), start), importances
+    return order.named(most_probable(order.link, batches, prior, vector), start), importances
 
 
 def period_decay(link: Mixture, periods: Sequence[Batches], prior: Prior, weights: Array) -> float:
@@ -220,24 +225,26 @@ def period_decay(link: Mixture, periods: Sequence[Batches], prior: Prior, weight
     return float(np.clip(np.mean(near) / (np.mean(far) + 1e-30), STEEPEST_DECAY, 1))
 
 
-def user_losses(expected: Weights, lessons: Sequence[Lesson]) -> Array:
-    """How badly the best weights for these lessons foresee the choices of each user who made any."""
-    lessons = list(lessons)
-    weights, _ = _fit_gates(expected, expected, [lessons], timed=False)
-    layout = WeightOrder.of(weights)
-    batches = [batch for lesson in lessons if len((batch := layout.choices(lesson.new)).starts)]
-    losses = [batch.losses(layout.link(layout.vector(weights), batch.table).values)[0] for batch in batches]
+def user_losses(expected: Weights, fold: Sequence[ExampleBatch]) -> Array:
+    """The negative log-likelihood of each user who bought an example, under the best weights for these examples."""
+    fold = list(fold)
+    weights, _ = _fit_gates(expected, expected, [fold], timed=False)
+    order = WeightOrder.of(weights)
+    batches = [batch for part in fold if len((batch := order.choices(part.new)).starts)]
+    losses = [batch.losses(order.link(order.vector(weights), batch.table).values)[0] for batch in batches]
     return np.concatenate([np.zeros(0), *losses])
 
 
-def _fit_repeats(weights: Weights, folds: Sequence[Sequence[Lesson]], importances: list[float]) -> dict[str, float]:
+def _fit_repeats(
+    weights: Weights, folds: Sequence[Sequence[ExampleBatch]], importances: list[float]
+) -> dict[str, float]:
     """Own and new items each get a logistic model of being bought.
 
     An own item then scores what a new one would need in order to be as likely.
     """
-    counted = [(weight, lesson) for weight, lessons in zip(importances, folds, strict=True) for lesson in lessons]
-    own = [(importance, lesson.own) for importance, lesson in counted if lesson.own is not None]
-    new = [(importance, lesson.new) for importance, lesson in counted]
+    counted = [(weight, part) for weight, fold in zip(importances, folds, strict=True) for part in fold]
+    own = [(importance, part.own) for importance, part in counted if part.own is not None]
+    new = [(importance, part.new) for importance, part in counted]
     own_features = [name for name in own[0][1].columns.names if "/" not in name]
     user_features = [name for name in own_features if name.startswith(("user_", "visit_"))]
     own_weights = _logistic(weights, own, own_features, OWN_ITEMS_FIRST | {"pair_amount": 0.1})
@@ -249,12 +256,12 @@ def _fit_repeats(weights: Weights, folds: Sequence[Sequence[Lesson]], importance
 def _logistic(
     weights: Weights, counted: Sequence[tuple[float, TrainingExamples]], features: list[str], expected: dict[str, float]
 ) -> dict[str, float]:
-    """The weights of a constant, of the log of the blend's score, and of these features."""
-    layout = WeightOrder.of(weights)
-    popularity = layout.signals.index((POPULARITY, "sales"))
+    """Fit a logistic regression of being bought on a constant, the log of the blend's score, and these features."""
+    order = WeightOrder.of(weights)
+    popularity = order.signals.index((POPULARITY, "sales"))
     batches = []
     for importance, examples in counted:
-        terms = layout.terms(weights, examples)
+        terms = order.terms(weights, examples)
         logs = log_scores(terms.sum(axis=0), terms[popularity])
         table = np.vstack([np.ones_like(logs), logs, examples.columns.select(features)])
         batches.append((importance, Outcomes(table, examples.bought)))

@@ -43,7 +43,8 @@ class MeanScorer(Scorer):
         if len(self.weights) == 1:
             return self.members[0].top(users_of(next(iter(self.weights)), users), n, allowed, excluded)
         usable = self.usable if allowed is None else self.usable & allowed
-        items, heaps = np.flatnonzero(usable).astype(np.int32), new_heaps(len(users), n)
+        items = np.flatnonzero(usable).astype(np.int32)
+        heaps = new_heaps(len(users), n)
         for start, stop in pairwise([*range(0, len(users), CELLS // (len(items) + 1) + 1), len(users)]):
             count = stop - start
             grid = Csr(np.arange(count + 1, dtype=np.int64) * len(items), np.tile(items, count), np.empty(0))

@@ -36,7 +36,9 @@ def from_format_1(saved: NamedParameters) -> NamedParameters:
 def _named_weights(old: NamedParameters) -> NamedParameters:
     """The array "mixture" has the log of the sharpness, and then for each part a constant and a weight for each
     feature of users and of items. The array "own" has the weights of `REPEATS`."""
-    arrays, items, facts = dict(old.arrays), dict(old.items), dict(old.facts)
+    arrays = dict(old.arrays)
+    items = dict(old.items)
+    facts = dict(old.facts)
     names = [name for name in SIGNALS if name == "popularity" or name in facts["parts"]]
     log_sharpness, *mixture = arrays.pop("mixture").tolist()
     gates = {

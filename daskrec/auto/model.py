@@ -147,8 +147,11 @@ class Auto(Model[AutoParameters]):
     def _scorer(self, fitted: Fitted[Any], repeats: bool) -> Scorer:
         return purchases.scorer(fitted, repeats) if _ranks(fitted) else ratings.scorer(fitted)
 
-    def _fold_in(self, fitted: Fitted[Any], block: MatrixBlock) -> dict[str, Array]:
-        return purchases.fold_in(fitted, block) if _ranks(fitted) else ratings.fold_in(fitted, block)
+    def _fold_in(self, fitted: Fitted[Any], block: MatrixBlock, user: int | None = None) -> dict[str, Array]:
+        return purchases.fold_in(fitted, block, user) if _ranks(fitted) else ratings.fold_in(fitted, block, user)
+
+    def _fold_in_known(self, fitted: Fitted[Any], block: MatrixBlock, user: int) -> dict[str, Array]:
+        return self._fold_in(fitted, block, user)
 
     def _nearest(self, fitted: Fitted[Any], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         if not _ranks(fitted):

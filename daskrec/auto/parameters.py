@@ -10,6 +10,7 @@ from daskrec.auto.report import Report
 from daskrec.auto.weights import Weights
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.base import Model
 from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
@@ -19,7 +20,11 @@ from daskrec.models.item_to_item.knn import ItemKnnParameters
 from daskrec.models.parameters import NamedParameters, Parameters, Part, under_prefix, with_prefix
 from daskrec.ranking.scorer import Users
 
-FACTORS, FEATURES, NEIGHBOURS = "factors", "features", "neighbours"  # the fields that hold other models
+# The fields that hold other models.
+FACTORS = "factors"
+FEATURES = "features"
+NEIGHBOURS = "neighbours"
+
 P = TypeVar("P", bound=Parameters)
 
 
@@ -44,7 +49,7 @@ class AutoParameters(Parameters):
 
     @classmethod
     def from_named(cls, named: NamedParameters) -> Any:
-        """One of the two kinds below."""
+        """Saved parameters are restored as `BlendParameters` or as `RatingParameters`, whichever they were."""
         if cls is AutoParameters:
             return (BlendParameters if "recipe" in named.facts else RatingParameters).from_named(named)
         return super().from_named(named)
@@ -81,6 +86,8 @@ class BlendParameters(AutoParameters):
     """Auto on purchases.
 
     tables: those of the item-to-item components, by their names.
+    recipe: the components' settings.
+    typical_length: the mean number of items in a history.
     buyers, recent: each item's share of the users, of all time and in the last half of a period.
     fallbacks: for "new" and "any", the kinds of list, the rival that gives them instead of the blend.
     """
@@ -117,15 +124,21 @@ def part_of(model: Model[P], parameters: P) -> Part[P]:
 
 
 def fitted_part(fitted: Fitted[Any], name: str, kind: type[Model[P]]) -> Fitted[P]:
-    """The part in the field `name`, as a fit of its own."""
+    """The model in the field `name` of the parameters, as a `Fitted` that can be queried by itself."""
 
     def restored() -> Fitted[P]:
-        part, matrix = getattr(fitted.parameters, name), fitted.matrix
+        part = getattr(fitted.parameters, name)
+        matrix = fitted.matrix
         if isinstance(fitted.parameters, BlendParameters):  # trained on purchases, even where the log has ratings
             matrix = replace(matrix, facts=replace(matrix.facts, kind="amount"))
         return Fitted(kind(**part.settings), matrix, part.parameters)
 
     return fitted.once(("part", name), restored)
+
+
+def folded_in(part: Fitted[Any], block: MatrixBlock, user: int | None) -> dict[str, Array]:
+    """A part's user tables for these histories. user: the code of the one user, if the model knows them."""
+    return part.fold_in(block) if user is None else part.model._fold_in_known(part, block, user)
 
 
 def users_of(name: str, users: Users) -> Users:

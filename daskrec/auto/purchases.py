@@ -10,7 +10,16 @@ from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.history import PurchaseWeighting
 from daskrec.auto.interest import kinds_to_learn
-from daskrec.auto.parameters import FACTORS, FEATURES, BlendConfig, BlendParameters, fitted_part, part_of, settings_for
+from daskrec.auto.parameters import (
+    FACTORS,
+    FEATURES,
+    BlendConfig,
+    BlendParameters,
+    fitted_part,
+    folded_in,
+    part_of,
+    settings_for,
+)
 from daskrec.auto.report import ANY, NEW
 from daskrec.auto.rivals import rival_scorer
 from daskrec.auto.sampling import Quota, clock_of, sample_users, time_sample
@@ -35,7 +44,8 @@ from daskrec.ranking.scorer import Scorer
 
 # Lists for everyone take a step for each pair and neighbour of each table. This many take a core about half a second.
 TABLE_STEPS = 240_000_000
-FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 30, 300  # 1,000 gained nothing over 300 on parts of Steam and Gowalla
+FEWEST_NEIGHBOURS = 30
+MOST_NEIGHBOURS = 300  # 1,000 gained nothing over 300 on parts of Steam and Gowalla
 WARM_ITERATIONS = 4  # of the final ALS, which starts from the last fold's
 MOST_EASE_CELLS = 500_000_000  # items × items, each of which is computed; so many take a core about five seconds
 REPEAT_SHARE = 0.1  # of the pairs must have been bought more than once, for a log to count as one with repeats
@@ -44,7 +54,11 @@ REPEAT_SHARE = 0.1  # of the pairs must have been bought more than once, for a l
 def fit(
     model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions, saved: CheckpointFolder | None
 ) -> BlendParameters:
-    """given: the settings that the user set. saved: keeps what validation settled, and the vectors it ended with."""
+    """Validate, and train on all rows.
+
+    given: the settings that the user set.
+    saved: the checkpoint, which keeps the outcome of the validation and the vectors that it ended with.
+    """
     progress = saved.load() if saved else None
     if progress is None:
         validator = _validator(model, matrix, given, replace(options, checkpoint=None))
@@ -54,19 +68,21 @@ def fit(
         if saved:
             saved.save(progress)
     outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
-    recipe, clock, warm = outcome.recipe, outcome.clock, progress.tables or None
+    config = outcome.recipe
+    clock = outcome.clock
+    warm = progress.tables or None
 
-    with engine.stage(stages.FINAL, plan=stages.final(matrix.nnz > LARGE, recipe.hybrid is not None)):
-        purchases = recipe.reading.purchases(matrix, clock)
+    with engine.stage(stages.FINAL, plan=stages.final(matrix.nnz > LARGE, config.hybrid is not None)):
+        purchases = config.reading.purchases(matrix, clock)
         iterations = WARM_ITERATIONS if warm and "iterations" not in given else None
-        factors = training.train_factors(purchases, recipe, warm, iterations, options.checkpoint)
+        factors = training.train_factors(purchases, config, warm, iterations, options.checkpoint)
         del progress, warm
         purchases = purchases.without_columns()
         folder = training.part_folder(options.checkpoint, FEATURES)
-        features = training.train_features(purchases, recipe, replace(options, checkpoint=folder))
+        features = training.train_features(purchases, config, replace(options, checkpoint=folder))
         with engine.stage(stages.TABLES):
-            tables = training.train_tables(purchases, recipe, clock, list(dict(outcome.signals)))
-    parameters = training.assemble(purchases, recipe, clock, outcome.weights or Weights({}), factors, features, tables)
+            tables = training.train_tables(purchases, config, clock, list(dict(outcome.signals)))
+    parameters = training.assemble(purchases, config, clock, outcome.weights or Weights({}), factors, features, tables)
     if outcome.weights is None:
         outcome = _unvalidated(Fitted(model, purchases, parameters), outcome)
     assert outcome.weights is not None
@@ -78,7 +94,8 @@ def fit(
 
 
 def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Validator:
-    facts, large = matrix.facts, matrix.nnz > LARGE
+    facts = matrix.facts
+    large = matrix.nnz > LARGE
     sample = time_sample(matrix, given["seed"])
     clock = clock_of(matrix, sample)
     keeps_signal = facts.signal != "amount" or "scale" in given or not facts.has_time
@@ -90,7 +107,7 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
     described = any(options.features)
     hybrid = ({"epochs": 5} if large else {}) | settings_for(Hybrid, given, "regularization")
     affordable = int(np.clip(TABLE_STEPS // max(matrix.nnz, 1), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS))
-    recipe = BlendConfig(
+    config = BlendConfig(
         reading=reading,
         als={"factors": 64, "iterations": 8 if large else 12} | settings_for(ImplicitALS, given),
         hybrid=hybrid if described else None,
@@ -102,18 +119,17 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
     if facts.has_time and facts.half_life is None:
         free.add("half_life")
     log = _profile(matrix, reading.reader(matrix, clock)(sample), clock, described)
-    start = Outcome(recipe=recipe, clock=clock, signals=signals_for(log))
+    start = Outcome(recipe=config, clock=clock, signals=signals_for(log))
     return Validator(model, matrix, start, free, options, given["seed"])
 
 
 def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described: bool) -> Profile:
-    exact = ease._method(matrix, None) in (ease.BY_ITEMS, ease.BY_USERS)
     amounts = Habits.of(sample, clock).pairs[AMOUNT]
     return Profile(
         times=sample.events is not None,
         amounts=len(amounts) > 0 and float(np.mean(amounts != np.median(amounts))) > REPEAT_SHARE,
         described=described,
-        invertible=exact and matrix.shape[1] ** 2 <= MOST_EASE_CELLS,
+        invertible=matrix.shape[1] ** 2 <= MOST_EASE_CELLS and ease.solves_exactly(matrix),
         events=kinds_to_learn(matrix.facts),
     )
 
@@ -126,8 +142,8 @@ def _unvalidated(fitted: Blend, outcome: Outcome) -> Outcome:
         return replace(outcome, weights=unscaled)
     trial = Trial(fitted, codes, Csr.empty(len(codes)), 0).with_parameters(weights=unscaled)
     weights = trial.even_weights()
-    lessons = trial.with_parameters(weights=weights).lessons(repeats=False)
-    (shares,) = engine.compute([engine.task("auto-learn", learning.signal_shares, weights, lessons)])
+    examples = trial.with_parameters(weights=weights).example_batches(repeats=False)
+    (shares,) = engine.compute([engine.task("auto-learn", learning.signal_shares, weights, examples)])
     return replace(outcome, weights=weights, shares=learning.component_shares(shares))
 
 
@@ -139,19 +155,21 @@ def _has_repeats(purchases: Interactions, clock: Clock) -> bool:
 def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
     """The settings and the weights stay. The components are brought up to date."""
     old = fitted.parameters
-    recipe, clock = old.recipe, replace(old.clock, now=matrix.facts.last_time)
-    purchases = recipe.reading.purchases(matrix, clock)
-    als = training.factor_model(purchases, recipe)
+    config = old.recipe
+    clock = replace(old.clock, now=matrix.facts.last_time)
+    purchases = config.reading.purchases(matrix, clock)
+    als = training.factor_model(purchases, config)
     factors = part_of(als, als._warm_fit(fitted_part(fitted, FACTORS, ImplicitALS), purchases))
     features = None
     if old.features is not None:
         hybrid = fitted_part(fitted, FEATURES, Hybrid)
         features = part_of(hybrid.model, hybrid.model._warm_fit(hybrid, purchases))
-    tables = training.train_tables(purchases, recipe, clock, list(old.tables))
-    return with_validation_of(old, training.assemble(purchases, recipe, clock, old.weights, factors, features, tables))
+    tables = training.train_tables(purchases, config, clock, list(old.tables))
+    return with_validation_of(old, training.assemble(purchases, config, clock, old.weights, factors, features, tables))
 
 
 def with_validation_of(old: BlendParameters, new: BlendParameters) -> BlendParameters:
+    """The new parameters, with what the validation of the old ones found."""
     kept = "shares", "report", "fallbacks", "validated_pairs", "described"
     return replace(new, **{name: getattr(old, name) for name in kept})
 
@@ -164,11 +182,11 @@ def scorer(fitted: Blend, repeats: bool) -> Scorer:
     return fitted.once("blend", lambda: BlendScorer(fitted, fitted.parameters.weights))
 
 
-def fold_in(fitted: Blend, block: MatrixBlock) -> dict[str, Array]:
+def fold_in(fitted: Blend, block: MatrixBlock, user: int | None) -> dict[str, Array]:
     parameters = fitted.parameters
     reader = fitted.once("reader", lambda: parameters.recipe.reading.reader(fitted.matrix, parameters.clock))
     bought = reader(block)
     rows = with_prefix(FACTORS, fitted_part(fitted, FACTORS, ImplicitALS).fold_in(bought))
     if parameters.features is not None:
-        rows |= with_prefix(FEATURES, fitted_part(fitted, FEATURES, Hybrid).fold_in(bought))
+        rows |= with_prefix(FEATURES, folded_in(fitted_part(fitted, FEATURES, Hybrid), bought, user))
     return rows

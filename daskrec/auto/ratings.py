@@ -14,6 +14,7 @@ from daskrec.auto.parameters import (
     NEIGHBOURS,
     RatingParameters,
     fitted_part,
+    folded_in,
     part_of,
     settings_for,
     users_of,
@@ -42,7 +43,7 @@ Mean = Fitted[RatingParameters]
 KINDS: dict[str, type[Model[Any]]] = {FACTORS: ExplicitALS, NEIGHBOURS: ItemKNN, FEATURES: Hybrid}
 HELD_OUT = 0.1  # of the ratings
 FEWEST_RATINGS = 300  # beyond one for each user or item, so that 30 can be held out
-MOST_ASKED = 250_000  # held-out ratings, which put an RMSE within about 0.003
+MOST_HELD_OUT = 250_000  # held-out ratings, which put an RMSE within about 0.003
 MOST_CELLS = 300_000_000  # a mean of models scores every item for every user, so a larger shop gets one model
 STEP = 1.25  # between the values of the regularization that are tried; the defaults are seldom two steps off
 LEAST_WEIGHT = 0.05  # a model with less is not worth scoring
@@ -79,11 +80,11 @@ class HeldOut:
     @classmethod
     def of(cls, matrix: Interactions, seed: int) -> "HeldOut":
         train, test = hold_out(matrix, "random", fraction=HELD_OUT, seed=seed)
-        codes = sample_users(test, Quota(seed, MOST_ASKED, MOST_ASKED))
+        codes = sample_users(test, Quota(seed, MOST_HELD_OUT, MOST_HELD_OUT))
         return cls(train, codes, test.by_user.rows(codes).pairs)
 
     def errors(self, outcome: RatingOutcome, name: str, options: FitOptions) -> Array:
-        """Of one member's predictions."""
+        """Fit one member to the training ratings, and return its errors on the held-out ones."""
         model = outcome.member(name, self.train)
         model._set_state(self.train, model._fit(self.train, options))
         users = self.train.user_ids.take(self.codes).take(self.truth.entry_rows())
@@ -138,7 +139,8 @@ def _pick(held_out: HeldOut, outcome: RatingOutcome, free: set[str], small: bool
         found = held_out.errors(other, FACTORS, FitOptions())
         better = bool(found @ found < 0.999 * (best @ best))
         if better:
-            outcome, best = other, found
+            outcome = other
+            best = found
         return better
 
     if "regularization" in free:
@@ -158,7 +160,10 @@ def _pick(held_out: HeldOut, outcome: RatingOutcome, free: set[str], small: bool
 
 
 def _weights(errors: dict[str, Array], several: bool) -> dict[str, float]:
-    """Positive, with a sum of 1, and the least squared error. A model that would count for little is left out."""
+    """The weights with the least squared error that add up to 1. A model that would count for little is left out.
+
+    several: whether a mean of models is affordable. If not, the best one gets all the weight.
+    """
     names = sorted(errors, key=lambda name: errors[name] @ errors[name])[: None if several else 1]
     while True:
         table = np.array([errors[name] for name in names])
@@ -172,7 +177,7 @@ def _weights(errors: dict[str, Array], several: bool) -> dict[str, float]:
 def fit(
     matrix: Interactions, given: dict[str, Any], options: FitOptions, saved: CheckpointFolder | None
 ) -> RatingParameters:
-    """`saved` keeps what validation settled."""
+    """Validate, and train the members that earned a weight on all ratings. `saved` keeps the outcome."""
     progress = saved.load() if saved else None
     if progress is None:
         progress = Progress([], [validate(matrix, given, replace(options, checkpoint=None)).to_named().facts])
@@ -203,24 +208,27 @@ def members_of(fitted: Mean) -> dict[str, Fitted[Any]]:
     return {name: fitted_part(fitted, name, KINDS[name]) for name in fitted.parameters.shares}
 
 
-def _offsets(fitted: Mean) -> dict[str, float]:
-    """What each member adds to its raw scores: the mean rating, unless it has no biases."""
-    mean = fitted.matrix.facts.mean
-    return {name: mean if member.settings.get("biases", True) else 0.0 for name, member in members_of(fitted).items()}
+def _offset(member: Fitted[Any]) -> float:
+    """What a member adds to its raw scores. That is the mean rating, which `Hybrid` keeps from its first fit."""
+    if isinstance(member.model, Hybrid):
+        return float(member.parameters.centre)
+    return member.matrix.facts.mean if member.settings.get("biases", True) else 0.0
 
 
 def scorer(fitted: Mean) -> MeanScorer:
-    shares, facts = fitted.parameters.shares, fitted.matrix.facts
-    offset = sum(shares[name] * own for name, own in _offsets(fitted).items())
-    scorers = [member.scorer() for member in members_of(fitted).values()]
+    shares = fitted.parameters.shares
+    facts = fitted.matrix.facts
+    members = members_of(fitted)
+    offset = sum(shares[name] * _offset(member) for name, member in members.items())
+    scorers = [member.scorer() for member in members.values()]
     usable = (fitted.matrix.item_counts > 0) | (FEATURES in shares)
     return MeanScorer(scorers, shares, offset, (facts.lowest, facts.highest), usable)
 
 
-def fold_in(fitted: Mean, block: MatrixBlock) -> dict[str, Array]:
+def fold_in(fitted: Mean, block: MatrixBlock, user: int | None) -> dict[str, Array]:
     rows: dict[str, Array] = {}
     for name, member in members_of(fitted).items():
-        rows |= with_prefix(name, member.fold_in(block))
+        rows |= with_prefix(name, folded_in(member, block, user))
     return rows
 
 
@@ -229,10 +237,10 @@ def contributions(fitted: Mean, user: int, item: int) -> list[Term]:
     mean = scorer(fitted)
     users = fitted.users(np.array([user]))
     pair = np.zeros(1, int), np.array([item])
-    offsets = _offsets(fitted)
+    members = members_of(fitted)
     terms = []
     for member, (name, weight) in zip(mean.members, mean.weights.items(), strict=True):
-        prediction = offsets[name] + float(member.pairs(users_of(name, users), *pair)[0])
+        prediction = _offset(members[name]) + float(member.pairs(users_of(name, users), *pair)[0])
         terms.append((name, NO_ITEM, weight * prediction))
     raw = mean.offset + float(mean.pairs(users, *pair)[0])
     return [*terms, *cut_to_scale(raw, mean.scale)]

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from daskrec.kernels.jit import Array
 from daskrec.kernels.metrics import Moments
 
-NEW, ANY, RMSE = "new", "any", "rmse"  # the measures: NDCG without and with repeats, and the error of ratings
+# The measures.
+NEW = "new"  # NDCG of lists without repeats
+ANY = "any"  # NDCG of lists with repeats
+RMSE = "rmse"
+
 AUTO = "auto"
 
 
@@ -13,7 +17,7 @@ AUTO = "auto"
 class Figure:
     """A row of `Auto.validation`, with the ends of its 95% interval.
 
-    coverage: the share of the items that were in the list of any user who was asked, in the mean over the folds.
+    coverage: the share of the items that were in the list of any evaluated user, in the mean over the folds.
     """
 
     model: str
@@ -30,7 +34,8 @@ class Figure:
         mean = moments.mean
         power = 0.5 if measure == RMSE else 1
         margin = min(moments.margin, mean if measure == RMSE else 1.0)  # one user alone gives no finite margin
-        low, high = max(mean - margin, 0.0) ** power, (mean + margin) ** power
+        low = max(mean - margin, 0.0) ** power
+        high = (mean + margin) ** power
         return cls(model, measure, mean**power, low, high, int(moments.users), coverage)
 
 

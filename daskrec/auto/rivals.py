@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from daskrec.auto.components import COMPONENTS, Blend
-from daskrec.auto.examples import Asked
+from daskrec.auto.examples import ValidationUsers
 from daskrec.auto.report import ANY, AUTO, NEW, Figure, clearly_positive
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.weights import OWN_ITEMS_LAST, Gate, Weights
@@ -22,7 +22,9 @@ from daskrec.ranking.rules import Rules
 from daskrec.ranking.scorer import Scorer
 
 N = 10  # the places of a list that are judged
-POPULAR, RECENT, BUY_AGAIN = "popular", "recent", "buy-again"
+POPULAR = "popular"
+RECENT = "recent"
+BUY_AGAIN = "buy-again"
 BASELINES = POPULAR, RECENT, BUY_AGAIN
 COMPONENT_OF = {component.model: name for name, component in COMPONENTS.items() if component.model}
 
@@ -37,7 +39,8 @@ def rivals_of(weights: Weights, timed: bool) -> dict[str, list[str]]:
 
 def baseline(fitted: Blend, name: str) -> Fitted[PopularParameters]:
     """One of the `BASELINES`, fitted from what the blend has counted."""
-    blend, liked_from = fitted.parameters, fitted.parameters.recipe.reading.liked_from
+    blend = fitted.parameters
+    liked_from = fitted.parameters.recipe.reading.liked_from
     if name == POPULAR:
         return Fitted(Popular(), fitted.matrix, PopularParameters(shares=blend.buyers, popularity=blend.buyers))
     order = blend.recent + blend.buyers / (2 * fitted.matrix.shape[0])
@@ -57,13 +60,13 @@ def rival_scorer(fitted: Blend, name: str) -> Scorer:
     return BlendScorer(fitted, Weights({component: Gate({signal: 0.0})}, dict(OWN_ITEMS_LAST)))
 
 
-def measure_rival(fitted: Blend, name: str, kinds: Sequence[str], asked: Sequence[Asked]) -> dict[str, Tally]:
+def measure_rival(fitted: Blend, name: str, kinds: Sequence[str], asked: Sequence[ValidationUsers]) -> dict[str, Tally]:
     popularity = (baseline(fitted, name) if name in BASELINES else fitted).popularity
     return measure_lists(rival_scorer(fitted, name), popularity, kinds, asked)
 
 
 def measure_lists(
-    scorer: Scorer, popularity: Popularity, kinds: Sequence[str], asked: Sequence[Asked]
+    scorer: Scorer, popularity: Popularity, kinds: Sequence[str], asked: Sequence[ValidationUsers]
 ) -> dict[str, Tally]:
     """What `evaluate` would find, for each kind of list."""
     n_items = len(popularity.shares)
@@ -81,7 +84,7 @@ def measure_lists(
 
 @dataclass
 class Scoreboard:
-    """By model and kind of list, for each fold: the NDCG of each user who was asked, and the coverage."""
+    """By model and kind of list, for each fold: the NDCG of each evaluated user, and the coverage."""
 
     ndcg: dict[tuple[str, str], list[Array]] = field(default_factory=dict)
     coverage: dict[tuple[str, str], list[float]] = field(default_factory=dict)
@@ -92,7 +95,7 @@ class Scoreboard:
             self.coverage.setdefault((model, kind), []).append(np.count_nonzero(tally.listed[:-1]) / n_items)
 
     def _complete(self) -> dict[tuple[str, str], Array]:
-        """Without the components that were dropped before the last fold."""
+        """Each model's NDCG by user, over all folds. A component that was dropped before the last fold is left out."""
         return {
             (model, kind): np.concatenate(folds)
             for (model, kind), folds in self.ndcg.items()
@@ -107,7 +110,8 @@ class Scoreboard:
 
     def winners(self, weights: Weights) -> dict[str, str]:
         """For each kind of list, the best rival if it clearly beat the blend."""
-        scores, rivals = self._complete(), rivals_of(weights, timed=True)
+        scores = self._complete()
+        rivals = rivals_of(weights, timed=True)
         winners = {}
         for kind in NEW, ANY:
             measured = {model: scores[model, kind] for model in rivals if (model, kind) in scores}

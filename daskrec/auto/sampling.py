@@ -22,9 +22,10 @@ from daskrec.matrix.transposing import even_divisions
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
-# The next five were set on Online Retail and Complete Journey, where they make a period about a month.
+# The lengths of periods were set on Online Retail and Complete Journey, where they make a period about a month.
 PERIOD_SHARE = 1 / 12  # of the rows
-MONTH, MONTH_ROWS = 30, 20_000  # a period is cut back to a month, if that leaves it this many rows
+MONTH = 30  # ticks
+MONTH_ROWS = 20_000  # a period is cut back to a month, if that leaves it this many rows
 SHORTEST_PERIOD = 7  # ticks, so that each weekday is in it
 FEWEST_TICKS = 56  # a log of under half as many days is cut into this many ticks
 CLOCK_PAIRS = 300_000  # are read to place the periods, which puts a quantile within 0.1% of the rows
@@ -88,21 +89,22 @@ def sample_matrix(matrix: Interactions, seed: int, pairs: int) -> Interactions:
 
 
 class Survey(NamedTuple):
-    """Of one fold: some users who have rows on both of its sides, and its rows to train on among all rows."""
+    """What one fold offers: a sample of the users who have rows on both sides, and how many rows it trains on."""
 
-    askable: UserSample
+    users: UserSample
     training_rows: int
     rows: int
 
     @property
     def codes(self) -> Array:
-        return np.sort(self.askable.codes)
+        return np.sort(self.users.codes)
 
 
 def survey(matrix: Interactions, folds: list[Fold], quota: Quota, newcomers: bool = False) -> list[Survey]:
-    """With `newcomers`, a user can be asked without having a row to train on.
+    """Survey every fold in one pass over the rows.
 
-    In a period, one who had only browsed before it can be asked too.
+    With `newcomers`, a user can be evaluated without having a row to train on. So can one who had only browsed
+    before a period.
     """
     blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
     shared = matrix.shape[1], tuple(folds), quota, newcomers, matrix.facts.kind == "rating", Calendar.of(matrix.facts)
@@ -148,7 +150,7 @@ def _survey_block(
 
 def _merge_surveys(left: tuple[Survey, ...], right: tuple[Survey, ...]) -> tuple[Survey, ...]:
     return tuple(
-        Survey(one.askable.merged(other.askable), one.training_rows + other.training_rows, one.rows + other.rows)
+        Survey(one.users.merged(other.users), one.training_rows + other.training_rows, one.rows + other.rows)
         for one, other in zip(left, right, strict=True)
     )
 

@@ -4,9 +4,16 @@ A plan gives relative costs (see `engine.progress.Stage`). Here their unit is on
 matrix. A large log is one whose settings are picked on a sample.
 """
 
-VALIDATE, PICK, FINAL = "validate", "pick settings", "final fit"
-USUAL, REGULARIZATION, MORE_FACTORS = "usual settings", "try regularization", "try more factors"
-FEATURES, FACTORS, TABLES, WEIGHTS = "train hybrid", "train implicit-als", "item tables", "learn weights"
+VALIDATE = "validate"
+PICK = "pick settings"
+FINAL = "final fit"
+USUAL = "usual settings"
+REGULARIZATION = "try regularization"
+MORE_FACTORS = "try more factors"
+FEATURES = "train hybrid"
+FACTORS = "train implicit-als"
+TABLES = "item tables"
+WEIGHTS = "learn weights"
 
 Plan = dict[str, float]
 

@@ -28,25 +28,25 @@ from daskrec.storage.row_blocks import RowBlocks
 Vectors = Sequence[RowBlocks[Array]]  # of the users, and of the items
 
 
-def factor_model(purchases: Interactions, recipe: BlendConfig) -> ImplicitALS:
-    model = ImplicitALS(**recipe.als)
+def factor_model(purchases: Interactions, config: BlendConfig) -> ImplicitALS:
+    model = ImplicitALS(**config.als)
     if model.alpha is None:
-        model.alpha = model.strengths(purchases)[0] * recipe.alpha_factor
+        model.alpha = model.strengths(purchases)[0] * config.alpha_factor
     if model.regularization is None:
-        model.regularization = model.strengths(purchases)[1] * recipe.regularization_factor
+        model.regularization = model.strengths(purchases)[1] * config.regularization_factor
     return model
 
 
 def train_factors(
     purchases: Interactions,
-    recipe: BlendConfig,
+    config: BlendConfig,
     warm: Vectors | None = None,
     iterations: int | None = None,
     checkpoint: PathLike | None = None,
 ) -> Part[FactorParameters]:
-    """warm: vectors to start from. iterations: at most this many, instead of the recipe's."""
-    model = factor_model(purchases, recipe)
-    most = recipe.als["iterations"]
+    """warm: vectors to start from. iterations: at most this many, instead of the configured number."""
+    model = factor_model(purchases, config)
+    most = config.als["iterations"]
     parameters = model._alternate(
         purchases,
         warm=warm,
@@ -56,10 +56,10 @@ def train_factors(
     return part_of(model, parameters)
 
 
-def train_features(purchases: Interactions, recipe: BlendConfig, options: FitOptions) -> Part[HybridParameters] | None:
-    if recipe.hybrid is None:
+def train_features(purchases: Interactions, config: BlendConfig, options: FitOptions) -> Part[HybridParameters] | None:
+    if config.hybrid is None:
         return None
-    model = Hybrid(**recipe.hybrid)
+    model = Hybrid(**config.hybrid)
     return part_of(model, model._fit(purchases, options))
 
 
@@ -68,7 +68,7 @@ def part_folder(checkpoint: PathLike | None, name: str) -> str | None:
     return None if checkpoint is None else f"{checkpoint}/{name}"
 
 
-def train_tables(purchases: Interactions, recipe: BlendConfig, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
+def train_tables(purchases: Interactions, config: BlendConfig, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
     """The table of each item-to-item component among these."""
     tables = {}
     by_counts: dict[Any, list[type[Counted]]] = defaultdict(list)
@@ -77,9 +77,9 @@ def train_tables(purchases: Interactions, recipe: BlendConfig, clock: Clock, nam
         if issubclass(component, Counted):
             by_counts[component.counts].append(component)
         elif issubclass(component, SelfTrained):
-            tables[name] = component.train(purchases, recipe.neighbours)
+            tables[name] = component.train(purchases, config.neighbours)
     for count, components in by_counts.items():
-        recipes = [component.recipe(recipe.neighbours) for component in components]
+        recipes = [component.recipe(config.neighbours) for component in components]
         built = build_tables(count(purchases, clock), recipes, components[0].name)
         tables |= {component.name: table for component, table in zip(components, built, strict=True)}
     return tables
@@ -87,7 +87,7 @@ def train_tables(purchases: Interactions, recipe: BlendConfig, clock: Clock, nam
 
 def assemble(
     purchases: Interactions,
-    recipe: BlendConfig,
+    config: BlendConfig,
     clock: Clock,
     weights: Weights,
     factors: Part[FactorParameters],
@@ -104,7 +104,7 @@ def assemble(
         factors=factors,
         features=features,
         tables=tables,
-        recipe=recipe,
+        recipe=config,
         clock=clock,
         typical_length=max(purchases.nnz / users, 1),
         item_feature_names=described.names,

@@ -1,4 +1,4 @@
-"""A blend as it would have been before a cut, and the tasks that put questions to it."""
+"""A blend that was trained on one fold, and the tasks that evaluate it and draw training examples from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.auto import examples, learning, rivals
 from daskrec.auto.components import Blend
-from daskrec.auto.examples import Asked, Lesson
+from daskrec.auto.examples import ExampleBatch, ValidationUsers
 from daskrec.auto.report import ANY, AUTO, NEW
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.weights import Weights
@@ -20,13 +20,14 @@ from daskrec.kernels.jit import Array
 from daskrec.ranking.measuring import Tally
 from daskrec.storage.blocks import BlockRef
 
-TASK_PAIRS, USER_PAIRS = 100_000, 120  # a task takes users with this many pairs, if each counts for so many more
-SCALING_USERS = 200  # are enough to tell how large each signal is
+TASK_PAIRS = 100_000  # a task takes users whose histories and examples come to this many pairs
+USER_PAIRS = 120  # the examples of one user, roughly
+SCALING_USERS = 200  # enough to tell how large each signal is
 
 
 @dataclass(frozen=True)
 class Trial:
-    """codes: the users to ask, who are a bounded sample. truth: what each of them bought after the cut."""
+    """codes: a bounded sample of users to evaluate. truth: what each of them bought after the cut."""
 
     fitted: Blend
     codes: Array
@@ -37,13 +38,13 @@ class Trial:
         return replace(self, fitted=replace(self.fitted, parameters=replace(self.fitted.parameters, **changes)))
 
     @cached_property
-    def asked(self) -> list[BlockRef[Asked]]:
-        """Cut by the users' histories alone, so that the draws are the same on any cluster."""
+    def asked(self) -> list[BlockRef[ValidationUsers]]:
+        """The users of each task. Only their histories decide the cut, so the draws are the same on any cluster."""
         users = self.fitted.users(self.codes)
         costs = users.block.pairs.counts() + USER_PAIRS
         divisions = balanced(costs, int(costs.sum()) // TASK_PAIRS + 1).tolist()
         return [
-            BlockRef.of(Asked(users[start:stop], self.truth.span(start, stop), self.seed + start))
+            BlockRef.of(ValidationUsers(users[start:stop], self.truth.span(start, stop), self.seed + start))
             for start, stop in pairwise(divisions)
         ]
 
@@ -52,27 +53,30 @@ class Trial:
         return engine.persist([engine.task("prepare-scorer", _blend_scorer, engine.ship(self.fitted.item_side()))])[0]
 
     def even_weights(self) -> Weights:
-        """The weights that need no evidence, from those of the parameters, whose signals are not scaled yet."""
+        """Scale the parameters' starting weights so that all components have the same share of the scores."""
         some = np.arange(0, len(self.codes), len(self.codes) // SCALING_USERS + 1)
-        asked = BlockRef.of(Asked(self.fitted.users(self.codes[some]), self.truth.rows(some), self.seed))
-        lesson = engine.Call(examples.lesson, self.scorer, asked, False)
-        task = engine.task("auto-scale", learning.even_weights, self.fitted.parameters.weights, lesson)
+        asked = BlockRef.of(ValidationUsers(self.fitted.users(self.codes[some]), self.truth.rows(some), self.seed))
+        batch = engine.Call(examples.example_batch, self.scorer, asked, False)
+        task = engine.task("auto-scale", learning.even_weights, self.fitted.parameters.weights, batch)
         weights: Weights = engine.compute([task])[0]
         return weights
 
     def candidates(self) -> list[BlockRef[Csr]]:
         return engine.persist(engine.task("auto-rank", examples.candidates, self.scorer, some) for some in self.asked)
 
-    def lessons(self, repeats: bool, candidates: Sequence[BlockRef[Csr]] | None = None) -> list[BlockRef[Lesson]]:
+    def example_batches(
+        self, repeats: bool, candidates: Sequence[BlockRef[Csr]] | None = None
+    ) -> list[BlockRef[ExampleBatch]]:
         given: Sequence[BlockRef[Csr] | None] = candidates or [None] * len(self.asked)
         return engine.persist(
-            engine.task("auto-lessons", examples.lesson, self.scorer, some, repeats, pairs, spill="resident")
+            engine.task("auto-examples", examples.example_batch, self.scorer, some, repeats, pairs, spill="resident")
             for some, pairs in zip(self.asked, given, strict=True)
         )
 
     def score(self, board: rivals.Scoreboard, timed: bool) -> None:
         """Add the figures of the blend and of each rival."""
-        item_side, popularity = engine.ship(self.fitted.item_side()), BlockRef.of(self.fitted.popularity)
+        item_side = engine.ship(self.fitted.item_side())
+        popularity = BlockRef.of(self.fitted.popularity)
         kinds = (NEW, ANY) if timed else (NEW,)
         jobs = [
             (name, engine.task("auto-measure", rivals.measure_rival, item_side, name, tuple(some), self.asked))

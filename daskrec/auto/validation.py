@@ -1,4 +1,4 @@
-"""Walk through the folds: pick settings on the first, and on each in turn check the weights and learn from it."""
+"""Validate fold by fold. The first picks the settings. Each tests the weights so far, and then refits them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,14 +25,18 @@ from daskrec.models.base import FitOptions, Model
 from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters
 
-# The first six bound the time that validation takes, to about as much as the final fit and the lists on 10M rows.
+# These bound the time that validation takes on 10M rows to about that of the final fit and the lists.
 LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
 PICKING_PAIRS = 300_000  # of that sample
 SHARING_PAIRS = 1_000_000  # above this, every second period keeps the tables of the period before
-USERS, PAIRS = 6000, 400_000  # asked in each fold
-COLD_ITERATIONS, WARM_ITERATIONS = 6, 2  # of ALS in a fold, and in a period that starts from the one before
-LARGE_USERS, LARGE_COLD_ITERATIONS = 3000, 4  # in place of USERS and COLD_ITERATIONS, on a large log
-FEWEST_USERS = 12  # to ask, for a fold to count; with fewer, a 95% interval is wider than most figures
+USERS = 6000  # the most that are evaluated in a fold
+LARGE_USERS = 3000  # the same on a large log
+PAIRS = 400_000  # the most that those users' histories may hold
+COLD_ITERATIONS = 6  # of ALS in a fold
+LARGE_COLD_ITERATIONS = 4  # the same on a large log
+WARM_ITERATIONS = 2  # of ALS in a period that starts from the one before
+
+FEWEST_USERS = 12  # to evaluate, for a fold to count; with fewer, a 95% interval is wider than most figures
 FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
 LEAST_TRAINING = 0.3  # the share of the rows that a fold must leave, for its components to resemble the final ones
 
@@ -81,19 +85,19 @@ class Validator:
         return LARGE_COLD_ITERATIONS if self.large else COLD_ITERATIONS
 
     def run(self) -> Outcome:
-        for folds in self._ways():
+        for folds in self._fold_sets():
             for first in range(len(folds) - 1):  # it takes two folds: one to learn from and one to check on
                 with suppress(_TooEarlyError):
                     return self._walk(folds[first:])
         return self.start
 
-    def _ways(self) -> Iterator[list[tuple[Fold, Array]]]:
-        """The periods, then random folds: those with enough rows, each with the codes of the users to ask."""
-        ways = [Fold.random(self.seed, 2 if self.large else 3)]
+    def _fold_sets(self) -> Iterator[list[tuple[Fold, Array]]]:
+        """The periods, and then random folds. Each has enough rows, and comes with the users to evaluate."""
+        fold_sets = [Fold.random(self.seed, 2 if self.large else 3)]
         if self.matrix.facts.has_time:
-            ways.insert(0, Fold.last_periods(self.start.clock, 2 if self.large else 4))
+            fold_sets.insert(0, Fold.last_periods(self.start.clock, 2 if self.large else 4))
         newcomers = self.features.features[0] is not None
-        for folds in ways:
+        for folds in fold_sets:
             surveys = survey(self.matrix, folds, self.quota, newcomers)
             yield [
                 (fold, found.codes)
@@ -103,15 +107,17 @@ class Validator:
 
     def _walk(self, folds: list[tuple[Fold, Array]]) -> Outcome:
         timed = folds[0][0].start is not None
-        board, lessons = Scoreboard(), []
+        board = Scoreboard()
+        examples = []
         sharing = [timed and number % 2 == 1 and self.matrix.nnz > SHARING_PAIRS for number in range(len(folds))]
         plans = stages.folds(sharing, self.large, described=self.start.recipe.hybrid is not None)
         with engine.stage(stages.VALIDATE, plan=stages.validation(plans, self.large)):
-            recipe = self._pick(*folds[0])
-            signals, earlier = self.start.signals, None
+            config = self._pick(*folds[0])
+            signals = self.start.signals
+            earlier = None
             for number, (name, (fold, codes)) in enumerate(zip(plans, folds, strict=True)):
                 with engine.stage(name, plan=plans[name]):
-                    trial = self._trial(self.matrix, recipe, fold, codes, signals, earlier, sharing[number])
+                    trial = self._trial(self.matrix, config, fold, codes, signals, earlier, sharing[number])
                     earlier = None  # its memory is free from here on
                     with engine.stage(stages.WEIGHTS):
                         if not number:
@@ -119,8 +125,10 @@ class Validator:
                         trial = trial.with_parameters(weights=weights)
                         if number:
                             trial.score(board, timed)
-                        lessons.append(trial.lessons(repeats=timed))
-                        task = engine.task("auto-learn", learning.learn, expected, weights, timed, number > 0, *lessons)
+                        examples.append(trial.example_batches(repeats=timed))
+                        task = engine.task(
+                            "auto-learn", learning.learn, expected, weights, timed, number > 0, *examples
+                        )
                         weights, shares = engine.compute([task])[0]
                 signals = weights.signals()
                 # A random fold's truth is among the rows that the fold before it was trained on.
@@ -136,7 +144,7 @@ class Validator:
             skipped=[name for name in expected.gates if name not in weights.gates],
         )
         return replace(
-            self.start, recipe=recipe, signals=weights.signals(), weights=weights, shares=shares, report=report
+            self.start, recipe=config, signals=weights.signals(), weights=weights, shares=shares, report=report
         )
 
     def _real_times(self, start: int) -> list[int]:
@@ -149,7 +157,7 @@ class Validator:
     def _trial(
         self,
         matrix: Interactions,
-        recipe: BlendConfig,
+        config: BlendConfig,
         fold: Fold,
         codes: Array,
         signals: list[tuple[str, str]],
@@ -161,56 +169,57 @@ class Validator:
         shares_tables: keep that period's tables, which are the dearest part and hardly change in one period.
         """
         clock = self._clock(fold)
-        purchases = recipe.reading.purchases(matrix, clock, fold)
+        purchases = config.reading.purchases(matrix, clock, fold)
         if not purchases.nnz:  # nothing was liked, or all was returned
             raise _TooEarlyError
         try:
-            features = training.train_features(purchases, recipe, self.features)
+            features = training.train_features(purchases, config, self.features)
         except SettingError as error:  # the features suit the whole log, but what they describe has yet to appear
             raise _TooEarlyError from error
         if earlier is None:
-            factors = training.train_factors(purchases, recipe, iterations=self.cold_iterations)
+            factors = training.train_factors(purchases, config, iterations=self.cold_iterations)
         else:
-            factors = training.train_factors(purchases, recipe, _vectors(earlier), WARM_ITERATIONS)
+            factors = training.train_factors(purchases, config, _vectors(earlier), WARM_ITERATIONS)
         purchases = purchases.without_columns()
         if earlier is not None and shares_tables:
             tables = earlier.tables
         else:
             with engine.stage(stages.TABLES):
-                tables = training.train_tables(purchases, recipe, clock, list(dict(signals)))
-        parameters = training.assemble(purchases, recipe, clock, Weights({}), factors, features, tables)
+                tables = training.train_tables(purchases, config, clock, list(dict(signals)))
+        parameters = training.assemble(purchases, config, clock, Weights({}), factors, features, tables)
         parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
-        truth = recipe.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
+        truth = config.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
         if features is None and INTEREST not in dict(signals):  # no other component reaches an item that never sold
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
         return Trial(Fitted(self.model, purchases, parameters), codes, truth, self.seed)
 
     def _pick(self, fold: Fold, codes: Array) -> BlendConfig:
-        """A setting of ALS changes only if the factors, beside popularity, then foresee the fold clearly better."""
+        """Pick ALS's settings. One changes only if factors and popularity then predict the fold clearly better."""
         searches = searches_for(self.matrix, self.start.clock, self.free, self.large)
-        matrix, recipe = self.matrix, replace(self.start.recipe, hybrid=None)
+        matrix = self.matrix
+        config = replace(self.start.recipe, hybrid=None)
         if searches and self.large:
             matrix = sample_matrix(matrix, self.seed, PICKING_PAIRS)
             codes = survey(matrix, [fold], self.quota)[0].codes
         if not searches or len(codes) < FEWEST_PICKING_USERS:
             return self.start.recipe
         with engine.stage(stages.PICK, plan={stages.USUAL: 1.5} | {search.name: search.cost for search in searches}):
-            return replace(self._climb(matrix, recipe, fold, codes, searches), hybrid=self.start.recipe.hybrid)
+            return replace(self._climb(matrix, config, fold, codes, searches), hybrid=self.start.recipe.hybrid)
 
     def _climb(
-        self, matrix: Interactions, recipe: BlendConfig, fold: Fold, codes: Array, searches: list[SettingSearch]
+        self, matrix: Interactions, config: BlendConfig, fold: Fold, codes: Array, searches: list[SettingSearch]
     ) -> BlendConfig:
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
         with engine.stage(stages.USUAL):
-            trial = self._trial(matrix, recipe, fold, codes, signals)
+            trial = self._trial(matrix, config, fold, codes, signals)
             expected = trial.even_weights()
             trial = trial.with_parameters(weights=expected)
             candidates = trial.candidates()
-        purchases = {recipe.reading: trial.fitted.matrix}
+        purchases = {config.reading: trial.fitted.matrix}
 
         def losses(trial: Trial) -> Array:
-            lessons = trial.lessons(repeats=False, candidates=candidates)
-            return engine.compute([engine.task("auto-learn", learning.user_losses, expected, lessons)])[0]
+            examples = trial.example_batches(repeats=False, candidates=candidates)
+            return engine.compute([engine.task("auto-learn", learning.user_losses, expected, examples)])[0]
 
         def losses_with(other: BlendConfig) -> Array:
             if other.reading not in purchases:
@@ -218,7 +227,7 @@ class Validator:
             factors = training.train_factors(purchases[other.reading], other, iterations=self.cold_iterations)
             return losses(trial.with_parameters(factors=factors))
 
-        return climb(recipe, losses(trial), searches, losses_with)
+        return climb(config, losses(trial), searches, losses_with)
 
 
 def _vectors(parameters: BlendParameters) -> training.Vectors:

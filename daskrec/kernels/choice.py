@@ -109,7 +109,7 @@ class Choices(NamedTuple):
         return losses, np.exp(log_shares) * self._group_sums(self.chosen) - self.chosen
 
     def information(self, logits: Logits) -> Array:
-        """Fisher's."""
+        """The Fisher information of the weights: the covariance of the derivatives within each group."""
         shares = np.exp(self._log_shares(logits.values))
         derivatives = logits.derivatives()
         centred = derivatives - self._group_sums(derivatives * shares)
@@ -148,7 +148,8 @@ class Prior(NamedTuple):
 
 def likelihood_loss(link: Link, batches: Batches, weights: Array) -> tuple[float, Array]:
     """The negative log-likelihood, and its gradient."""
-    loss, gradient = 0.0, np.zeros(len(weights))
+    loss = 0.0
+    gradient = np.zeros(len(weights))
     for importance, batch in batches:
         logits = link(weights, batch.table)
         losses, slopes = batch.losses(logits.values)
@@ -194,5 +195,7 @@ def most_probable(link: Link, batches: Batches, prior: Prior, start: Array) -> A
             pushed = inverse @ change
             cross = np.outer(step, pushed)
             inverse += (np.outer(step, step) * (1 + change @ pushed / curvature) - cross - cross.T) / curvature
-        weights, loss, gradient = weights + step, next_loss, next_gradient
+        weights = weights + step
+        loss = next_loss
+        gradient = next_gradient
     return weights

@@ -18,9 +18,11 @@ DAYS, WEEKS, MONTHS, YEAR = range(4)  # the occasions, faded by each of the half
 RECENT = 4  # the occasions in the last half of a period
 YEAR_AGO = 5  # the occasions in the coming period, a year ago
 COUNT = 6  # all occasions
-LAST, FIRST = 7, 8  # the age of the last occasion and of the first, in ticks
-AMOUNT = 9
-LAST_VISITS, MANY_VISITS = 10, 11  # the occasions, halved for each later visit, and for every eight
+LAST = 7  # the age of the last occasion, in ticks
+FIRST = 8  # the age of the first
+AMOUNT = 9  # the net amount
+LAST_VISITS = 10  # the occasions, halved for each later visit
+MANY_VISITS = 11  # the occasions, halved for every eight later visits
 CHANCES = 12  # the visits from the first occasion on
 BUYERS = FIRST + 1  # the last column of `Habits.item_sums`
 NEVER_SOLD = 1e9
@@ -41,14 +43,17 @@ class Clock:
     @cached_property
     def weights(self) -> Array:
         """What an occasion of each age adds to each sum. The last row stands for all greater ages."""
-        ages, year = np.arange(max(80 * self.period, 400)), 365 * DAY // self.tick
+        ages = np.arange(max(80 * self.period, 400))
+        year = 365 * DAY // self.tick
         decays = [0.5 ** (ages / (self.period * half_life)) for half_life in HALF_LIVES]
         coming = (ages < year) & (ages >= year - self.period) & (self.tick == DAY) & (self.period < year / 2)
         return np.column_stack([*decays, ages < self.recent, coming]).astype(np.float32)
 
 
 class Habits(NamedTuple):
-    """pairs: the rows named above, with a column for each pair of the block.
+    """Counts over the purchases of a block of users.
+
+    pairs (rows, nnz): the rows named above, with a column for each pair of the block.
     visits (3, users): their number, their sum when faded like MONTHS, and the age of the last one.
     """
 
@@ -66,7 +71,7 @@ class Habits(NamedTuple):
             np.zeros((CHANCES + 1 if visits else AMOUNT + 1, block.pairs.nnz), np.float32),
             np.zeros((3, len(block)), np.float32),
         )
-        _count(block.pairs.indptr, block.pairs.indices, *entries, ages, clock.weights, visits, *found[1:])
+        _count(block.pairs, entries, ages, clock.weights, visits, (found.pairs, found.visits))
         return found
 
     def item_sums(self, n_items: int) -> Array:
@@ -90,11 +95,14 @@ def baskets(block: MatrixBlock, clock: Clock) -> Csr:
     """A row for each visit with several items. Its values fade with its age."""
     assert block.events
     entries, times = block.events.where(block.events.entries.values > 0)
-    rows, weights = entries.entry_rows(), clock.weights[:, YEAR]
+    rows = entries.entry_rows()
+    weights = clock.weights[:, YEAR]
     ages = np.clip(clock.now // clock.tick - times // clock.tick, 0, 2**31 - 1)
     keep = block.pairs.find(rows, entries.indices) >= 0
     keep[1:] &= (rows[1:] != rows[:-1]) | (entries.indices[1:] != entries.indices[:-1]) | (ages[1:] != ages[:-1])
-    visits, ages, items = rows[keep].astype(np.int64) << 31 | ages[keep], ages[keep], entries.indices[keep]
+    visits = rows[keep].astype(np.int64) << 31 | ages[keep]
+    ages = ages[keep]
+    items = entries.indices[keep]
     order = np.argsort(visits, kind="stable")
     starts = np.flatnonzero(np.diff(visits[order], prepend=-1, append=-1))
     found = Csr(starts if len(order) else np.zeros(1, np.int64), items[order], weights.take(ages[order], mode="clip"))
@@ -102,14 +110,20 @@ def baskets(block: MatrixBlock, clock: Clock) -> Csr:
 
 
 @kernel
-def _count(
-    pair_indptr: Array, items: Array, indptr: Array, indices: Array, values: Array, ages: Array, weights: Array,
-    with_visits: bool, pairs: Array, visits: Array,
-) -> None:  # fmt: skip
+def _count(bought: Csr, events: Csr, ages: Array, weights: Array, with_visits: bool, out: tuple[Array, Array]) -> None:
+    """Fill `Habits.pairs` and `Habits.visits`. A row below COUNT is Σ weights[age, row] over the pair's occasions.
+
+    bought: the pairs. events: their rows, by item and then by time. ages (events.nnz,): in ticks.
+    """
+    pair_indptr, items, _ = bought
+    indptr, indices, values = events
+    pairs, visits = out
     oldest = len(weights) - 1
     seen = np.empty(len(ages) if with_visits else 0, np.int64)
     for user in range(len(indptr) - 1):
-        t, stop, n_visits = indptr[user], indptr[user + 1], 0
+        t = indptr[user]
+        stop = indptr[user + 1]
+        n_visits = 0
         if with_visits:
             size = 0
             for s in range(t, stop):
@@ -121,7 +135,8 @@ def _count(
                     seen[n_visits] = seen[s]
                     visits[1, user] += weights[min(seen[s], oldest), MONTHS]
                     n_visits += 1
-            visits[0, user], visits[2, user] = n_visits, seen[0] if size else 0
+            visits[0, user] = n_visits
+            visits[2, user] = seen[0] if size else 0
         for pair in range(pair_indptr[user], pair_indptr[user + 1]):
             while t < stop and indices[t] < items[pair]:
                 t += 1
@@ -140,7 +155,8 @@ def _count(
                     pairs[COUNT, pair] += 1
                     pairs[FIRST, pair] = max(pairs[FIRST, pair], last)
                 t += 1
-            pairs[LAST, pair], pairs[AMOUNT, pair] = last, max(pairs[AMOUNT, pair], 0)
+            pairs[LAST, pair] = last
+            pairs[AMOUNT, pair] = max(pairs[AMOUNT, pair], 0)
 
 
 @inline
@@ -151,7 +167,8 @@ def _sort(values: Array, size: int) -> None:
         gap = 3 * gap + 1
     while gap:
         for t in range(gap, size):
-            value, place = values[t], t
+            value = values[t]
+            place = t
             while place >= gap and values[place - gap] > value:
                 values[place] = values[place - gap]
                 place -= gap
@@ -161,6 +178,7 @@ def _sort(values: Array, size: int) -> None:
 
 @kernel
 def _item_sums(items: Array, pairs: Array, sums: Array) -> None:
+    """Add each column of `pairs` (rows, nnz) to the row of its item in `sums` (items, BUYERS + 1)."""
     for pair in range(len(items)):
         item = items[pair]
         for row in range(COUNT):

@@ -94,7 +94,8 @@ def gather(
         prefetch(values, later, (0, 0, 0))
         middle = np.uint32(middles[t])
         weight = weights[t]
-        start, stop = np.uint64(indptr[middle]), np.uint64(indptr[middle + 1])
+        start = np.uint64(indptr[middle])
+        stop = np.uint64(indptr[middle + 1])
         if kind == SUM:
             for s in range(start, stop):
                 column = np.uint32(indices[s])
@@ -135,9 +136,11 @@ def _offer(
     touched = np.empty(len(allowed) + 1, np.uint32)
     floor = np.float32(-3e38 if len(prior) else 1e-37)
     for row in range(len(heaps)):
-        first, last = left_indptr[row], left_indptr[row + 1]
+        first = left_indptr[row]
+        last = left_indptr[row + 1]
         count = gather(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
-        first, last = skip_indptr[row], skip_indptr[row + 1]
+        first = skip_indptr[row]
+        last = skip_indptr[row + 1]
         for column in order:
             key = make_key(prior[column], column + first_column)
             if key <= heaps[row, 0]:
@@ -178,7 +181,8 @@ def _at(
     for row in range(len(wanted_indptr) - 1):
         if wanted_indptr[row] == wanted_indptr[row + 1]:
             continue
-        first, last = left_indptr[row], left_indptr[row + 1]
+        first = left_indptr[row]
+        last = left_indptr[row + 1]
         count = gather(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
         for t in range(wanted_indptr[row], wanted_indptr[row + 1]):
             total = sums[wanted[t]]

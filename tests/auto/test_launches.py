@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import daskrec
+from daskrec.auto import ratings
 from tests.samples import log_of, shop
 
 ROWS = shop(5000, 300, 120)
@@ -73,3 +74,24 @@ def test_without_features_there_is_nothing_to_add_by():
     model = daskrec.Auto(factors=2).fit(log_of(ROWS[:50]))
     with pytest.raises(daskrec.DaskrecError, match="trained without features"):
         model.add_items(LAUNCHES)
+
+
+def test_on_ratings_it_is_still_the_mean_of_its_members_after_an_update_that_moves_the_mean_rating():
+    later = ROWS[:1500].assign(user=ROWS["user"] + 500, rating=1.0, time=ROWS["time"].max() + pd.Timedelta(days=1))
+    model = saved("rating").as_model().update(log_of(later, "rating"))
+    shares = model.fitted.parameters.shares
+    assert "features" in shares
+    pairs = np.repeat(USERS, 120), np.tile(SOLD.index, len(USERS))
+    each = np.array([member.as_model().predict(*pairs) for member in ratings.members_of(model.fitted).values()])
+    unclipped = ((each > 1) & (each < 5)).all(axis=0)
+    expected = np.array(list(shares.values())) @ each
+    np.testing.assert_allclose(model.predict(*pairs)[unclipped], expected[unclipped], rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["value", "rating"])
+def test_a_known_customers_features_count_beside_their_basket(kind):
+    """Two customers who have never bought, and who differ only in their features."""
+    model = saved(kind).as_model().add_users(pd.DataFrame({"taste": ["t0", "t1"]}, [4, 5]))
+    first, second = (model.recommend_for({"sku119": 3}, n=119, user=user).set_index("item")["score"] for user in (4, 5))
+    gains = (first - second).groupby(SOLD["aisle"]).mean()
+    assert gains["a0"] > 0 > gains["a1"]

@@ -75,7 +75,8 @@ def keep_largest(
 @inline
 def _select(keys: Array, size: int, most: int) -> int:
     """Quickselect: move the `most` largest of `size` distinct keys to the front, and return the least of them."""
-    low, high = 0, size - 1
+    low = 0
+    high = size - 1
     draw = size
     while low < high:
         draw = (draw * 1103515245 + 12345) & MAGNITUDE

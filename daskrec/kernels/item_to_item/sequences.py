@@ -47,7 +47,8 @@ class Timeline(NamedTuple):
         if purchases.liked_from is None:
             counted &= entries.values > 0  # a return is no purchase, but a rating of 0 may be liked
         kept = entries.where(counted)
-        times, pairs = times[counted], pairs[counted]
+        times = times[counted]
+        pairs = pairs[counted]
         moments = np.empty(len(times), np.int32)
         _order(kept.indptr, times, hash_pairs(0, times, kept.indices), pairs, moments)
         return cls(bought, kept.indptr, pairs, moments)
@@ -109,17 +110,24 @@ def _order(indptr: Array, times: Array, draws: Array, pairs: Array, moments: Arr
     """Sort each user's purchases by time and draw, with Shell's method, and number their moments."""
     moment = 0
     for user in range(len(indptr) - 1):
-        first, last = indptr[user], indptr[user + 1]
+        first = indptr[user]
+        last = indptr[user + 1]
         gap = last - first
         while gap > 1:
             gap = gap * 5 // 11 | 1 if gap > 12 else 1
             for t in range(first + gap, last):
-                time, draw, pair = times[t], draws[t], pairs[t]
+                time = times[t]
+                draw = draws[t]
+                pair = pairs[t]
                 s = t
                 while s - gap >= first and (times[s - gap], draws[s - gap]) > (time, draw):
-                    times[s], draws[s], pairs[s] = times[s - gap], draws[s - gap], pairs[s - gap]
+                    times[s] = times[s - gap]
+                    draws[s] = draws[s - gap]
+                    pairs[s] = pairs[s - gap]
                     s -= gap
-                times[s], draws[s], pairs[s] = time, draw, pair
+                times[s] = time
+                draws[s] = draw
+                pairs[s] = pair
         for t in range(first, last):
             moment += 2 if t == first else int(times[t] != times[t - 1])
             moments[t] = moment

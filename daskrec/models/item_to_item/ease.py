@@ -21,7 +21,13 @@ from daskrec.storage.row_blocks import RowBlocks
 
 LARGEST_INVERSE = 6500  # rows; inverting so many takes a core about three seconds
 MOST_OPERATIONS = 2e10  # for the rest of the exact solution, which is about as long again
-BY_ITEMS, BY_USERS, TOO_SLOW, TOO_LARGE, ASKED = "items", "users", "time", "memory", "asked"
+
+# How a table was made: exactly, from one of the two Gram matrices, or else why it was approximated.
+BY_ITEMS = "items"
+BY_USERS = "users"
+TOO_SLOW = "time"
+TOO_LARGE = "memory"
+ASKED = "asked"
 
 
 def ease_table(
@@ -50,6 +56,11 @@ def ease_table(
             for start, stop in pairwise(divisions.tolist())
         )
         return RowBlocks(divisions, engine.persist(tasks, progress)), method
+
+
+def solves_exactly(matrix: Interactions) -> bool:
+    """Whether `ease_table`, left to choose, gives this matrix the exact solution."""
+    return _method(matrix, None) in (BY_ITEMS, BY_USERS)
 
 
 def _method(matrix: Interactions, exact: bool | None) -> str:
