@@ -47,7 +47,7 @@ def similar_items(fitted: Blend, codes: Array, n: int) -> tuple[Array, Array]:
         return _nearest(index.open(), n_tables, codes, n)
     parts = np.array_split(codes, len(codes) // TASK_ITEMS + 1)
     calls = (engine.Call(_nearest, index, n_tables, BlockRef.of(some), n) for some in parts)
-    others, scores = zip(*engine.stream_calls("similar", calls), strict=True)
+    others, scores = zip(*engine.stream(calls, name="similar"), strict=True)
     return np.concatenate(others), np.concatenate(scores)
 
 

@@ -4,11 +4,11 @@ These modules import Dask inside their functions, so that a loaded model can ans
 """
 
 from daskrec.engine.calls import Call
-from daskrec.engine.graphs import frame, piece, ship, span, task
+from daskrec.engine.graphs import frame, piece, place_of, routed, ship, span, task
 from daskrec.engine.progress import stage
 from daskrec.engine.remote import outlive_cluster
 from daskrec.engine.resources import Resources, resources
-from daskrec.engine.running import compute, persist, place_of, routed, stream, stream_calls, submit, tree_reduce
+from daskrec.engine.running import compute, persist, stream, submit, tree_reduce
 
 __all__ = [
     "Call",
@@ -25,7 +25,6 @@ __all__ = [
     "span",
     "stage",
     "stream",
-    "stream_calls",
     "submit",
     "task",
     "tree_reduce",

@@ -5,7 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from graphlib import TopologicalSorter
 from importlib import import_module
@@ -50,6 +50,27 @@ def _newest_synchronous_client() -> "Client | None":
             if not client.asynchronous and client.status == "running":
                 return client
     return None
+
+
+def configured_scheduler() -> Callable[..., Any] | None:
+    """The `get` of a scheduler that Dask's configuration names, unless that is threads or a cluster. Fallback: None."""
+    import dask
+
+    name = dask.config.get("scheduler", None)
+    if isinstance(name, str) and name not in ("threads", "threading", "dask.distributed", "distributed"):
+        with suppress(*CHANGED):
+            return dask.base.get_scheduler(scheduler=name)
+    return None
+
+
+def client_of(worker: Any) -> "AbstractContextManager[Client]":
+    """A client for a task's own use. Fallback: `get_client`, whose client stays as the process's default."""
+    from distributed import Client, get_client
+
+    try:
+        return closing(Client(worker.scheduler.address, security=worker.security, set_as_default=False))
+    except CHANGED:
+        return nullcontext(get_client())
 
 
 def worker_states(client: "Client") -> dict[str, Any]:

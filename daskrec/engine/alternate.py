@@ -18,7 +18,7 @@ from daskrec.engine.progress import stage
 from daskrec.engine.remote import wait
 from daskrec.engine.resources import active_client, resources
 from daskrec.engine.running import compute, persist, submit
-from daskrec.engine.snapshots import can_snapshot, snapshot
+from daskrec.engine.snapshots import snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
@@ -86,8 +86,8 @@ def alternate(
             progress.advance(**_figures(row))
         loop = _Loop(solver, matrix, validation)
         # Going on from a checkpoint's files rounds the factors at moments that the clock decides. So the loop does that
-        # only where nothing else cuts its lineage, or where that lineage begins at files which the next save removes.
-        follows_checkpoint = checkpoint is not None and not resources().local and (bool(history) or not can_snapshot())
+        # only where it must.
+        follows_checkpoint = saver.must_be_followed()
         if follows_checkpoint:
             loop.ahead, loop.per_graph = 0, 1  # iterations that were queued would be lost with each checkpoint
         best = loop.first_state(warm)

@@ -5,6 +5,7 @@ import pkgutil
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -30,10 +31,12 @@ class Resources(Budget):
 
     addresses: of the worker processes, each in the place where it first stood. There are none where tasks run in
         this process.
+    readable: for each folder that has been asked about, whether all of these workers can read it.
     """
 
     threads: int
     addresses: tuple[str, ...] = ()
+    readable: dict[str, bool] = field(default_factory=dict, compare=False)
 
     @property
     def local(self) -> bool:
@@ -52,7 +55,6 @@ class _Known:
     resources: Resources | None = None
     asked: float = 0.0
     host_memory: dict[str, int] = field(default_factory=dict)  # by a worker's address
-    visible: dict[str, bool] = field(default_factory=dict)  # by folder
 
 
 _known: "WeakKeyDictionary[Client, _Known]" = WeakKeyDictionary()
@@ -93,7 +95,6 @@ def resources() -> Resources:
     if known.resources is None or time.monotonic() - known.asked > REFRESH:
         known.resources = _ask(client, known)
         known.asked = time.monotonic()
-        known.visible.clear()
     return known.resources
 
 
@@ -149,16 +150,26 @@ def _wake(client: "Client") -> dict[str, Any]:
     return workers
 
 
-def workers_can_read(file: AtUrl) -> bool:
-    """Whether every worker finds this file. The answer stands for its whole folder, whose name must be unique."""
+def ask_workers(function: Callable[..., Any], *args: Any) -> list[Any]:
+    """What `function(*args)` returns or raises in each worker process. Without such processes the list is empty."""
     client = active_client()
-    assert client is not None
-    visible, folder = _known[client].visible, os.path.dirname(file.path)  # noqa: PTH120
-    if folder not in visible:
-        answers = client.run(file.exists, on_error="return").values()
-        answers = [answer for answer in answers if not _has_left(answer)]
-        visible[folder] = bool(answers) and all(answer is True for answer in answers)
-    return visible[folder]
+    if client is None or resources().local:
+        return []
+    answers = client.run(function, *args, on_error="return")
+    return [answer for answer in answers.values() if not _has_left(answer)]
+
+
+def workers_can_read(file: AtUrl) -> bool:
+    """Whether there are worker processes, and all find this file.
+
+    The answer stands for the file's whole folder, whose name must therefore be unique.
+    """
+    readable = resources().readable
+    folder = os.path.dirname(file.path)  # noqa: PTH120
+    if folder not in readable:
+        answers = ask_workers(file.exists)
+        readable[folder] = bool(answers) and all(answer is True for answer in answers)
+    return readable[folder]
 
 
 def _has_left(answer: Any) -> bool:
@@ -169,8 +180,7 @@ def _has_left(answer: Any) -> bool:
 def release_freed_memory() -> None:
     """Allocators keep what was freed in small pieces, which a large table cannot reuse."""
     _release()
-    if (client := active_client()) and not resources().local:
-        client.run(_release, on_error="ignore")
+    ask_workers(_release)
 
 
 def _release() -> None:

@@ -1,19 +1,26 @@
-"""Run tasks on the active scheduler, a bounded number at a time."""
+"""Run tasks on the active scheduler.
 
+`submit` starts tasks, `persist` also waits for them, and `stream` and `compute` fetch their results. `persist` and
+`stream` also take Calls with a `name`. Those become tasks of that name if there is a client, and otherwise run on plain
+threads, so that a loaded model answers large queries without importing Dask.
+"""
+
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import reduce
-from itertools import islice
-from operator import getitem
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from daskrec.engine import _compat
 from daskrec.engine.calls import Call
-from daskrec.engine.graphs import by_reference, needs_of, piece, task
+from daskrec.engine.graphs import place_of, task
+from daskrec.engine.plans import pickled_for_submission
 from daskrec.engine.progress import Stage
 from daskrec.engine.remote import OnCluster, fetch, wait
-from daskrec.engine.resources import active_client, current_worker, resources
+from daskrec.engine.resources import REFRESH, active_client, current_worker, resources
+from daskrec.errors import FileGoneError
 from daskrec.kernels.blas import serial_blas
 from daskrec.storage.blocks import BlockRef
 
@@ -22,7 +29,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-BUNDLES = 4  # in which a worker receives its part of each source of a shuffle
+# Tasks, Calls, or results that `submit` has returned. They are all of one kind.
+Work: TypeAlias = "Iterable[Delayed | Call[Any] | BlockRef[Any]]"
+
+TASKS_PER_THREAD = 4  # in a batch
 FAN_IN = 8  # results that one task of a tree reduction combines
 
 
@@ -35,103 +45,48 @@ def submit(tasks: Sequence["Delayed"]) -> list[BlockRef[Any]]:
     client = active_client()
     if client is None:
         return [result if isinstance(result, BlockRef) else BlockRef.of(result) for result in _get(graph, keys)]
-    needs = needs_of(graph)
-    with by_reference() if resources().local else nullcontext():
+    with pickled_for_submission(graph) as needs:
         futures = client.get(graph, keys, sync=False)
     return [BlockRef(OnCluster(future, needs)) for future in futures]
 
 
-def _get(graph: Any, keys: list[Any]) -> Sequence[Any]:
-    """Without a client: inline within a task, and else on the configured scheduler or on threads of our own.
+def persist(work: Work, progress: Stage | None = None, *, name: str | None = None) -> list[BlockRef[Any]]:
+    """Compute results and leave them where they are, for later tasks to use.
 
-    Dask's shared pool of threads does not survive a fork.
+    name: the work is a Call for each block of a table, in order, and the results are that table's blocks.
     """
-    import dask
-    import dask.threaded
-
-    if current_worker():
-        return dask.get(graph, keys)
-    configured = dask.config.get("scheduler", None)
-    if isinstance(configured, str) and configured not in ("threads", "threading", "dask.distributed", "distributed"):
-        return dask.base.get_scheduler(scheduler=configured)(graph, keys)
-    with ThreadPoolExecutor(resources().threads) as pool:
-        return dask.threaded.get(graph, keys, pool=pool)
-
-
-def _finished(tasks: Iterable["Delayed | Call[Any]"], progress: Stage | None) -> Iterator[BlockRef[Any]]:
-    """Each task's result in order, with the next batch submitted while this one runs."""
-    remaining = iter(tasks)
-    running: deque[BlockRef[Any]] = deque()
-    while True:
-        size = 4 * resources().threads
-        if len(running) <= (size // 2 if active_client() else 0) and (batch := list(islice(remaining, size))):
-            running.extend(_start(batch))
-            del batch
-        if not running:
-            return
-        wait(running[0])
-        if progress is not None:
-            progress.advance()
-        yield running.popleft()
-
-
-def _start(batch: list[Any]) -> list[BlockRef[Any]]:
-    """A batch is all tasks or all pieces, and a piece that is not a task is cut here."""
-    return [BlockRef.of(call.open()) for call in batch] if isinstance(batch[0], Call) else submit(batch)
-
-
-def persist(tasks: Iterable["Delayed"], progress: Stage | None = None) -> list[BlockRef[Any]]:
-    """Compute tasks and leave the results where they are, for later tasks to use.
-
-    Worker processes get all the tasks at once. Neighbouring tasks share a worker, so a few at a time would leave the
-    other workers idle, and an adaptive cluster would see no reason to grow.
-    """
-    if resources().local:
-        results = list(_finished(tasks, progress))
-        fetch(results)  # by reference, so that they outlive the cluster
-        return results
-    results = submit(list(tasks))
-    for result in results:
-        wait(result)
-        if progress is not None:
-            progress.advance()
+    if name is not None:
+        calls: list[Any] = list(work)
+        if active_client() is None:
+            return [BlockRef.spill(result) for result in _counted(_on_threads(calls), progress)]
+        work = (
+            task(name, call.function, *call.args, spill="resident", place=place_of(number, len(calls)))
+            for number, call in enumerate(calls)
+        )
+    if not resources().local:
+        # Neighbouring tasks share a worker, so with a few at a time the other workers would be idle, and an adaptive
+        # cluster would see no reason to grow.
+        return list(_counted(map(_awaited, _start(list(work))), progress))
+    results = list(_counted(_in_batches(work), progress))
+    fetch(results)  # by reference, which ends their lineage and lets them outlive the cluster
     return results
 
 
-def compute(tasks: Iterable["Delayed | Call[Any]"], progress: Stage | None = None) -> list[Any]:
-    """Compute tasks or pieces whose results are small, and return them."""
-    results = list(_finished(tasks, progress))
+def stream(work: Work, progress: Stage | None = None, *, name: str | None = None) -> Iterator[Any]:
+    """Yield the results in order, holding only a few at a time.
+
+    name: the work is Calls, each of which is to be a task of its own.
+    """
+    if name is not None and active_client() is None:
+        return _counted(_on_threads(work), progress)  # type: ignore[arg-type]
+    return (result.open() for result in _counted(_in_batches(work, name), progress))
+
+
+def compute(work: Work, progress: Stage | None = None) -> list[Any]:
+    """Return results that are small, fetched in one round trip."""
+    results = list(_counted(_in_batches(work), progress))
     fetch(results)
     return [result.open() for result in results]
-
-
-def stream(tasks: Iterable["Delayed"], progress: Stage | None = None) -> Iterator[Any]:
-    """Compute tasks and yield their results in order, holding only a few at a time."""
-    return (result.open() for result in _finished(tasks, progress))
-
-
-def stream_calls(name: str, calls: Iterable[Call[T]], progress: Stage | None = None) -> Iterator[T]:
-    """`stream` for queries. Where there is no client they run on plain threads, so that Dask need not be imported."""
-    if active_client() is not None:
-        yield from stream((task(name, call.function, *call.args) for call in calls), progress)
-        return
-    threads = resources().threads
-    remaining = iter(calls)
-    running: deque[Future[T]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        while True:
-            running.extend(
-                pool.submit(serial_blas()(call.open)) for call in islice(remaining, 2 * threads - len(running))
-            )
-            if not running:
-                return
-            result = running.popleft().result()
-            if progress is not None:
-                progress.advance()
-            yield result
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def tree_reduce(name: str, combine: Callable[[T, T], T], calls: Sequence[Call[T]]) -> T:
@@ -140,42 +95,101 @@ def tree_reduce(name: str, combine: Callable[[T, T], T], calls: Sequence[Call[T]
     There is a call for each block of a table, in order. Each thread takes a run of them, where those blocks are.
     """
     runs = min(resources().threads, len(calls))
-    level = [
-        task(
-            name,
-            reduce,
-            combine,
-            list(calls[len(calls) * i // runs : len(calls) * (i + 1) // runs]),
-            place=place_of(i, runs),
-        )
-        for i in range(runs)
-    ]
+    level = []
+    for run in range(runs):
+        some = list(calls[len(calls) * run // runs : len(calls) * (run + 1) // runs])
+        level.append(task(name, reduce, combine, some, place=place_of(run, runs)))
     while len(level) > 1:
         level = [task(name, reduce, combine, level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
     return compute(level)[0]
 
 
-def routed(name: str, cut: Callable[[Any, int], Any], sources: Sequence[Any], count: int) -> Iterator[list[Any]]:
-    """A shuffle's arguments: for each of `count` blocks in turn, the piece `cut(source, number)` of every source.
+def _in_batches(work: Work, name: str | None = None) -> Iterator[BlockRef[Any]]:
+    """Yield each result once it is computed. A client gets the next batch while this one runs.
 
-    Across processes one task cuts the pieces of several neighbouring blocks, so that the number of tasks grows with
-    sources × workers, and not with sources × blocks.
+    Another process may save over a folder that the tasks read. Named Calls are then made into tasks a second time,
+    and those get their blocks from the client's copies.
     """
-    available = resources()
-    size = -(-count // (BUNDLES * available.workers))
-    for first in range(0, count, size):
-        numbers = range(first, min(first + size, count))
-        if available.local:
-            yield from ([Call(cut, source, number) for source in sources] for number in numbers)
-        else:
-            bundles = [piece(name, _cut_each, cut, source, numbers) for source in sources]
-            yield from ([Call(getitem, bundle, i) for bundle in bundles] for i in range(len(numbers)))
+    remaining = iter(work)
+    running: deque[BlockRef[Any]] = deque()
+    running_calls: deque[Any] = deque()
+    is_second_attempt = False
+    while True:
+        size = TASKS_PER_THREAD * resources().threads
+        if len(running) <= (size // 2 if active_client() else 0):
+            batch: list[Any] = list(islice(remaining, size))
+            if name is not None:
+                running_calls.extend(batch)
+                batch = [task(name, call.function, *call.args) for call in batch]
+            running.extend(_start(batch))
+            del batch  # a task keeps its arguments alive
+        if not running:
+            return
+        try:
+            wait(running[0])
+        except FileGoneError:
+            if name is None or is_second_attempt:
+                raise
+            is_second_attempt = True
+            remaining = chain(list(running_calls), remaining)
+            running_calls.clear()
+            running.clear()
+            time.sleep(REFRESH)  # until the workers are asked again what they can read
+            continue
+        if name is not None:
+            running_calls.popleft()
+        yield running.popleft()
 
 
-def _cut_each(cut: Callable[[Any, int], Any], source: Any, numbers: range) -> list[Any]:
-    return [cut(source, number) for number in numbers]
+def _start(batch: list[Any]) -> list[BlockRef[Any]]:
+    """A Call without a name is a `piece` of a block in this process, which is too little work for a task."""
+    if not batch or isinstance(batch[0], BlockRef):
+        return batch
+    if isinstance(batch[0], Call):
+        return [BlockRef.of(call.open()) for call in batch]
+    return submit(batch)
 
 
-def place_of(number: int, count: int) -> float:
-    """The `place` of block `number` among `count`. Each worker gets a run of neighbouring blocks."""
-    return (number + 0.5) / count
+def _awaited(result: BlockRef[T]) -> BlockRef[T]:
+    wait(result)
+    return result
+
+
+def _counted(results: Iterable[T], progress: Stage | None) -> Iterator[T]:
+    for result in results:
+        if progress is not None:
+            progress.advance()
+        yield result
+
+
+def _get(graph: Any, keys: list[Any]) -> Sequence[Any]:
+    """Compute a graph without a client: inline within a task, or else on the configured scheduler or on new threads.
+
+    Dask's shared pool of threads does not survive a fork.
+    """
+    import dask
+    import dask.threaded
+
+    if current_worker():
+        return dask.get(graph, keys)
+    if (get := _compat.configured_scheduler()) is not None:
+        return get(graph, keys)
+    with ThreadPoolExecutor(resources().threads) as pool:
+        return dask.threaded.get(graph, keys, pool=pool)
+
+
+def _on_threads(calls: Iterable[Call[T]]) -> Iterator[T]:
+    """Yield the results of calls in order, without Dask."""
+    threads = resources().threads
+    remaining = iter(calls)
+    running: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while True:
+            for call in islice(remaining, 2 * threads - len(running)):
+                running.append(pool.submit(serial_blas()(call.open)))
+            if not running:
+                return
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -10,7 +10,8 @@ from typing import IO, Any, NamedTuple
 from daskrec.engine.calls import Call
 from daskrec.engine.remote import OnCluster
 from daskrec.engine.resources import active_client, workers_can_read
-from daskrec.engine.shared_folder import SharedFolder, has_worker_processes, stream_resuming
+from daskrec.engine.running import stream
+from daskrec.engine.shared_folder import SharedFolder
 from daskrec.kernels.jit import Array
 from daskrec.storage import store
 from daskrec.storage.block_files import ARRAY, Codec, FileRecord, write_sections
@@ -79,11 +80,14 @@ class Writer:
         with self._folder.offered_to_workers() as self.by_workers:
             theirs = [stem for stem in self._entries if self.by_workers and self._workers_have(stem)]
             calls = [Call(self._folder.write_on_worker, *self._arguments(stem)) for stem in theirs]
-            reports = stream_resuming("save", calls) if calls else ()
+            reports = stream(calls, name="save") if calls else ()
             written = {stem: report for stem, report in zip(theirs, reports, strict=True) if report is not None}
         ours = {stem: Call(self._folder.write, *self._arguments(stem)) for stem in self._entries if stem not in written}
-        # Blocks that come from worker processes pass through the client one at a time.
-        threads = ThreadPoolExecutor(1 if has_worker_processes() else WRITING_THREADS)
+        # Blocks that come from the cluster pass through the client one at a time.
+        from_cluster = any(
+            isinstance(entry.block.location, OnCluster) for stem in ours for entry in self._entries[stem]
+        )
+        threads = ThreadPoolExecutor(1 if from_cluster else WRITING_THREADS)
         try:
             return written | dict(zip(ours, threads.map(Call.open, ours.values()), strict=True))
         finally:
@@ -170,7 +174,7 @@ def saving(
 def open_contents(reader: store.Reader) -> Contents:
     """A large folder on a remote store stays there if worker processes can read it. Any other is copied or mapped."""
     place = reader.place
-    if place.local or reader.small or not has_worker_processes():
+    if place.local or reader.small:
         return Contents(reader)
     file = f"{place.path}/{reader.facts['data']}/{next(iter(reader.facts['files']))}"
     return Contents(reader, leave_on_store=workers_can_read(AtUrl(place.fs, file, bytes)))

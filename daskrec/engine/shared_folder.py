@@ -6,8 +6,7 @@ touches a finished file. The client keeps the files that tasks have reported, an
 """
 
 import errno
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
@@ -16,21 +15,20 @@ from uuid import uuid4
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from daskrec.engine.calls import Call
-from daskrec.engine.progress import Stage
-from daskrec.engine.resources import REFRESH, active_client, resources, workers_can_read
-from daskrec.engine.running import stream_calls
-from daskrec.errors import FileGoneError
+from daskrec.engine.resources import ask_workers, workers_can_read
 from daskrec.storage import commits
 from daskrec.storage.locations import AtUrl
+from daskrec.storage.outputs import Place
 
 T = TypeVar("T")
 
 MARKER = ".writing"
 
 
-def has_worker_processes() -> bool:
-    return active_client() is not None and not resources().local
+def workers_can_reach(place: Place) -> bool:
+    """Whether `place` is on a remote store, and there are worker processes which that store answers."""
+    answers = [] if place.local else ask_workers(AtUrl(place.fs, place.path, bytes).exists)
+    return bool(answers) and not any(isinstance(answer, Exception) for answer in answers)
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,6 @@ class SharedFolder:
     @contextmanager
     def offered_to_workers(self) -> Iterator[bool]:
         """Whether there are worker processes, and all see the folder. They may write until this context ends."""
-        if not has_worker_processes():
-            yield False
-            return
         self.fs.pipe_file(self._marker.path, b"daskrec")
         try:
             yield workers_can_read(self._marker)
@@ -94,20 +89,3 @@ class SharedFolder:
         for name in found.keys() - sizes.keys():
             with suppress(FileNotFoundError):
                 self.fs.rm_file(f"{self.path}/{name}")
-
-
-def stream_resuming(name: str, calls: Sequence[Call[T]], progress: Stage | None = None) -> Iterator[T]:
-    """`stream_calls` for calls that read a saved folder, which somebody may save over while they run.
-
-    The remaining tasks are then built again, and get their blocks from the client's copies.
-    """
-    done = 0
-    try:
-        for result in stream_calls(name, calls, progress):
-            done += 1
-            yield result
-    except FileGoneError:
-        time.sleep(REFRESH)  # until the workers are asked again what they can read
-        if progress is not None:
-            progress.done = done
-        yield from stream_calls(name, calls[done:], progress)

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskrec.engine.calls import Call
-from daskrec.engine.graphs import piece, span, task
+from daskrec.engine.graphs import piece, place_of, span, task
 from daskrec.engine.progress import stage
 from daskrec.engine.remote import fetch
 from daskrec.engine.resources import resources
-from daskrec.engine.running import compute, persist, place_of, submit
+from daskrec.engine.running import compute, persist, submit
 from daskrec.engine.snapshots import snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
 from daskrec.errors import TrainingError

@@ -4,7 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from daskrec.engine import snapshots
+from daskrec.engine.resources import workers_can_read
 from daskrec.kernels.jit import Array
+from daskrec.storage.locations import AtUrl
 from daskrec.storage.row_blocks import RowBlocks
 
 History = list[dict[str, Any]]
@@ -29,16 +32,29 @@ class Saver:
 
     def __init__(self, checkpoint: Checkpoint | None) -> None:
         self.checkpoint = checkpoint
-        self.not_before = 0.0
+        self._not_before = 0.0
+        self._loaded_from: AtUrl | None = None
 
     def load(self) -> Progress | None:
-        return self.checkpoint.load() if self.checkpoint else None
+        progress = self.checkpoint.load() if self.checkpoint else None
+        if progress is not None:
+            self._loaded_from = progress.tables[0].blocks[0].location.url
+        return progress
+
+    def must_be_followed(self) -> bool:
+        """Whether the loop has to go on from each checkpoint's files.
+
+        It has to if nothing else can cut its lineage, or if that lineage begins at files which the next save removes.
+        """
+        if self.checkpoint is None:
+            return False
+        return (self._loaded_from is not None and workers_can_read(self._loaded_from)) or not snapshots.can_snapshot()
 
     def offer(self, progress: Callable[[], Progress], force: bool = False) -> Progress | None:
         """Save if it is time to. The loop can cut its lineage by going on from what this returns, if anything."""
         began = time.monotonic()
-        if self.checkpoint is None or (began < self.not_before and not force):
+        if self.checkpoint is None or (began < self._not_before and not force):
             return None
         saved = self.checkpoint.save(progress())
-        self.not_before = began + 10 * (time.monotonic() - began)
+        self._not_before = began + 10 * (time.monotonic() - began)
         return saved

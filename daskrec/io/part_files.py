@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskrec.engine.shared_folder import SharedFolder, has_worker_processes
+from daskrec.engine.shared_folder import SharedFolder, workers_can_reach
 from daskrec.storage.outputs import Place, failing_clearly
 from daskrec.storage.parts import SUMMARIES, whole_parts
 
@@ -35,7 +35,7 @@ def deliver(files: Files, folder: SharedFolder | None) -> Delivery:
 
 def write_parts(place: Place, compute: Callable[[SharedFolder | None], Iterable[Delivery]]) -> None:
     """Replace the parts at `place`. `compute(folder)` runs a task for each partition, which ends in `deliver`."""
-    with failing_clearly(place), whole_parts(place, on_store=has_worker_processes()) as draft:
+    with failing_clearly(place), whole_parts(place, on_store=workers_can_reach(place)) as draft:
         folder = SharedFolder(draft.fs, draft.path)
         written: dict[str, tuple[str, int]] = {}
         summaries: dict[str, pq.FileMetaData] = {}

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from daskrec import engine
 from daskrec.engine.graphs import lazy_tasks
-from daskrec.engine.shared_folder import stream_resuming
 from daskrec.errors import SettingError
 from daskrec.ids.to_pandas import to_pandas
 from daskrec.io.part_files import Files, deliver, write_parts
@@ -45,7 +44,7 @@ class Results:
     def stream(self, then: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """`then(table, *args)` of each table in order, computed in parallel."""
         with engine.stage(self.name.replace("-", " "), len(self.calls)) as progress:
-            yield from stream_resuming(self.name, [engine.Call(then, call, *args) for call in self.calls], progress)
+            yield from engine.stream((engine.Call(then, call, *args) for call in self.calls), progress, name=self.name)
 
     def to_dask(self) -> "dd.DataFrame":
         """The table as a lazy Dask DataFrame."""

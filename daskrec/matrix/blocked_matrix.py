@@ -89,7 +89,7 @@ class BlockedMatrix:
             engine.Call(pa.Array.equals, block, engine.span(theirs, *rows))
             for block, rows in zip(mine.blocks, mine.ranges(), strict=True)
         )
-        return mine is theirs or all(engine.stream_calls("compare-ids", calls))
+        return mine is theirs or all(engine.stream(calls, name="compare-ids"))
 
     @cached_property
     def row_counts(self) -> tuple[RowCounts, RowCounts]:

@@ -178,9 +178,9 @@ class Interactions(BlockedMatrix):
         """The time of each item's last purchase or rating."""
         return reduce(
             np.maximum,
-            engine.stream_calls(
-                "last-sold",
+            engine.stream(
                 (engine.Call(_last_sold, block, self.shape[1], self.aggregation) for block in self.by_user.blocks),
+                name="last-sold",
             ),
         )
 

@@ -146,7 +146,7 @@ def audience(
 
     shared = BlockRef.of(campaign)
     blocks = matrix.by_user
-    parts = engine.stream_calls("audience-lifts", (engine.Call(_Evidence.of, shared, b) for b in blocks.blocks))
+    parts = engine.stream((engine.Call(_Evidence.of, shared, b) for b in blocks.blocks), name="audience-lifts")
     prior = BlockRef.of(_Prior.of(reduce(_Evidence.combined, parts), campaign.wanted, matrix.active[0]))
     calls = (
         engine.Call(
@@ -154,7 +154,7 @@ def audience(
         )
         for block, (start, stop) in zip(blocks.blocks, blocks.ranges(), strict=True)
     )
-    leaders = engine.stream_calls("audience", calls)
+    leaders = engine.stream(calls, name="audience")
     codes, scores = _best_of_all(leaders, n)
     return to_pandas(
         pa.table({"user": matrix.user_ids.take(codes), "score": scores, "rank": np.arange(len(codes)) + 1})

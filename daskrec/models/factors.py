@@ -78,7 +78,7 @@ class FactorModel(Model[P]):
             return nearest(opened(held), table.rows(codes)[:, :rank], codes, n)
         parts = np.array_split(codes, min(max(engine.resources().threads, len(codes) * n // 200_000), len(codes)))
         arguments = ((BlockRef.of(table.rows(some)[:, :rank]), BlockRef.of(some)) for some in parts)
-        found = list(engine.stream_calls("similar", (engine.Call(nearest, held, *pair, n) for pair in arguments)))
+        found = list(engine.stream((engine.Call(nearest, held, *pair, n) for pair in arguments), name="similar"))
         return np.concatenate([others for others, _ in found]), np.concatenate([scores for _, scores in found])
 
     def _similarity(self, fitted: Fitted[P]) -> Scorer:

@@ -102,11 +102,19 @@ class Fitted(Generic[P]):
         return self.once(("scorer", repeats), built)
 
     def scorer_for_tasks(self, repeats: bool = False) -> BlockRef[Scorer]:
-        """Worker processes build theirs from the blocks that they hold, so that no table passes through the client."""
+        """The model's Scorer, as an argument for tasks."""
+        return self.for_tasks("prepare-scorer", Fitted.scorer, repeats, reads_users=self.model.scores_by_other_users)
+
+    def for_tasks(self, name: str, build: Callable[..., T], *args: Any, reads_users: bool) -> BlockRef[T]:
+        """`build(self, *args)`, as an argument for tasks.
+
+        A worker process builds it from the blocks on the cluster, so that no table passes through the client.
+        reads_users: `build` needs the blocks of users. If it does not, the worker is not sent them.
+        """
         if engine.resources().local:
-            return BlockRef.of(self.scorer(repeats))
-        needed = self if self.model.scores_by_other_users else self.item_side()
-        return engine.persist([engine.task("prepare-scorer", Fitted.scorer, engine.ship(needed), repeats)])[0]
+            return BlockRef.of(engine.Call(build, self, *args).open())
+        needed = self if reads_users else self.item_side()
+        return engine.persist([engine.task(name, build, engine.ship(needed), *args)])[0]
 
     def fold_in(self, block: MatrixBlock) -> dict[str, Array]:
         """The rows of each user table for users who have these histories."""

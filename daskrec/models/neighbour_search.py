@@ -80,7 +80,7 @@ class NeighbourSearch:
     def index(self) -> Index:
         """An index in this process, for queries. Without a client, building it does not import Dask."""
         groups = self._panel_groups()
-        parts = engine.stream_calls("knn-transpose", self._panel_parts(self._weighing(), groups))
+        parts = engine.stream(self._panel_parts(self._weighing(), groups), name="knn-transpose")
         panels = [BlockRef.spill(side_by_side(list(islice(parts, last - first)))) for first, last in pairwise(groups)]
         return Index(Blocks(panels), self.rows.divisions[groups])
 
@@ -144,10 +144,10 @@ def rows_by_item(matrix: Interactions) -> RowBlocks[MatrixBlock]:
     blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
     calls = (engine.Call(_transposed, block, matrix.shape[1], start) for block, (start, _) in blocks)
     allowance = engine.resources().shuffle_bytes
-    columns = [BlockRef.spill(part, allowance) for part in engine.stream_calls("transpose", calls)]
+    columns = [BlockRef.spill(part, allowance) for part in engine.stream(calls, name="transpose")]
     divisions = even_divisions(matrix.item_counts)
     joins = (engine.Call(_joined, columns, start, stop) for start, stop in pairwise(divisions.tolist()))
-    return RowBlocks(divisions, [BlockRef.spill(block) for block in engine.stream_calls("pivot-items", joins)])
+    return RowBlocks(divisions, [BlockRef.spill(block) for block in engine.stream(joins, name="pivot-items")])
 
 
 def _transposed(block: MatrixBlock, n_items: int, first_user: int) -> Csr:

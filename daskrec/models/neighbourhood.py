@@ -120,7 +120,7 @@ class NeighbourModel(Model[P]):
         if isinstance(weigh, Residuals):
             return NeighbourSearch(rows, sizes, counts, Measure(weigh, True, Form(SHRUNK, shrinkage)))
         if similarity == "bm25":
-            totals = engine.stream_calls("knn-measure", [engine.Call(_total, block, weigh) for block in rows.blocks])
+            totals = engine.stream([engine.Call(_total, block, weigh) for block in rows.blocks], name="knn-measure")
             present = max(sizes.active, 1)
             weigh = Amounts(weigh.purchases, rarity(counts, present), max(sum(totals) / present, 1e-30))
         form = Form(SHRUNK, shrinkage) if shrinkage else Form(SUM)

@@ -188,7 +188,7 @@ def predict(fitted: Fitted, users: Any, items: Any, exact_ids: bool = False) -> 
         engine.Call(Scorer.predict, shared, fitted.span(a, b), BlockRef.of(rows[some] - a), BlockRef.of(columns[some]))
         for (a, b), some in parts
     )
-    streamed = engine.stream_calls("predict", calls)
+    streamed = engine.stream(calls, name="predict")
     for (_, some), result in zip(parts, streamed, strict=True):
         scores[some] = result
     return scores

@@ -100,8 +100,7 @@ def item_ranges(count: int, n: int) -> Iterator[tuple[int, int]]:
 
 @serial_blas()
 def similar_frame(fitted: Fitted, codes: Array, query: Query) -> "pd.DataFrame":
-    small = len(codes) * query.rules.n_items < FEW_CELLS
-    if small or (fitted.model._similarity_reads_users(fitted) and not engine.resources().local):
+    if len(codes) * query.rules.n_items < FEW_CELLS:
         return to_pandas(_similar(fitted.similarity(), query, codes))
     return to_pandas(pa.concat_tables(similar_results(fitted, codes, query).stream(pa.table)))
 
@@ -118,10 +117,8 @@ def similar_results(fitted: Fitted, codes: Array | None, query: Query) -> Result
 
 
 def _similarity_for_tasks(fitted: Fitted, query: Query) -> BlockRef[Scorer]:
-    if engine.resources().local:
-        return BlockRef.of(_warmed(fitted, query))
-    needed = fitted if fitted.model._similarity_reads_users(fitted) else fitted.item_side()
-    return engine.persist([engine.task("prepare-similar", _warmed, engine.ship(needed), BlockRef.of(query))])[0]
+    reads_users = fitted.model._similarity_reads_users(fitted)
+    return fitted.for_tasks("prepare-similar", _warmed, BlockRef.of(query), reads_users=reads_users)
 
 
 def _warmed(fitted: Fitted, query: Query) -> Scorer:

@@ -63,7 +63,7 @@ def segments(fitted: Fitted[FactorParameters], names: Any, n: int, exact_ids: bo
 
     spans = fitted.spans(rank // 8 + 1)
     vectors = [engine.span(parameters.user_vectors, start, stop) for start, stop in spans]
-    sizes = reduce(np.add, engine.stream_calls("segment-sizes", (engine.Call(_sizes, v, scales) for v in vectors)))
+    sizes = reduce(np.add, engine.stream((engine.Call(_sizes, v, scales) for v in vectors), name="segment-sizes"))
     components = np.argsort(-sizes, kind="stable")
     numbers = BlockRef.of(np.argsort(components) + 1)
     user_ids = fitted.matrix.user_ids

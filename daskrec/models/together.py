@@ -76,14 +76,14 @@ def _partners(matrix: Interactions, min_orders: int) -> RowBlocks[Partners]:
     n_items = matrix.shape[1]
     facts = matrix.facts
     now = facts.last_time if facts.has_dates else None
-    parts = _kept(
-        "together-orders",
+    parts = engine.persist(
         [
             engine.Call(_baskets, block, first_user, n_items, facts.strays, now)
             for block, (first_user, _) in zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
         ],
+        name="together-orders",
     )
-    sums = engine.stream_calls("together-totals", (engine.Call(Baskets.totals, part, n_items) for part in parts))
+    sums = engine.stream((engine.Call(Baskets.totals, part, n_items) for part in parts), name="together-totals")
     totals = BasketTotals(*np.ascontiguousarray(reduce(np.add, sums).T))
 
     whole = totals.orders.sum() * LINE_BYTES <= engine.resources().table_bytes
@@ -96,7 +96,7 @@ def _partners(matrix: Interactions, min_orders: int) -> RowBlocks[Partners]:
     )
     blocks, kin = [], []
     with engine.stage("count orders", len(ranges)) as progress:
-        for found, (start, _) in zip(engine.stream_calls("together-count", calls, progress), ranges, strict=True):
+        for found, (start, _) in zip(engine.stream(calls, progress, name="together-count"), ranges, strict=True):
             blocks.append(BlockRef.spill(found))
             kin.append(found.kin(start, totals.orders))
     all_kin = Csr.stack(kin)
@@ -132,7 +132,7 @@ def _divisions(totals: BasketTotals, whole: bool, min_orders: int) -> Array:
 def _indexes(parts: list[BlockRef[Baskets]], ranges: list[tuple[int, int]], n_items: int, whole: bool) -> Iterable[Any]:
     """A task's argument for each range of items: all orders if a worker can hold them, and else those that it needs."""
     if whole:
-        return _kept("together-index", [engine.Call(BasketIndex.of, parts, n_items)]) * len(ranges)
+        return engine.persist([engine.Call(BasketIndex.of, parts, n_items)], name="together-index") * len(ranges)
     return _partial_indexes(parts, ranges, n_items)
 
 
@@ -140,13 +140,3 @@ def _partial_indexes(parts: list[BlockRef[Baskets]], ranges: list[tuple[int, int
     for start, stop in ranges:
         pieces = [engine.piece("together-cut", Baskets.holding, part, start, stop) for part in parts]
         yield engine.Call(BasketIndex.of, pieces, n_items)
-
-
-def _kept(name: str, calls: list[engine.Call]) -> list[BlockRef[Any]]:
-    """The results of calls as blocks. They stay on worker processes, and without those Dask is not needed."""
-    if engine.resources().local:
-        return [BlockRef.spill(result) for result in engine.stream_calls(name, calls)]
-    return engine.persist(
-        engine.task(name, call.function, *call.args, spill="resident", place=engine.place_of(number, len(calls)))
-        for number, call in enumerate(calls)
-    )

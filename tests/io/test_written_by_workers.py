@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,12 +16,17 @@ from distributed import Client
 from distributed.comm import tcp
 
 import daskrec
+from daskrec.engine import running as running_tasks
 from daskrec.engine import shared_folder
 from daskrec.engine.remote import OnCluster
+from daskrec.engine.resources import REFRESH
 from daskrec.engine.shared_folder import SharedFolder
+from daskrec.errors import FileGoneError
 from daskrec.storage import commits
+from daskrec.storage.blocks import BlockRef
 from daskrec.storage.outputs import Place
 from daskrec.storage.saved_blocks import SavedBlock
+from daskrec.storage.scratch import scratch_folder
 from daskrec.storage.store import Reader
 from tests.clusters import processes
 from tests.samples import log_of, quick, shop
@@ -107,7 +113,7 @@ def test_training_goes_on_from_a_checkpoint_which_the_model_does_not_need(runnin
     path = f"s3://shop/{tmp_path.name}"
     expected = scores(fitted(name))
     given_to_tasks = []
-    monkeypatch.setattr("daskrec.engine.alternate.can_snapshot", lambda: False)
+    monkeypatch.setattr("daskrec.engine.snapshots.can_snapshot", lambda: False)
     monkeypatch.setattr(SavedBlock, "url", property(lambda block: given_to_tasks.append(block._url) or block._url))
     with joined(running), bucket.as_default():
         model = fitted(name, checkpoint=path)
@@ -146,18 +152,17 @@ def test_a_model_whose_folder_is_deleted_while_workers_read_it_still_writes_its_
         model.save(tmp_path / "model")
         assert not any(isinstance(block.location, OnCluster) for block in model.fitted.blocks())
         lists, expected = model.lists(n=3), scores(model)
-        stream_calls = shared_folder.stream_calls
+        submit = running_tasks.submit
 
-        def deleting_once_the_tasks_are_built(name, calls, progress):
+        def deleting_once_the_tasks_are_built(tasks):
             patch.undo()
-            tasks = [daskrec.engine.task(name, call.function, *call.args) for call in calls]
             shutil.rmtree(tmp_path / "model")
-            return daskrec.engine.stream(tasks, progress)
+            return submit(tasks)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(shared_folder, "stream_calls", deleting_once_the_tasks_are_built)
+            patch.setattr(running_tasks, "submit", deleting_once_the_tasks_are_built)
             lists.write(tmp_path / "lists")
-        assert shared_folder.stream_calls is stream_calls
+        assert not (tmp_path / "model").exists()
     np.testing.assert_allclose(pd.read_parquet(tmp_path / "lists")["score"], expected, atol=1e-5)
 
 
@@ -235,3 +240,63 @@ def test_a_large_remote_model_is_left_to_the_workers(running, bucket, tmp_path, 
             with pytest.raises(daskrec.DaskrecError, match="is damaged"):
                 loaded.lists(n=3).write(tmp_path / "lists")
     np.testing.assert_allclose(pd.read_parquet(tmp_path / "lists")["score"], scores(model), atol=1e-5)
+
+
+@contextmanager
+def on_another_host(client, address, folder):
+    """One worker stops finding the files in a folder, like one that has just joined from a host without it."""
+
+    def hide(folder):
+        from dataclasses import replace
+        from functools import wraps
+
+        from daskrec.storage.locations import AtUrl
+
+        def misdirected(method):
+            return wraps(method)(lambda url: method(replace(url, path=url.path.replace(folder, f"{folder}-absent"))))
+
+        AtUrl.originals = AtUrl.open, AtUrl.exists
+        AtUrl.open, AtUrl.exists = map(misdirected, AtUrl.originals)
+
+    def restore():
+        from daskrec.storage.locations import AtUrl
+
+        AtUrl.open, AtUrl.exists = AtUrl.originals
+
+    client.run(hide, str(folder), workers=[address])
+    try:
+        yield
+    finally:
+        client.run(restore, workers=[address])
+
+
+def test_a_worker_that_cannot_see_a_block_gets_it_from_one_that_can(running):
+    values = np.arange(100_000.0)
+    block = BlockRef.spill(values, allowance=0)
+    with joined(running) as client:
+        late, other = daskrec.engine.resources().addresses
+        tasks = [daskrec.engine.task("add-up", np.sum, block, place=0.0) for _ in range(2)]
+        with on_another_host(client, late, scratch_folder()):
+            (total,) = daskrec.engine.persist(tasks[:1])
+            assert list(client.who_has()[total.location.future.key]) == [late]
+            assert total.open() == values.sum()
+            with on_another_host(client, other, scratch_folder()), pytest.raises(FileGoneError, match="cannot see it"):
+                daskrec.engine.compute(tasks[1:])
+
+
+def test_a_model_that_was_left_on_a_store_says_to_load_it_again_once_that_is_saved_over(running, bucket, tmp_path):
+    path = f"s3://shop/{tmp_path.name}"
+    with joined(running), bucket.as_default():
+        model = fitted()
+        model.save(path)
+        bucket.fs.rm(path, recursive=True)  # as another process's save removes the old data
+        time.sleep(REFRESH)
+        for use in (
+            lambda: model.recommend([1000]),
+            lambda: model.lists().write(tmp_path / "lists"),
+            lambda: model.recommend_all().compute(),
+            lambda: quick("nmf").fit(model.fitted.matrix),
+            lambda: model.save(tmp_path / "copy"),
+        ):
+            with pytest.raises(FileGoneError, match="load it again"):
+                use()
