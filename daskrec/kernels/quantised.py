@@ -1,12 +1,14 @@
 """Scores in 8 bits, with a bound on their error, to rule out most items before any exact score is taken.
 
-A vector v is stored as s · q, with a scale s and whole numbers q from −127 to 127, and e = ‖v − s · q‖ is kept. Then
+A vector v is stored as s · q, with a scale s and a signed byte q for each number, and e = ‖v − s · q‖ is kept. Then
 
     x · y  ≤  sx · sy · (qx · qy)  +  ‖x‖ · ey  +  ex · (‖y‖ + ey).
 
-This pays only on CPUs that multiply and add four bytes in one instruction (VNNI). Others take exact scores throughout.
+A CPU with VNNI adds the products of four bytes to a 32-bit sum in one instruction. One with only AVX2 is nearly as fast
+with 16-bit sums, so there the scale is chosen to keep qx · qy within 16 bits. Others take exact scores throughout.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,16 +21,20 @@ from daskrec.kernels.jit import Array, cpu_features, inline
 from daskrec.kernels.simd import LANES, Typing, intrinsic
 
 RUN = 16  # tiles that share a scale, so that one bound serves them all
-LARGEST = 127
-SHIFT = 128  # the instruction takes one side unsigned, so items are stored as q + 128
-FAR = float(1 << 30)  # beyond any sum of products, which is at most 255 · 127 · rank
+_FEATURES = frozenset(cpu_features().split(","))
+SHORT_SUMS = "+avx2" in _FEATURES and not {"+avx512f", "+avxvnni"} & _FEATURES
+# The instructions take one side unsigned, so items are stored as q + SHIFT. With 16-bit sums, two products of
+# LARGEST and LARGEST + SHIFT must fit in one, and so must the product of two vectors of the LONGEST norm.
+LARGEST = 90 if SHORT_SUMS else 127
+SHIFT = 90 if SHORT_SUMS else 128
+LONGEST = 181 if SHORT_SUMS else np.inf
+FAR = float((1 << 15) - 1 if SHORT_SUMS else 1 << 30)  # beyond any sum of products
 _INT32 = ir.IntType(32)
 
 
 def register_lanes() -> int:
     """The int32 lanes of the instruction, or 0 where the CPU lacks it."""
-    features = cpu_features().split(",")
-    return 16 if "+avx512vnni" in features else 8 if "+avxvnni" in features else 0
+    return 16 if "+avx512vnni" in _FEATURES else 8 if "+avxvnni" in _FEATURES or SHORT_SUMS else 0
 
 
 class QuantisedUsers(NamedTuple):
@@ -41,7 +47,7 @@ class QuantisedUsers(NamedTuple):
 
     @classmethod
     def of(cls, users: Array) -> "QuantisedUsers":
-        scales = _scale(np.abs(users).max(axis=1))
+        scales = _scales(users)
         numbers, errors = _rounded(users, scales[:, None])
         return cls(numbers.view(np.int32), scales, errors * scales, SHIFT * numbers.sum(axis=1, dtype=np.float64))
 
@@ -61,16 +67,19 @@ class QuantisedTiles(NamedTuple):
         scales, errors = np.empty((2, -(-count // RUN)))
         for run, first in enumerate(range(0, count, RUN)):
             vectors = tiles[first : first + RUN].swapaxes(1, 2)
-            scales[run] = _scale(np.abs(vectors).max())
+            scales[run] = _scales(vectors).max()
             numbers, each = _rounded(vectors, scales[run])
             errors[run] = each.max() * scales[run]
-            words[first : first + RUN] = (numbers.view(np.uint8) ^ SHIFT).view(np.int32).swapaxes(1, 2)
+            words[first : first + RUN] = (numbers.view(np.uint8) + SHIFT).view(np.int32).swapaxes(1, 2)
         return cls(words, scales, errors)
 
 
-def _scale(largest: Any) -> Any:
-    """A float64 that float32 holds exactly."""
-    return np.float64(np.maximum(largest, np.float32(1e-30)) / np.float32(LARGEST))
+def _scales(vectors: Array) -> Array:
+    """The finest scale for each of the vectors (..., rank), as a float64 that float32 holds exactly."""
+    for_bytes = np.maximum(np.abs(vectors).max(axis=-1), np.float32(1e-30)) / np.float32(LARGEST)
+    room = LONGEST - 0.51 * vectors.shape[-1] ** 0.5  # rounding adds up to a half to each number
+    for_sums = np.sqrt(np.vecdot(vectors, vectors, dtype=np.float64)) / room
+    return np.maximum(for_bytes, for_sums.astype(np.float32)).astype(np.float64)
 
 
 def _rounded(vectors: Array, scales: Any) -> tuple[Array, Array]:
@@ -91,12 +100,18 @@ def least_sum(
 ) -> np.int32:
     """A sum of products that any item of the run reaches if its score in float32 reaches `bar`.
 
-    `length` is at least the user's norm, and `norm` at least the item's.
+    `length` is at least the user's norm, and `norm` at least the item's. With SHORT_SUMS the upper 16 bits hold
+    that sum without the user's offset, and the lower 16 what takes the offset away.
     """
     rounding = 1e-6 * tiles.words.shape[1] * length * norm + 1e-37
     error = length * tiles.errors[run] + users.errors[user] * (norm + tiles.errors[run]) + rounding
-    least = (bar - error) / (users.scales[user] * tiles.scales[run]) + users.offsets[user] - 1
-    return np.int32(min(least, FAR) if least > -FAR else -FAR)
+    least = (bar - error) / (users.scales[user] * tiles.scales[run]) - 1
+    if not SHORT_SUMS:
+        least += users.offsets[user]
+    clipped = np.int32(min(least, FAR) if least > -FAR else -FAR)
+    if SHORT_SUMS:
+        return np.int32(clipped << 16 | -np.int32(users.offsets[user]) & 0xFFFF)
+    return clipped
 
 
 @intrinsic
@@ -114,8 +129,8 @@ def reaching(_: Any, users: Any, some: Any, least: Any, tiles: Any, start: Any, 
         vector = ir.VectorType(_INT32, register_lanes())
         columns = range(0, len(width) * LANES, vector.count)
 
-        # Each sum starts at −least, so it has been reached where the sign bit is clear.
-        starts = [_splat(builder, builder.neg(limit), vector) for limit in cgutils.unpack_tuple(builder, args[2])]
+        limits = cgutils.unpack_tuple(builder, args[2])
+        starts = [_splat(builder, _first_sum(builder, limit), vector) for limit in limits]
         sums = [[cgutils.alloca_once_value(builder, first) for _ in columns] for first in starts]
         with cgutils.for_range(builder, depth) as loop:
             first = builder.gep(tile_words.data, [builder.add(args[4], builder.mul(loop.index, stride))])
@@ -128,11 +143,9 @@ def reaching(_: Any, users: Any, some: Any, least: Any, tiles: Any, start: Any, 
                     builder.store(_add_products(builder, builder.load(total), item, user), total)
 
         bits = ir.IntType(64)(0)
-        for member, totals in enumerate(sums):
-            signs = builder.load(totals[0])
-            for total in totals[1:]:
-                signs = builder.and_(signs, builder.load(total))
-            lanes = builder.bitcast(builder.icmp_signed(">=", signs, vector(None)), ir.IntType(vector.count))
+        for member, (totals, limit) in enumerate(zip(sums, limits, strict=True)):
+            flags = _reached(builder, [builder.load(total) for total in totals], limit)
+            lanes = builder.bitcast(flags, ir.IntType(vector.count))
             reached = builder.zext(builder.icmp_unsigned("!=", lanes, lanes.type(0)), bits.type)
             bits = builder.or_(bits, builder.shl(reached, bits.type(member)))
         return bits
@@ -146,8 +159,31 @@ def _splat(builder: Any, word: Any, vector: Any) -> Any:
     return builder.shuffle_vector(first, first, vector(None))
 
 
+def _first_sum(builder: Any, limit: Any) -> Any:
+    """Where a user's sums start: at minus the offset if they are short, and otherwise at minus the limit."""
+    return builder.and_(limit, _INT32(0xFFFF)) if SHORT_SUMS else builder.neg(limit)
+
+
 def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    """Add to each lane the four products of its bytes. LLVM upgrades this spelling where it has a newer one."""
-    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(total.type, [total.type] * 3), name)
-    return builder.call(function, [total, unsigned, signed])
+    """Add to each lane the four products of its bytes. With SHORT_SUMS, two go to each half of the lane."""
+    if not SHORT_SUMS:
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}"  # LLVM upgrades this where it has a newer spelling
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(total.type, [total.type] * 3), name)
+        return builder.call(function, [total, unsigned, signed])
+    as_bytes = ir.VectorType(ir.IntType(8), 32)
+    as_shorts = ir.VectorType(ir.IntType(16), 16)
+    signature = ir.FunctionType(as_shorts, [as_bytes] * 2)
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pmadd.ub.sw")
+    pairs = builder.call(function, [builder.bitcast(unsigned, as_bytes), builder.bitcast(signed, as_bytes)])
+    return builder.bitcast(builder.add(builder.bitcast(total, as_shorts), pairs), total.type)
+
+
+def _reached(builder: Any, totals: list[Any], limit: Any) -> Any:
+    """A flag for each lane, set if that lane has reached the limit in any of the `totals`."""
+    vector = totals[0].type
+    if not SHORT_SUMS:
+        return builder.icmp_signed(">=", reduce(builder.and_, totals), vector(None))
+    # The halves may have wrapped around, but their sum, which this puts in the upper half, is right.
+    joined = [builder.add(total, builder.shl(total, vector(16))) for total in totals]
+    largest = reduce(lambda a, b: builder.select(builder.icmp_signed(">", a, b), a, b), joined)
+    return builder.icmp_signed(">=", largest, _splat(builder, builder.and_(limit, _INT32(-1 << 16)), vector))

@@ -65,6 +65,23 @@ def test_a_first_pass_in_eight_bits_changes_no_item_and_no_score(seed, rank, siz
     assert (np.sort(found[0]) == np.sort(found[1])).all()
 
 
+@pytest.mark.skipif(not quantised.register_lanes(), reason="this CPU cannot multiply bytes in one instruction")
+@given(SEEDS, RANKS, st.sampled_from([1, 2, 4, 1000]), st.sampled_from([-1, 1]))
+def test_the_largest_sums_of_bytes_do_not_overflow(seed, rank, filled, sign):
+    """Users and items are nearly parallel or opposite, with all their weight in a few equal numbers or in all."""
+    rng = np.random.default_rng(seed)
+    direction = (np.arange(rank) < filled) * rng.choice([-1, 1])
+    users = padded_table(sign * direction + 1e-3 * rng.standard_normal((12, rank)))
+    items = direction + 1e-3 * rng.standard_normal((400, rank))
+    items = padded_table(items / np.linalg.norm(items, axis=1, keepdims=True))
+    heaps = new_heaps(12, 3)
+    with mock.patch.multiple(top, HEAD=1, QUANTISED_FROM=0):
+        Catalogue.of(items, rank).offer(heaps, users, None, csr_of(np.zeros((12, 400))))
+    exact = new_heaps(12, 3)
+    Catalogue.of(items, rank).offer(exact, users, None, csr_of(np.zeros((12, 400))))
+    assert (np.sort(heaps) == np.sort(exact)).all()
+
+
 @given(SEEDS)
 def test_sparse_scores_are_offered_with_the_same_filters(seed):
     rng = np.random.default_rng(seed)
