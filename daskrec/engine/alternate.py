@@ -126,7 +126,7 @@ class _Loop:
         blocks_of = [1 - side if kinds[side] is SumsWhereFixed else side for side in (USERS, ITEMS)]
         prepared = {side: self._prepared(matrix.blocks_by(side), side) for side in sorted(set(blocks_of))}
         self.half_steps = [
-            kinds[side](solver, side, self.layouts[side], self.layouts[1 - side], prepared[blocks_of[side]])
+            kinds[side](side, self.layouts[side], self.layouts[1 - side], prepared[blocks_of[side]])
             for side in (USERS, ITEMS)
         ]
         constants = compute(piece("sum-up", _constants, solver, block) for block in prepared[blocks_of[USERS]])
@@ -181,7 +181,7 @@ class _Loop:
         queued: deque[_State] = deque()
         while done < iterations:
             count = min(SNAPSHOT_EVERY - done % SNAPSHOT_EVERY, iterations - done, self.per_graph)
-            queued += self._submitted(state, count)
+            queued += self._submitted(state, range(done, done + count))
             state = queued[-1]
             done += count
             due = done % SNAPSHOT_EVERY == 0
@@ -190,30 +190,31 @@ class _Loop:
             if due and done < iterations:
                 state = _State.of([snapshot(blocks) for blocks in state.factors])
 
-    def _submitted(self, state: _State, count: int) -> list[_State]:
-        """So many iterations, in one graph."""
+    def _submitted(self, state: _State, numbers: range) -> list[_State]:
+        """Start these iterations as one graph, and return the state after each."""
         planned = []
-        for _ in range(count):
-            planned.append(state := self._iteration(state))
+        for number in numbers:
+            state = self._iteration(self.solver.after(number), state)
+            planned.append(state)
         lists = [blocks for factors, totals in planned for blocks in (*factors, totals)]
         tasks = [block for blocks in lists for block in blocks if not isinstance(block, Call)]
         started = dict(zip(map(id, tasks), submit(tasks), strict=True))
         return [_State(*_with_results(list(one), started)) for one in planned]
 
-    def _iteration(self, state: _State) -> _State:
+    def _iteration(self, solver: Solver, state: _State) -> _State:
         factors, totals = list(state.factors), list(state.totals)
         whole: Any
-        for side in self.solver.order:
-            if self.solver.balanced and side == self.solver.order[0]:
-                balance = task("balance", _balance, self.solver, 1 - side, *totals)
+        for side in solver.order:
+            if solver.balanced and side == solver.order[0]:
+                balance = task("balance", _balance, solver, 1 - side, *totals)
                 whole = Call(getitem, balance, 2)
                 for each in USERS, ITEMS:
                     factors[each] = [
                         Call(Factors.times, block, Call(getitem, balance, each)) for block in factors[each]
                     ]
             else:
-                whole = task("fix-side", _fixed_side, self.solver, totals[1 - side])
-            factors[side] = self.half_steps[side].tasks(factors[side], factors[1 - side], whole)
+                whole = task("fix-side", _fixed_side, solver, totals[1 - side])
+            factors[side] = self.half_steps[side].tasks(solver, factors[side], factors[1 - side], whole)
             totals[side] = _total(factors[side])
         return _State(factors, totals)
 

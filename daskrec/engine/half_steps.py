@@ -56,8 +56,7 @@ class BlockLayout:
 
 
 class HalfStep(ABC):
-    def __init__(self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout) -> None:
-        self.solver = solver
+    def __init__(self, side: int, own: BlockLayout, fixed: BlockLayout) -> None:
         self.side = side
         self.own = own
         self.fixed = fixed
@@ -68,7 +67,7 @@ class HalfStep(ABC):
         """Those of each block of rows, as arguments for tasks."""
 
     @abstractmethod
-    def tasks(self, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
         """A task for each block of `own` Factors. `whole` is the FixedSide of the `fixed` Factors."""
 
     def _packed(self, fixed: list[Any], whole: Any) -> list[Any]:
@@ -81,23 +80,21 @@ class HalfStep(ABC):
 class Broadcast(HalfStep):
     """`blocks` are the prepared blocks of the side that is solved."""
 
-    def __init__(
-        self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]
-    ) -> None:
-        super().__init__(solver, side, own, fixed)
+    def __init__(self, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]) -> None:
+        super().__init__(side, own, fixed)
         self.blocks = blocks
 
     def marginals(self) -> list[Any]:
         return [Call(Marginals.of, block) for block in self.blocks]
 
-    def tasks(self, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
         workers = resources().workers
         sources = fixed if workers == 1 else self._packed(fixed, whole)  # one worker packs straight into its table
         tasks = []
         for place, numbers in self.own.groups(workers).items():
             table = task("broadcast", BroadcastTable, whole, self.fixed.divisions, place=place)
             for i in numbers:
-                arguments = self.solver, self.side, self.blocks[i], own[i], sources, table
+                arguments = solver, self.side, self.blocks[i], own[i], sources, table
                 tasks.append(task(self.name, _solve, *arguments, spill="resident", place=place))
         return tasks
 
@@ -142,21 +139,19 @@ def _solve(solver: Solver, side: int, block: Csr, own: Factors, fixed: Sequence[
 class BlockByBlock(Broadcast):
     """Each task makes the solver's passes over the fixed blocks, and opens one at a time."""
 
-    def __init__(
-        self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]
-    ) -> None:
-        super().__init__(solver, side, own, fixed, blocks)
+    def __init__(self, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]) -> None:
+        super().__init__(side, own, fixed, blocks)
         self.shares = persist(
             task("split-columns", _split_columns, block, fixed.divisions, spill="resident", place=place)
             for block, place in zip(blocks, own.places, strict=True)
         )
 
-    def tasks(self, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
         packed = self._packed(fixed, whole)
         tasks = []
         for shares, marginals, block, place in zip(self.shares, self.marginals(), own, self.own.places, strict=True):
-            pending = Call(self.solver.begin, self.side, marginals, block, whole)
-            arguments = self.solver, pending, Call(_row_count, marginals), shares, packed
+            pending = Call(solver.begin, self.side, marginals, block, whole)
+            arguments = solver, pending, Call(_row_count, marginals), shares, packed
             tasks.append(task(self.name, _solve_by_passes, *arguments, spill="resident", place=place))
         return tasks
 
@@ -182,10 +177,8 @@ class SumsWhereFixed(HalfStep):
     `blocks` are the prepared blocks of the fixed side. The side that is solved needs no matrix of its own.
     """
 
-    def __init__(
-        self, solver: Solver, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]
-    ) -> None:
-        super().__init__(solver, side, own, fixed)
+    def __init__(self, side: int, own: BlockLayout, fixed: BlockLayout, blocks: list[BlockRef[Csr]]) -> None:
+        super().__init__(side, own, fixed)
         self.workers = resources().workers
         self.shares = persist(
             task("transpose", _transposed, block, own.counts.rows, spill="resident", place=place)
@@ -204,7 +197,7 @@ class SumsWhereFixed(HalfStep):
     def marginals(self) -> list[Any]:
         return self._marginals
 
-    def tasks(self, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
         # The groups stay as they are when a worker is lost, so that the sums are added in the same order.
         self.workers = max(self.workers, resources().workers)
         packed = self._packed(fixed, whole)
@@ -212,16 +205,14 @@ class SumsWhereFixed(HalfStep):
             place: ([self.shares[i] for i in some], [packed[i] for i in some])
             for place, some in self.fixed.groups(self.workers).items()
         }
-        passes = self.solver.exchange.passes
+        passes = solver.exchange.passes
         tasks = []
         for marginals, block, rows, owner in zip(self._marginals, own, self.own.ranges, self.own.places, strict=True):
-            state = task(
-                "begin-steps", self.solver.begin, self.side, marginals, block, whole, spill="shuffle", place=owner
-            )
+            state = task("begin-steps", solver.begin, self.side, marginals, block, whole, spill="shuffle", place=owner)
             for number in range(passes):
                 probes = task("probe", methodcaller("probes"), state, spill="shuffle", place=owner)
                 sums = [
-                    task("partial-sums", _sums, self.solver, number, rows, probes, *group, spill="shuffle", place=place)
+                    task("partial-sums", _sums, solver, number, rows, probes, *group, spill="shuffle", place=place)
                     for place, group in groups.items()
                 ]
                 last = number == passes - 1

@@ -4,7 +4,7 @@ BLAS waits for memory while it packs the rows, cannot write half floats, and can
 kernel without taking the GIL.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,18 @@ TILE = 1 << 16  # floats of factors that several steps work on while they are in
 BATCH = 1 << 14  # floats whose products are summed in float32
 
 
+class Solved(NamedTuple):
+    """Where a solver's kernel writes: rows (m, k), and a gram (k, k) to whose upper triangle it adds rowsᵀ rows."""
+
+    rows: Array
+    gram: Array
+
+
 def widest() -> Lanes:
-    """As many columns as a group has registers for."""
+    """As many columns as a group has registers for, beside those of one row of the matrix and a spare.
+
+    That is 64 with AVX-512. It is 16 with AVX2, and with NEON, whose 32 registers of 4 floats hold as much.
+    """
     return lanes(64 if register_floats() >= 64 * (GROUP + 2) else LANES)
 
 
@@ -28,9 +38,14 @@ def group_products(rows: Array, some: Any, matrix: Array, start: int, stride: in
     r3, r4, r5 = np.uint64(some[3]), np.uint64(some[4]), np.uint64(some[5])
     s0 = s1 = s2 = s3 = s4 = s5 = splat(ZERO, width)
     for j in range(depth):
-        y, c = load(matrix, start + j * stride, width), np.uint64(j)
-        s0, s1, s2 = s0 + y * rows[r0, c], s1 + y * rows[r1, c], s2 + y * rows[r2, c]
-        s3, s4, s5 = s3 + y * rows[r3, c], s4 + y * rows[r4, c], s5 + y * rows[r5, c]
+        y = load(matrix, start + j * stride, width)
+        c = np.uint64(j)
+        s0 = s0 + y * rows[r0, c]
+        s1 = s1 + y * rows[r1, c]
+        s2 = s2 + y * rows[r2, c]
+        s3 = s3 + y * rows[r3, c]
+        s4 = s4 + y * rows[r4, c]
+        s5 = s5 + y * rows[r5, c]
     return s0, s1, s2, s3, s4, s5
 
 
@@ -66,7 +81,8 @@ def multiply(rows: Array, matrix: Array, out: Array) -> Array:
 
 @kernel
 def multiply_rows(rows: Array, matrix: Array, out: Array, wide: Lanes) -> None:
-    k, step = len(matrix), len(wide) * LANES
+    k = len(matrix)
+    step = len(wide) * LANES
     for first in range(0, len(rows), GROUP):
         some = _group(first, len(rows) - 1)
         for column in range(0, k - step + 1, step):
@@ -112,12 +128,15 @@ def symmetric(upper: Array) -> Array:
 @kernel
 def add_gram(rows: Array, gram: Array, wide: Lanes) -> None:
     """Add rowsᵀ rows to the upper triangle of `gram`. What is left below the diagonal means nothing."""
-    k, step = len(gram), len(wide) * LANES
-    sums, size = np.zeros((k, k), np.float32), max(BATCH // k, 256)
+    k = len(gram)
+    step = len(wide) * LANES
+    size = max(BATCH // k, 256)
+    sums = np.zeros((k, k), np.float32)
     for first in range(0, len(rows), size):
         batch = rows[first : first + size]
         for top in range(0, k, GROUP):
-            column, some = top - top % LANES, _group(top, k - 1)
+            some = _group(top, k - 1)
+            column = top - top % LANES
             while column < k:
                 if column + step <= k:
                     column += _gram_block(batch, some, column, sums, wide)
@@ -125,7 +144,8 @@ def add_gram(rows: Array, gram: Array, wide: Lanes) -> None:
                     column += _gram_block(batch, some, column, sums, (0, 0))
                 else:
                     column += _gram_block(batch, some, column, sums, (0,))
-        flat, added = gram.reshape(-1), sums.reshape(-1)
+        flat = gram.reshape(-1)
+        added = sums.reshape(-1)
         for cell in range(k * k):
             flat[cell] += added[cell]
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskrec.kernels.dense import add_gram, multiply_rows, tile_rows
+from daskrec.kernels.csr import Csr
+from daskrec.kernels.dense import Solved, add_gram, multiply_rows, tile_rows
 from daskrec.kernels.jit import Array, inline, kernel
 from daskrec.kernels.simd import AHEAD, LANES, ZERO, Lanes, dot, load, prefetch, splat, store
 
@@ -33,68 +34,87 @@ class Problem(NamedTuple):
     free: Array
 
 
+class Steps(NamedTuple):
+    """The number of steps. A row that they take from x₀ to x is over-relaxed to x + overshoot · (x − x₀)."""
+
+    number: int
+    overshoot: np.float32
+
+
+class Start(NamedTuple):
+    """The rows start from rows (m, k) · rotation (k, k), or from `rows` themselves if `rotation` is empty."""
+
+    rows: Array
+    rotation: Array
+
+
 @kernel
 def improve(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    ridge: Array,
-    problem: Problem,
-    steps: int,
-    old: Array,
-    rotation: Array,
-    rows: Array,
-    gram: Array,
-    width: Lanes,
-    wide: Lanes,
+    block: Csr, ridge: Array, problem: Problem, steps: Steps, start: Start, solved: Solved, width: Lanes, wide: Lanes
 ) -> tuple[float, float]:
-    """Fill `rows` (m, k) by steps from old · rotation, and `add_gram` of them. Returns their objective and its ridge.
+    """Take the steps for each row of `block`, whose λ is in ridge (m,). Returns the objective and its ridge part.
 
-    With an empty `rotation` they start from `old`, and only the diagonal of `gram` is added to.
+    Without a rotation, only the diagonal of the Gram matrix is added to.
     """
-    k, squares = len(width) * LANES, np.empty(rows.shape[1], np.float32)
-    size, objective, penalty = tile_rows(k), 0.0, 0.0
-    for first in range(0, len(rows), size):
-        tile = rows[first : first + size]
-        if len(rotation):
-            multiply_rows(old[first : first + size], rotation, tile, wide)
+    k = len(width) * LANES
+    size = tile_rows(k)
+    squares = np.empty(k, np.float32)
+    objective = penalty = 0.0
+    for first in range(0, len(solved.rows), size):
+        tile = solved.rows[first : first + size]
+        if len(start.rotation):
+            multiply_rows(start.rows[first : first + size], start.rotation, tile, wide)
         else:
             for u in range(len(tile)):
-                store(tile, u * k, load(old, (first + u) * k, width))
-        sums = _descend(indptr[first:], indices, values, ridge[first:], problem, steps, tile, width)
-        objective, penalty = objective + sums[0], penalty + sums[1]
-        if len(rotation):
-            add_gram(tile, gram, wide)
+                store(tile, u * k, load(start.rows, (first + u) * k, width))
+        rest = Csr(block.indptr[first:], block.indices, block.values)
+        tile_objective, tile_penalty = _descend(rest, ridge[first:], problem, steps, tile, width)
+        objective += tile_objective
+        penalty += tile_penalty
+        if len(start.rotation):
+            add_gram(tile, solved.gram, wide)
         else:
             total = splat(ZERO, width)
             for u in range(len(tile)):
                 total = total + load(tile, u * k, width) * load(tile, u * k, width)
             store(squares, 0, total)
             for j in range(k):
-                gram[j, j] += squares[j]
+                solved.gram[j, j] += squares[j]
     return objective, penalty
 
 
 @kernel
 def _descend(
-    indptr: Array, indices: Array, values: Array, ridge: Array, problem: Problem, steps: int, rows: Array, width: Lanes
+    block: Csr, ridge: Array, problem: Problem, steps: Steps, rows: Array, width: Lanes
 ) -> tuple[float, float]:
-    """Preconditioned steps, in place. A row without entries becomes zero."""
+    """Preconditioned steps, in place. A row without entries becomes zero.
+
+    A pass over the row's entries gives its residual, and each step takes one more. The last step leaves no residual
+    to update, so its pass only measures the curvature.
+    """
+    indptr, indices, values = block
     slope, shift, table, unit, diagonal, spread, free = problem
-    k, end = len(width) * LANES, len(indices) - 1
+    k = len(width) * LANES
+    end = len(indices) - 1
     objective = penalty = 0.0
     for u in range(len(rows)):
         first, last = indptr[u], indptr[u + 1]
-        x, mask = load(rows, u * k, width), load(free, 0, width)
+        x = load(rows, u * k, width)
+        mask = load(free, 0, width)
         if first == last:
             store(rows, u * k, x - x * mask)
             continue
         damping = (load(diagonal, 0, width) + ridge[u]) * mask
-        probe, total, weight, loss = x * load(unit, 0, width), splat(ZERO, width), ZERO, 0.0
+        probe = x * load(unit, 0, width)
+        total = splat(ZERO, width)
+        weight = ZERO
+        loss = gain = 0.0
         for t in range(first, last):
             prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
-            y, b = load(table, np.intp(indices[np.uint64(t)]) * k, width), values[np.uint64(t)]
-            a, score = slope * b + shift, dot(y, probe)
+            y = load(table, np.intp(indices[np.uint64(t)]) * k, width)
+            b = values[np.uint64(t)]
+            a = slope * b + shift
+            score = dot(y, probe)
             miss = b - a * score
             total = total + y * miss
             weight += a
@@ -103,21 +123,34 @@ def _descend(
         inverse = _preconditioner(mask, damping, load(spread, 0, width), weight)
         residual, direction, size = _first_direction(x, total * load(unit, 0, width), damping, inverse)
         enough = _enough(size)
-        for _ in range(steps):
+        cold = (last - first) * k > CACHED
+        for _ in range(steps.number - 1):
             if size <= enough:
                 break
-            probe, total = direction * load(unit, 0, width), splat(ZERO, width)
-            cold = (last - first) * k > CACHED
+            probe = direction * load(unit, 0, width)
+            total = splat(ZERO, width)
             for t in range(first, last):
                 if cold:
                     prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
                 y = load(table, np.intp(indices[np.uint64(t)]) * k, width)
                 total = total + y * ((slope * values[np.uint64(t)] + shift) * dot(y, probe))
             product = total * load(unit, 0, width) + damping * direction
-            x, residual, direction, size, gain = _step(x, residual, direction, size, product, inverse)
-            loss -= gain
+            x, residual, direction, size, step_gain = _step(x, residual, direction, size, product, inverse)
+            gain += step_gain
+        if size > enough:
+            probe = direction * load(unit, 0, width)
+            curvature = dot(damping * direction, direction)
+            for t in range(first, last):
+                if cold:
+                    prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
+                score = dot(load(table, np.intp(indices[np.uint64(t)]) * k, width), probe)
+                curvature += (slope * values[np.uint64(t)] + shift) * score * score
+            length = _step_length(size, curvature)
+            x = x + direction * length
+            gain += length * size
+        x, gain = _over_relaxed(load(rows, u * k, width), x, gain, steps.overshoot)
         store(rows, u * k, x)
-        objective += loss
+        objective += loss - gain
         penalty += ridge[u] * dot(x * load(free, 0, width), x)
     return objective, penalty
 
@@ -143,26 +176,41 @@ def _enough(size: np.float32) -> np.float32:
 
 
 @inline
+def _step_length(size: np.float32, curvature: np.float32) -> np.float32:
+    """The distance to the minimum along a direction. It is 0 for a flat one, from rounding or no regularisation."""
+    return size / curvature if curvature > size * np.float32(1e-6) else ZERO
+
+
+@inline
 def _step(x: Any, residual: Any, direction: Any, size: np.float32, product: Any, inverse: Any) -> Any:
     """The first four after one step, and what that takes off the loss. `product` is the system times `direction`."""
-    curvature = dot(direction, product)
-    if not curvature > size * np.float32(1e-6):  # a flat direction: rounding, or no regularisation
+    length = _step_length(size, dot(direction, product))
+    if length == 0:
         return x, residual, direction, ZERO, ZERO
-    step = size / curvature
-    residual = residual - product * step
+    residual = residual - product * length
     scaled = residual * inverse
     remaining = dot(scaled, residual)
-    return x + direction * step, residual, scaled + direction * (remaining / size), remaining, step * size
+    return x + direction * length, residual, scaled + direction * (remaining / size), remaining, length * size
+
+
+@inline
+def _over_relaxed(start: Any, x: Any, gain: float, overshoot: np.float32) -> Any:
+    """The row beyond x, and its gain over `start`. Along that line the loss is a parabola with its minimum at x."""
+    return x + (x - start) * overshoot, gain * (1 - overshoot * overshoot)
 
 
 class Iterate(NamedTuple):
-    """Conjugate gradients between two passes: (m, k) for the first three, and (m,) for the others."""
+    """Conjugate gradients between two passes: (m, k) for the first three, and (m,) for the others.
+
+    `gains` is what the steps so far have taken off each row's loss.
+    """
 
     rows: Array
     residuals: Array
     directions: Array
     sizes: Array
     enough: Array
+    gains: Array
 
 
 class RowTerms(NamedTuple):
@@ -179,11 +227,12 @@ def advance(
 ) -> float:
     """`_descend`, one pass at a time: fill `new` from `old` and the `sums` (m, k) that `add_share` took.
 
-    In the `first` pass the probes were the rows, and later the directions. Returns the change of the objective.
+    In the `first` pass the probes were the rows, and later the directions. Returns Σ (diagonal + ridge) x² of the
+    rows in the first pass, and 0 in the others.
     """
     _, _, _, unit, diagonal, spread, free = problem
     k = len(width) * LANES
-    change = 0.0
+    damped = 0.0
     for u in range(len(sums)):
         x = load(old.rows, u * k, width)
         mask = load(free, 0, width)
@@ -193,20 +242,48 @@ def advance(
         if first:
             if terms.counts[u] == 0:
                 x = x - x * mask
-            change += dot(damping * x, x)
+            damped += dot(damping * x, x)
             residual, direction, size = _first_direction(x, total, damping, inverse)
             new.enough[u] = _enough(size)
+            new.gains[u] = 0
         else:
             residual = load(old.residuals, u * k, width)
             direction = load(old.directions, u * k, width)
             size = old.sizes[u]
             new.enough[u] = old.enough[u]
+            new.gains[u] = old.gains[u]
             if size > old.enough[u]:
                 product = damping * direction - total
                 x, residual, direction, size, gain = _step(x, residual, direction, size, product, inverse)
-                change -= gain
+                new.gains[u] += gain
         store(new.rows, u * k, x)
         store(new.residuals, u * k, residual)
         store(new.directions, u * k, direction)
         new.sizes[u] = size
-    return change
+    return damped
+
+
+@kernel
+def finish(
+    curvatures: Array, terms: RowTerms, problem: Problem, old: Iterate, overshoot: np.float32, rows: Array, width: Lanes
+) -> float:
+    """The last step of `_descend`, from the `curvatures` (m,) that `add_curvatures` took along the directions.
+
+    rows (m, k) holds where the steps started, and is replaced by where they end. Returns the gain of all the steps.
+    """
+    k = len(width) * LANES
+    gained = 0.0
+    for u in range(len(rows)):
+        x = load(old.rows, u * k, width)
+        gain = np.float64(old.gains[u])
+        if old.sizes[u] > old.enough[u]:
+            direction = load(old.directions, u * k, width)
+            damping = (load(problem.diagonal, 0, width) + terms.ridge[u]) * load(problem.free, 0, width)
+            length = _step_length(old.sizes[u], curvatures[u] + dot(damping * direction, direction))
+            x = x + direction * length
+            gain += length * old.sizes[u]
+        if terms.counts[u]:
+            x, gain = _over_relaxed(load(rows, u * k, width), x, gain, overshoot)
+        store(rows, u * k, x)
+        gained += gain
+    return gained

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.dense import gram_of, pair_scores, scaled, symmetric, widest
+from daskrec.kernels.dense import Solved, gram_of, pair_scores, scaled, symmetric, widest
 from daskrec.kernels.exact import normal_equations, solve_exactly
-from daskrec.kernels.gradients import Iterate, Problem, RowTerms, advance, improve
+from daskrec.kernels.gradients import Iterate, Problem, RowTerms, Start, Steps, advance, finish, improve
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.matrix_block import Purchases
-from daskrec.kernels.shares import Coefficients, add_share
+from daskrec.kernels.shares import Coefficients, add_curvatures, add_share
 from daskrec.kernels.simd import LANES, aligned, lanes, padded
 from daskrec.kernels.solver import (
     ITEMS,
@@ -35,6 +35,10 @@ from daskrec.kernels.solver import (
 
 EQUATIONS = 1 << 17  # numbers in one batch of normal equations
 LARGE_TABLE = 1 << 21  # numbers. A larger table outgrows the cache, and reading it takes most of the time.
+# Implicit ALS takes each item this much beyond its update, once the first large moves are over. On MovieLens 1M and
+# a generated log, that reached a given loss in about three quarters of the iterations; 0.7 did no better.
+OVERSHOOT = 0.5
+PLAIN_ITERATIONS = 2
 
 
 class Terms(NamedTuple):
@@ -50,6 +54,7 @@ class LeastSquares(Solver):
     regularization: float
     steps: int | None  # of conjugate gradients; None solves exactly
     nonnegative: bool = False
+    overshoot: float = 0.0  # of the items' conjugate gradients. Users end at their minimum, as in a fold-in.
 
     @property
     @abstractmethod
@@ -107,12 +112,14 @@ class LeastSquares(Solver):
                 objective += self.solve_exactly(equations, problem, ridge[some], rows[some])
             return _solved(rows, fixed, objective, _penalty(rows, problem, ridge), gram_of(rows))
         rotation = own.rotation(fixed.basis) if self.terms.everywhere else np.empty((0, self.width), np.float32)
-        start = plain(own.values, np.float32), rotation
-        upper = np.zeros((self.width, self.width))
-        objective, penalty = improve(
-            *block, ridge, problem, self.steps, *start, rows, upper, lanes(self.width), widest()
-        )
-        return _solved(rows, fixed, objective, penalty, symmetric(upper))
+        start = Start(plain(own.values, np.float32), rotation)
+        solved = Solved(rows, np.zeros((self.width, self.width)))
+        steps = Steps(self.steps, self.overshoot_of(side))
+        objective, penalty = improve(block, ridge, problem, steps, start, solved, lanes(self.width), widest())
+        return _solved(rows, fixed, objective, penalty, symmetric(solved.gram))
+
+    def overshoot_of(self, side: int) -> np.float32:
+        return np.float32(self.overshoot if side == ITEMS else 0)
 
     def solve_exactly(self, equations: Array, problem: Problem, ridge: Array, rows: Array) -> float:
         bounded = (np.arange(self.width) < self.rank) & self.nonnegative
@@ -123,8 +130,9 @@ class LeastSquares(Solver):
         if self.steps is None:
             equations = 8 * self.width * (self.width + 1)
             return Exchange(1, 3 * equations, equations)
-        passes = self.steps + 1
-        return Exchange(passes, 9 * 4 * self.width, passes * 2 * 4 * self.width)
+        vector = 4 * self.width
+        passes = self.steps + 1  # each sends a vector and gets one back, but the last gets back a single number
+        return Exchange(passes, 10 * vector, (2 * passes - 1) * vector)
 
     def begin(self, side: int, marginals: Marginals, own: Factors, fixed: FixedSide) -> Pending:
         problem = self.problem(side, np.empty((0, self.width), np.float32), fixed)
@@ -133,7 +141,8 @@ class LeastSquares(Solver):
         terms = RowTerms(plain(marginals.counts, np.int32), weights.astype(np.float32), ridge.astype(np.float32))
         rows = own.rotate(fixed.basis, aligned(len(ridge), self.width))
         none = np.empty(0, np.float32)
-        return _PendingRows(self, fixed, problem, terms, Iterate(rows, problem.table, problem.table, none, none))
+        iterate = Iterate(rows, problem.table, problem.table, none, none, none)
+        return _PendingRows(self, side, fixed, problem, terms, rows, iterate)
 
     def partial_sums(self, number: int, rows: int, probes: Array, parts: Parts) -> PartialSums:
         slope, shift, _ = map(np.float32, self.terms)
@@ -142,9 +151,14 @@ class LeastSquares(Solver):
             for share, table in parts:
                 equations[share.rows] += normal_equations(share.entries, slope, shift, plain(table, np.float32))
             return PartialSums(equations, 0.0)
+        coefficients = Coefficients(np.float32(number == 0), slope, shift)
+        if number == self.steps:
+            curvatures = np.zeros(rows, np.float32)
+            for share, table in parts:
+                add_curvatures(share, table, probes, coefficients, curvatures)
+            return PartialSums(curvatures, 0.0)
         sums = aligned(rows, self.width)
         sums[:] = 0
-        coefficients = Coefficients(np.float32(number == 0), slope, shift)
         loss = sum(add_share(share, table, probes, coefficients, sums) for share, table in parts)
         return PartialSums(sums, loss if number == 0 else 0.0)
 
@@ -180,12 +194,14 @@ class LeastSquares(Solver):
 
 @dataclass(frozen=True)
 class _PendingRows(Pending):
-    """`done` counts the passes so far, and `objective` is the rows' present one."""
+    """`done` counts the passes so far, and `objective` is that of the rows at the `start`."""
 
     solver: LeastSquares
+    side: int
     fixed: FixedSide
     problem: Problem
     terms: RowTerms
+    start: Array
     iterate: Iterate
     done: int = 0
     objective: float = 0.0
@@ -197,18 +213,22 @@ class _PendingRows(Pending):
         return probes if self.fixed.unit is None else scaled(probes, self.fixed.unit, aligned(*probes.shape))
 
     def advance(self, sums: PartialSums) -> Pending | Factors:
-        shape = self.iterate.rows.shape
+        shape = self.start.shape
+        width = lanes(shape[1])
+        if self.solver.steps is not None and self.done < self.solver.steps:
+            new = Iterate(aligned(*shape), aligned(*shape), aligned(*shape), *np.empty((3, shape[0]), np.float32))
+            totals = plain(sums.rows, np.float32)
+            damped = advance(not self.done, totals, self.terms, self.problem, self.iterate, new, width)
+            return replace(self, iterate=new, done=self.done + 1, objective=self.objective + sums.loss + damped)
+        rows = aligned(*shape)
+        rows[:] = self.start
         if self.solver.steps is None:
-            rows = self.iterate.rows.copy()
             objective = self.solver.solve_exactly(sums.rows.copy(), self.problem, self.terms.ridge, rows)
         else:
-            new = Iterate(aligned(*shape), aligned(*shape), aligned(*shape), *np.empty((2, shape[0]), np.float32))
-            totals = plain(sums.rows, np.float32)
-            change = advance(not self.done, totals, self.terms, self.problem, self.iterate, new, lanes(shape[1]))
-            rows = new.rows
-            objective = self.objective + sums.loss + change
-            if self.done < self.solver.steps:
-                return replace(self, iterate=new, done=self.done + 1, objective=objective)
+            curvatures = plain(sums.rows, np.float32)
+            overshoot = self.solver.overshoot_of(self.side)
+            gain = finish(curvatures, self.terms, self.problem, self.iterate, overshoot, rows, width)
+            objective = self.objective - gain
         return _solved(rows, self.fixed, objective, _penalty(rows, self.problem, self.terms.ridge), gram_of(rows))
 
 
@@ -244,6 +264,9 @@ class Implicit(LeastSquares):
     @property
     def balanced(self) -> bool:
         return not self.frequency_scaling
+
+    def after(self, iterations: int) -> "Implicit":
+        return replace(self, overshoot=OVERSHOOT) if iterations >= PLAIN_ITERATIONS else self
 
     @property
     def terms(self) -> Terms:

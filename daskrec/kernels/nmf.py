@@ -1,12 +1,12 @@
 """The solver of non-negative matrix factorisation: ‖X − U Vᵀ‖² over all cells, with U, V ≥ 0."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.dense import add_gram, multiply_rows, symmetric, tile_rows, widest
+from daskrec.kernels.dense import Solved, add_gram, multiply_rows, symmetric, tile_rows, widest
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, kernel, plain
 from daskrec.kernels.matrix_block import Purchases
@@ -28,10 +28,26 @@ AHEAD = 32
 BATCH = 64  # rows that are transposed, so that lanes run across rows
 ACROSS = lanes(BATCH)
 SWEEPS = 3  # of HALS over a row's coordinates. They cost far less than the sparse product that they share.
+FOLD_IN_SWEEPS = 200
 # HALS goes this much beyond each row's update. On MovieLens 1M, Online Retail and a generated log, anything from 0.3
 # to 0.6 reached a given error in a half to two thirds of the iterations.
 OVERSHOOT = np.float32(0.5)
 FLOOR = np.float32(1e-16)  # multiplicative updates never leave zero, and crawl among subnormal numbers
+
+
+class Update(NamedTuple):
+    """gram (k, k): G, of the fixed side. rank: how many of the k columns are in use."""
+
+    gram: Array
+    rank: int
+    multiplicative: bool
+
+
+class OldRows(NamedTuple):
+    """The rows (m, k) before their update, and the number of entries (m,) of each."""
+
+    rows: Array
+    counts: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +78,9 @@ class NonNegative(Solver):
     def update(self, block: Csr, table: Array, counts: Array, own: Factors, fixed: FixedSide, rows: Array) -> Factors:
         """Solve into `rows`. With a `block` of no rows, they hold its product with the fixed table already."""
         upper = np.zeros((self.width, self.width))
-        given = plain(counts, np.int32), table, plain(own.values, np.float32)
-        settings = fixed.gram.astype(np.float32), self.rank, self.multiplicative
-        cross, change = _solve(*block, *given, *settings, rows, upper, lanes(self.width), widest())
+        old = OldRows(plain(own.values, np.float32), plain(counts, np.int32))
+        update = Update(fixed.gram.astype(np.float32), self.rank, self.multiplicative)
+        cross, change = _solve(block, table, old, update, Solved(rows, upper), lanes(self.width), widest())
         return Factors(rows, None, BlockStatistics(symmetric(upper), len(rows), objective=-2 * cross, change=change))
 
     @property
@@ -91,7 +107,8 @@ class NonNegative(Solver):
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
         """The best vector, (1, width), for a user with one row of prepared values."""
         row = (history.values @ vectors)[None]
-        _hals(np.zeros_like(row), np.ones(1, np.int32), gram.astype(np.float32), self.rank, 200, ZERO, row)
+        old = OldRows(np.zeros_like(row), np.ones(1, np.int32))
+        _hals(old, Update(gram.astype(np.float32), self.rank, False), FOLD_IN_SWEEPS, ZERO, row)
         return row
 
 
@@ -115,40 +132,32 @@ class _PendingProducts(Pending):
 
 @kernel
 def _solve(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    counts: Array,
-    table: Array,
-    old: Array,
-    fixed_gram: Array,
-    rank: int,
-    multiplicative: bool,
-    rows: Array,
-    gram: Array,
-    width: Lanes,
-    wide: Lanes,
+    block: Csr, table: Array, old: OldRows, update: Update, solved: Solved, width: Lanes, wide: Lanes
 ) -> tuple[float, float]:
-    """Fill `rows` with the update of `old`, and `add_gram` of them."""
-    k = len(width) * LANES
-    size, cross, change = tile_rows(k), 0.0, 0.0
-    for first in range(0, len(rows), size):
-        tile = rows[first : first + size]
-        if len(indptr) > 1:
-            multiply(indptr[first:], indices, values, table, tile, width)
-        if multiplicative:
-            sums = _lee_and_seung(old[first:], counts[first:], fixed_gram, rank, tile, width, wide)
+    """Update the rows tile by tile, against the fixed table (n, k). Returns the sums of `_lee_and_seung`."""
+    size = tile_rows(len(width) * LANES)
+    cross = change = 0.0
+    for first in range(0, len(solved.rows), size):
+        tile = solved.rows[first : first + size]
+        if len(block.indptr) > 1:
+            _multiply(Csr(block.indptr[first:], block.indices, block.values), table, tile, width)
+        rest = OldRows(old.rows[first:], old.counts[first:])
+        if update.multiplicative:
+            tile_cross, tile_change = _lee_and_seung(rest, update, tile, width, wide)
         else:
-            sums = _hals(old[first:], counts[first:], fixed_gram, rank, np.intp(SWEEPS), OVERSHOOT, tile)
-        cross, change = cross + sums[0], change + sums[1]
-        add_gram(tile, gram, wide)
+            tile_cross, tile_change = _hals(rest, update, np.intp(SWEEPS), OVERSHOOT, tile)
+        cross += tile_cross
+        change += tile_change
+        add_gram(tile, solved.gram, wide)
     return cross, change
 
 
 @kernel
-def multiply(indptr: Array, indices: Array, values: Array, table: Array, products: Array, width: Lanes) -> None:
+def _multiply(block: Csr, table: Array, products: Array, width: Lanes) -> None:
     """products (m, k) = the sparse block times table (n, k)."""
-    k, end = len(width) * LANES, len(indices) - 1
+    indptr, indices, values = block
+    k = len(width) * LANES
+    end = len(indices) - 1
     for u in range(len(products)):
         total = splat(ZERO, width)
         for t in range(indptr[u], indptr[u + 1]):
@@ -158,48 +167,54 @@ def multiply(indptr: Array, indices: Array, values: Array, table: Array, product
 
 
 @kernel
-def _lee_and_seung(
-    old: Array, counts: Array, gram: Array, rank: int, rows: Array, width: Lanes, wide: Lanes
-) -> tuple[float, float]:
+def _lee_and_seung(old: OldRows, update: Update, rows: Array, width: Lanes, wide: Lanes) -> tuple[float, float]:
     """Replace B = `rows` (m, k) by X = `old` after xⱼ ← xⱼ bⱼ / (G x)ⱼ. Returns ⟨B, new X⟩ and ‖new X − X‖².
 
     A row without entries becomes zero.
     """
-    k, products, learnt = len(width) * LANES, np.empty_like(rows), np.zeros(rows.shape[1], np.float32)
-    learnt[:rank] = 1
-    multiply_rows(old[: len(rows)], gram, products, wide)
+    k = len(width) * LANES
+    learnt = np.zeros(k, np.float32)
+    learnt[: update.rank] = 1
+    products = np.empty_like(rows)
+    multiply_rows(old.rows[: len(rows)], update.gram, products, wide)
     cross = change = 0.0
     for u in range(len(rows)):
-        before, b = load(old, u * k, width), load(rows, u * k, width)
+        before = load(old.rows, u * k, width)
+        b = load(rows, u * k, width)
         x = maximum(before * (b / maximum(load(products, u * k, width), FLOOR * FLOOR)), FLOOR)
-        x = x * load(learnt, 0, width) * np.float32(counts[u] > 0)
+        x = x * load(learnt, 0, width) * np.float32(old.counts[u] > 0)
         store(rows, u * k, x)
-        cross, change = cross + dot(x, b), change + dot(x - before, x - before)
+        cross += dot(x, b)
+        change += dot(x - before, x - before)
     return cross, change
 
 
 @kernel
-def _hals(
-    old: Array, counts: Array, gram: Array, rank: int, sweeps: int, overshoot: np.float32, rows: Array
-) -> tuple[float, float]:
+def _hals(old: OldRows, update: Update, sweeps: int, overshoot: np.float32, rows: Array) -> tuple[float, float]:
     """As `_lee_and_seung`, with xⱼ ← max(0, xⱼ + (bⱼ − (G x)ⱼ) / Gⱼⱼ) for each coordinate in turn.
 
     After the sweeps a row goes on to max(0, x + overshoot · (x − old)), unless its loss there would exceed the old one.
     """
+    gram = update.gram
+    rank = update.rank
+    before = np.zeros((rank, BATCH), np.float32)
+    x = np.zeros((rank, BATCH), np.float32)
     beyond = np.zeros((rank, BATCH), np.float32)
+    b = np.zeros((rank, BATCH), np.float32)
+    filled = np.zeros(BATCH, np.float32)
     accepted = np.zeros(BATCH, np.float32)
-    before, x = np.zeros((rank, BATCH), np.float32), np.zeros((rank, BATCH), np.float32)
-    b, filled = np.zeros((rank, BATCH), np.float32), np.zeros(BATCH, np.float32)
     cross = change = 0.0
     for first in range(0, len(rows), BATCH):
         size = min(BATCH, len(rows) - first)
         if size < BATCH:
-            before[:], b[:] = 0, 0
+            before[:] = 0
+            b[:] = 0
         for lane in range(BATCH):
-            filled[lane] = lane < size and counts[first + lane] > 0
+            filled[lane] = lane < size and old.counts[first + lane] > 0
         for lane in range(size):
             for j in range(rank):
-                before[j, lane], b[j, lane] = old[np.uint64(first + lane), j], rows[np.uint64(first + lane), j]
+                before[j, lane] = old.rows[np.uint64(first + lane), j]
+                b[j, lane] = rows[np.uint64(first + lane), j]
         for j in range(rank):
             store(x, j * BATCH, load(before, j * BATCH, ACROSS) * load(filled, 0, ACROSS))
         for _ in range(sweeps):
@@ -207,7 +222,8 @@ def _hals(
                 product = splat(ZERO, ACROSS)
                 for i in range(rank):
                     product = product + load(x, i * BATCH, ACROSS) * gram[j, i]
-                current, target = load(x, j * BATCH, ACROSS), load(b, j * BATCH, ACROSS)
+                current = load(x, j * BATCH, ACROSS)
+                target = load(b, j * BATCH, ACROSS)
                 if gram[j, j] > 1e-30:  # else the other side has dropped this component, and may take it up again
                     store(x, j * BATCH, maximum(current + (target - product) * np.float32(1 / gram[j, j]), ZERO))
         for j in range(rank):

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array, kernel, plain
-from daskrec.kernels.simd import AHEAD, LANES, Lanes, dot, lanes, load, prefetch, store
+from daskrec.kernels.simd import AHEAD, LANES, ZERO, Lanes, dot, lanes, load, prefetch, store
 
 ROWS_AHEAD = 6  # between the prefetch of a row's sum and its use
 
@@ -51,9 +51,17 @@ def add_share(share: Share, table: Array, probes: Array, coefficients: Coefficie
     table (n, k), in float32 or half floats. sums (m, k). probes (m, k), or (0, k) for c = b.
     Returns the squared error's part that depends on the scores, Σ −s · (b + c).
     """
+    return _add_share(*_plain(share, table, probes), coefficients, sums, lanes(table.shape[1]))
+
+
+def add_curvatures(share: Share, table: Array, probes: Array, coefficients: Coefficients, sums: Array) -> None:
+    """For each entry (i, j, b), add (slope · b + shift) · (table[j] · probes[i])² to sums[i]. sums is (m,)."""
+    _add_curvatures(*_plain(share, table, probes), coefficients, sums, lanes(table.shape[1]))
+
+
+def _plain(share: Share, table: Array, probes: Array) -> tuple[Array, Csr, Array, Array]:
     entries = Csr(*map(plain, share.entries, (np.int64, np.int32, np.float32)))
-    arrays = plain(table, table.dtype), plain(probes, np.float32)
-    return _add_share(plain(share.rows, np.int32), entries, *arrays, coefficients, sums, lanes(table.shape[1]))
+    return plain(share.rows, np.int32), entries, plain(table, table.dtype), plain(probes, np.float32)
 
 
 @kernel
@@ -87,3 +95,21 @@ def _add_share(
                 total = total + load(table, np.intp(indices[np.uint64(t)]) * k, width) * values[np.uint64(t)]
         store(sums, at, total)
     return loss
+
+
+@kernel
+def _add_curvatures(
+    rows: Array, entries: Csr, table: Array, probes: Array, coefficients: Coefficients, sums: Array, width: Lanes
+) -> None:
+    indptr, indices, values = entries
+    k = len(width) * LANES
+    end = len(indices) - 1
+    for row in range(len(rows)):
+        prefetch(probes, np.intp(rows[min(row + ROWS_AHEAD, len(rows) - 1)]) * k, width)
+        probe = load(probes, np.intp(rows[row]) * k, width)
+        total = ZERO
+        for t in range(indptr[row], indptr[row + 1]):
+            prefetch(table, np.intp(indices[np.uint64(min(t + AHEAD, end))]) * k, width)
+            score = dot(load(table, np.intp(indices[np.uint64(t)]) * k, width), probe)
+            total += (coefficients.slope * values[np.uint64(t)] + coefficients.shift) * score * score
+        sums[rows[row]] += total

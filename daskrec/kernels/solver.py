@@ -118,7 +118,7 @@ class FixedSide(NamedTuple):
     unit: Array | None = None
 
     def table(self, rows: int) -> Array:
-        """Room for so many packed rows."""
+        """An empty table for this many packed rows."""
         return aligned(rows, len(self.gram), np.float32 if self.unit is None else HALF)
 
     def pack(self, block: Factors, out: Array | None = None) -> Array:
@@ -195,6 +195,10 @@ class Solver(ABC):
         """Whether each iteration starts with `balance`."""
         return False
 
+    def after(self, iterations: int) -> "Solver":
+        """The solver for the iteration that follows this many of them."""
+        return self
+
     def balance(self, users: BlockStatistics, items: BlockStatistics) -> tuple[Array, Array]:
         """S⁻¹ for the users and S for the items, which keep every product and give the least ‖U S⁻¹‖² + ‖V S‖².
 
@@ -227,7 +231,7 @@ class Solver(ABC):
         return np.zeros(self.width, np.float32)
 
     def packed_bytes(self, rows: int) -> int:
-        """The size of a fixed table of so many rows, once it is packed."""
+        """The size of a fixed table of this many rows, once it is packed."""
         return 4 * self.width * rows
 
     def fixed_side(self, fixed: BlockStatistics) -> FixedSide:
@@ -247,7 +251,7 @@ class Solver(ABC):
 
     @abstractmethod
     def partial_sums(self, number: int, rows: int, probes: Array, parts: Parts) -> PartialSums:
-        """Pass `number`, from 0, for so many rows. `parts` yields each Share with its block of the packed table."""
+        """Pass `number`, from 0, for this many rows. `parts` yields each Share with its block of the packed table."""
 
     @abstractmethod
     def summarise(

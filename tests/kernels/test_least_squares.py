@@ -72,6 +72,20 @@ def test_a_few_steps_report_the_true_loss_and_never_raise_it(seed, rank, steps, 
     assert sums.objective + constant == pytest.approx(losses(solved[:, :rank]).sum(), rel=1e-3, abs=1e-2)
 
 
+@given(SEEDS, RANKS, st.integers(1, 3), HALF_STEPS)
+def test_later_iterations_take_items_half_as_far_again_and_report_their_true_loss(seed, rank, steps, half_step):
+    amounts, y = problem(seed, rank)
+    start = np.random.default_rng(seed).standard_normal((len(amounts), rank))
+    solver = implicit_solver(rank, steps)
+    usual = half_step(solver.after(1), ITEMS, amounts, y, start)[0][:, :rank]
+    expected = (start + 1.5 * (usual - start)) * amounts.any(axis=1, keepdims=True)
+    found, sums = half_step(solver.after(2), ITEMS, amounts, y, start)
+    np.testing.assert_allclose(found[:, :rank], expected, atol=2e-3)
+    loss = ((1 + 2 * amounts) * ((amounts > 0) - expected @ y.T) ** 2).sum() + 0.7 * (expected**2).sum()
+    assert sums.objective + (1 + 2 * amounts)[amounts > 0].sum() == pytest.approx(loss, rel=1e-3, abs=1e-2)
+    np.testing.assert_allclose(half_step(solver.after(2), USERS, amounts, y, start)[0][:, :rank], usual, atol=2e-3)
+
+
 @given(SEEDS, RANKS, st.sampled_from([None, 200]), HALF_STEPS)
 def test_explicit_rows_fit_observed_cells_with_lambda_times_the_count(seed, rank, steps, half_step):
     ratings, y = problem(seed, rank)
