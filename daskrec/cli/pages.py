@@ -79,7 +79,7 @@ def together(
     cluster: Cluster,
     chosen: Items = None,
     n: Length = 10,
-    min_orders: Annotated[int, Option(metavar="N", help="Only pairs that were in so many orders.")] = 2,
+    min_orders: Annotated[int, Option(metavar="N", help="Only pairs that were in this many orders.")] = 2,
     wide: Wide = False,
     out: Out = None,
     encoding: TableEncoding = None,
@@ -190,7 +190,7 @@ def segments(
 
 @contextmanager
 def _loaded(model: str, cluster: Cluster, out: str | None, tables: list[str | None]) -> Iterator["Model"]:
-    """The model, once the output is known to replace no input. A cluster starts only if an option describes one."""
+    """Check that `out` replaces no input, and load the model. A cluster starts only if an option describes one."""
     import daskrec
     from daskrec.io.results import check_output
     from daskrec.storage.outputs import Place
@@ -209,8 +209,6 @@ def _request(
     fitted: "Fitted", column: str, chosen: str | None, rules: ItemRules, catalogue: Products, **options: Any
 ) -> tuple["Array | None", "Query"]:
     """The codes of the items that are asked about, or None for all, and the query."""
-    from daskrec.ids.to_pandas import to_pandas
-    from daskrec.ingest.id_lists import read_pairs
     from daskrec.models.related import known_items, parse_related
 
     matrix = fitted.matrix
@@ -218,10 +216,24 @@ def _request(
     with reading_tables():
         items = id_list(chosen, **hints(matrix, "item"), **catalogue.options)
         if rules.exclude:
-            pairs = read_pairs(rules.exclude, {"user": "item", "item": column}, matrix.item_ids, **catalogue.options)
-            options["exclude"] = to_pandas(pairs.rename_columns(["item", column]))
+            options["exclude"] = _excluded_pairs(rules.exclude, fitted, column, catalogue.options)
     query = parse_related(fitted, column, **options)
     return None if items is None else known_items(fitted, items, query.exact_ids), query
+
+
+def _excluded_pairs(path: str, fitted: "Fitted", column: str, options: dict[str, Any]) -> Any:
+    """The pairs of items in a long or a wide result of `similar` or `together`, or in any file of two columns."""
+    from daskrec.ingest import read_table
+    from daskrec.ingest.id_lists import read_pairs
+    from daskrec.ingest.options import Options
+    from daskrec.ingest.sources import open_source
+    from daskrec.models.related import listed_columns
+
+    columns = open_source(path, Options.check(**options)).first.columns
+    if "item" in columns and (listed := listed_columns(columns)):
+        return read_table(path, ["item", *listed], ids=["item", *listed], **options)
+    pairs = read_pairs(path, {"user": "item", "item": column}, fitted.matrix.item_ids, **options)
+    return pairs.rename_columns(["item", column])
 
 
 def _members_of(wanted: list[str], categories: Any) -> Any:
@@ -238,6 +250,7 @@ def _members_of(wanted: list[str], categories: Any) -> Any:
 
 
 def _deliver_all(results: "Results", out: str | None, as_json: bool) -> None:
+    """Print lists that come as tasks, or write them to `out` block by block."""
     import pyarrow as pa
 
     from daskrec.ids.to_pandas import to_pandas

@@ -31,9 +31,15 @@ from daskrec.errors import SettingError
 if TYPE_CHECKING:
     from daskrec.matrix import Interactions
 
+# The headers that the columns of a file of boosts are known by, as `loose` spells them.
+_ITEM_HEADERS = "item", "itemid", "productid", "sku", "id"
+_BOOST_HEADERS = "boost", "multiplier", "factor"
+
 
 @dataclass
 class CatalogueOptions:
+    """The table of products from which names and categories are read."""
+
     items: Annotated[
         str | None,
         Option("--catalogue", "--items", metavar="FILE", help="A table of products, for names or categories."),
@@ -90,8 +96,8 @@ class ItemRules:
     sold_within: Annotated[float | None, Option(metavar="DAYS", help="Only items sold in the log's last days.")] = None
     category: Annotated[str | None, Option(metavar="COLUMN", help="The column of categories in --catalogue.")] = None
     max_per_category: Annotated[int | None, Option(metavar="N", help="The most items from one category.")] = None
-    boost: Annotated[str | None, Option(metavar="FILE", help="Items with a factor each, where 1 is neutral.")] = None
-    novelty: Annotated[float | None, Option(metavar="X", help="From 0 to 1: how far to mark bestsellers down.")] = None
+    boost: Annotated[str | None, Option(metavar="FILE", help="Items, each with a multiplier of its score.")] = None
+    novelty: Annotated[float | None, Option(metavar="X", help="From 0 to 1: how far to hold bestsellers back.")] = None
 
     def paths(self) -> list[str | None]:
         """The files that may be read, which no output must replace."""
@@ -99,7 +105,7 @@ class ItemRules:
 
     @reading_tables()
     def item_keywords(self, matrix: "Interactions", catalogue: CatalogueOptions) -> dict[str, Any]:
-        """All but `exclude`, whose pairs depend on the kind of list."""
+        """The rules as keywords of a query, apart from `exclude`, whose pairs depend on the kind of list."""
         in_log = matrix.facts.settings.get("item")
         options = catalogue.options
         allow = id_list(self.allow, **hints(matrix, "item"), **options)
@@ -119,6 +125,8 @@ class ItemRules:
 
 @dataclass
 class ListRules(ItemRules):
+    """The rules of users' lists."""
+
     include_seen: Annotated[bool, Option("--include-seen", help="Allow items that the user has bought.")] = False
     repeat_after: Annotated[float | None, Option(metavar="DAYS", help="Allow an item again after so long.")] = None
 
@@ -132,25 +140,27 @@ class ListRules(ItemRules):
 
 
 def _boosts(path: str, in_log: Any, options: dict[str, Any]) -> Any:
-    """A table with a column of items and one of factors, as a Series by id."""
+    """A table with a column of items and one of multipliers, as a Series by id."""
     from daskrec.ids.to_pandas import to_pandas
     from daskrec.ingest import read_table
     from daskrec.ingest.inputs import loose
-    from daskrec.ingest.options import Options
-    from daskrec.ingest.sources import open_source
 
-    columns = [loose(str(name)) for name in open_source(path, Options.check(**options)).first.columns]
-    item = next((columns.index(name) for name in (loose(str(in_log)), "item") if name in columns), None)
-    factor = columns.index("boost") if "boost" in columns else None
-    if (item is None or factor is None) and len(columns) != 2:
+    cells = read_table(path, numeric=False, **options)
+    headers = [loose(name) for name in cells.column_names]
+    while len(headers) > 2 and cells[len(headers) - 1].null_count == len(cells) > 0:  # left by a trailing separator
+        headers.pop()
+    item_headers = [loose(in_log), *_ITEM_HEADERS] if isinstance(in_log, str) else _ITEM_HEADERS
+    item = next((headers.index(name) for name in item_headers if name in headers), None)
+    boost = next((headers.index(name) for name in _BOOST_HEADERS if name in headers), None)
+    if (item is None or boost is None) and len(headers) != 2:
         raise SettingError(
-            f"{path} must have just two columns, the item and its factor, or else columns named item and boost."
+            f"{path} must have just two columns, the item and its multiplier, or else columns named item and boost."
         )
     if item is None:
-        item = 1 if factor == 0 else 0
-    if factor is None:
-        factor = 1 - item
-    table = read_table(path, {"item": item, "boost": factor}, ids=["item"], **options)
+        item = 1 if boost == 0 else 0
+    if boost is None:
+        boost = 1 - item
+    table = read_table(path, {"item": item, "boost": boost}, ids=["item"], **options)
     return to_pandas(table.filter(table["item"].is_valid())).set_index("item")["boost"]
 
 
@@ -167,7 +177,7 @@ def _excluded_pairs(path: str, matrix: "Interactions", options: dict[str, Any]) 
 
 
 def hints(matrix: "Interactions", side: str) -> dict[str, Any]:
-    """What helps `read_ids` to tell a header from an id."""
+    """The keywords that help `read_ids` to tell a header from an id."""
     name = matrix.facts.settings.get(side)
     return {"prefer": [name] if isinstance(name, str) else [], "known": getattr(matrix, f"{side}_ids").canonical}
 
@@ -221,19 +231,19 @@ def recommend(
     everyone = users is None and users_file is None and basket is None
     counts = nullcontext() if cluster.quiet else showing_matches()
     with cluster.running() if everyone or cluster.scheduler else counts:
-        fitted = daskrec.load(model)
-        matrix = fitted.fitted.matrix
+        loaded = daskrec.load(model)
+        matrix = loaded.fitted.matrix
         options = rules.keywords(matrix, catalogue) | {"n": n, "wide": wide, "exact_ids": exact_ids}
         if basket is not None:
             items = _ids_or_file(basket, matrix, "item", catalogue)
-            found = fitted.recommend_for(items, user=None if users is None else split_ids(users)[0], **options)
+            found = loaded.recommend_for(items, user=None if users is None else split_ids(users)[0], **options)
             lists = pa.Table.from_pandas(found, preserve_index=False)
-            results = Results.of(lists, fitted.fitted.inputs)
+            results = Results.of(lists, loaded.fitted.inputs)
         else:
             chosen = None if users is None else _ids_or_file(users, matrix, "user", catalogue)
             if users_file is not None:
                 chosen = read_ids(users_file, **hints(matrix, "user"), **catalogue.options)
-            results = fitted.lists(chosen, **options)
+            results = loaded.lists(chosen, **options)
         if out:
             results.write(out, form)
         elif form or (everyone and not as_json):
@@ -245,7 +255,7 @@ def recommend(
 
 
 def _ids_or_file(text: str, matrix: "Interactions", side: str, catalogue: CatalogueOptions) -> Any:
-    """Unlike `id_list`, this opens only what is named like a table, and is no id of the model."""
+    """Ids as A,B,C or in a file. Unlike in `id_list`, a file must be named like a table, and not like a known id."""
     from daskrec.ingest.id_lists import has_table_suffix, read_ids
 
     if has_table_suffix(text) and getattr(matrix, f"{side}_ids").codes(split_ids(text)).max() < 0:
@@ -254,6 +264,7 @@ def _ids_or_file(text: str, matrix: "Interactions", side: str, catalogue: Catalo
 
 
 def written(out: str, as_json: bool) -> None:
+    """Say where the result was written."""
     if as_json:
         print_json({"path": out})
     else:

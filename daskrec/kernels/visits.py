@@ -10,7 +10,10 @@ from daskrec.kernels.jit import Array, kernel, plain
 
 
 class Visits(NamedTuple):
-    """For each user, weighted sums in float64: of their visits, their rows, and their visits with a wanted item."""
+    """Sums of the weights of days, (users,) float64 each.
+
+    days: over the user's visits. rows: over their purchases. wanted_days: over their visits with a wanted item.
+    """
 
     days: Array
     rows: Array
@@ -19,15 +22,22 @@ class Visits(NamedTuple):
     @classmethod
     def of(cls, events: Events, wanted: Array, last_day: int, day_weights: Array) -> "Visits":
         """wanted: a flag for each item. day_weights: of `last_day`, and of each earlier day back to the log's first."""
-        sums = np.zeros((3, events.entries.n_rows))
-        _count(*events.entries, events.times, plain(wanted, np.bool_), last_day, plain(day_weights, np.float64), sums)
-        return cls(*sums)
+        visits = cls(*np.zeros((3, events.entries.n_rows)))
+        _count(events, plain(wanted, np.bool_), last_day, plain(day_weights, np.float64), visits)
+        return visits
 
 
 def row_totals(pattern: Csr, by_column: Array) -> Array:
-    """For each row, the sum of `by_column` over its entries, in float64."""
+    """(rows,) float64: for each row, the sum of `by_column` (columns,) over its entries."""
     sums = np.zeros(pattern.n_rows)
     _add_to_rows(pattern.indptr, pattern.indices, plain(by_column, np.float64), sums)
+    return sums
+
+
+def column_totals(pattern: Csr, by_row: Array, n_columns: int) -> Array:
+    """(n_columns, k) float64: for each column, the sum of `by_row` (rows, k) over the rows that have an entry there."""
+    sums = np.zeros((n_columns, by_row.shape[1]))
+    _add_to_columns(pattern.indptr, pattern.indices, plain(by_row, np.float64), sums)
     return sums
 
 
@@ -41,21 +51,32 @@ def _add_to_rows(indptr: Array, indices: Array, by_column: Array, sums: Array) -
 
 
 @kernel
-def _count(
-    indptr: Array, items: Array, values: Array, times: Array, wanted: Array, last_day: int, weights: Array, sums: Array
-) -> None:
-    visitor = np.full(len(weights), -1, np.int32)  # the last user who came on each day
-    buyer = np.full(len(weights), -1, np.int32)
+def _add_to_columns(indptr: Array, indices: Array, by_row: Array, sums: Array) -> None:
+    for row in range(len(by_row)):
+        for t in range(indptr[row], indptr[row + 1]):
+            for j in range(by_row.shape[1]):
+                sums[np.uint32(indices[t]), j] += by_row[row, j]
+
+
+@kernel
+def _count(events: Events, wanted: Array, last_day: int, day_weights: Array, visits: Visits) -> None:
+    """See `Visits.of`. Returns are skipped."""
+    (indptr, items, values), times = events
+    user_days, user_rows, user_wanted_days = visits
+    last_visitor = np.full(len(day_weights), -1, np.int32)  # on each day
+    last_buyer = np.full(len(day_weights), -1, np.int32)  # of a wanted item, on each day
     for user in range(len(indptr) - 1):
         days = rows = wanted_days = 0.0
         for t in range(indptr[user], indptr[user + 1]):
             if values[t] <= 0:
                 continue
-            age = min(max(last_day - times[t] // DAY, 0), len(weights) - 1)
-            rows += weights[age]
-            days += weights[age] * (visitor[age] != user)
-            visitor[age] = user
-            if wanted[items[t]] and buyer[age] != user:
-                wanted_days += weights[age]
-                buyer[age] = user
-        sums[0, user], sums[1, user], sums[2, user] = days, rows, wanted_days
+            age = min(max(last_day - times[t] // DAY, 0), len(day_weights) - 1)
+            rows += day_weights[age]
+            days += day_weights[age] * (last_visitor[age] != user)
+            last_visitor[age] = user
+            if wanted[items[t]] and last_buyer[age] != user:
+                wanted_days += day_weights[age]
+                last_buyer[age] = user
+        user_days[user] = days
+        user_rows[user] = rows
+        user_wanted_days[user] = wanted_days

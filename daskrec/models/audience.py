@@ -3,10 +3,10 @@
 A model's scores compare the items of one user, and say little about which of two users will come back. So an audience
 is estimated from the purchases that every model keeps:
 
-    score = visits × (visits with a wanted item + PRIOR_VISITS × prior) / (visits + PRIOR_VISITS)
+    score = (visits + EXTRA_VISITS) × (visits with a wanted item + PRIOR_VISITS × prior) / (visits + PRIOR_VISITS)
 
-The prior is the share of all visits that have a wanted item. It is raised for a customer with large baskets, and for
-one whose other items are bought by the wanted items' buyers.
+Recent visits weigh more. The prior starts from the share of all customers' visits that have a wanted item. It is raised
+for a customer with large baskets, and for one whose other items have a high lift among the wanted items' buyers.
 """
 
 from collections.abc import Iterable
@@ -23,12 +23,11 @@ from daskrec.errors import SettingError
 from daskrec.ids.matching import match_ids
 from daskrec.ids.to_pandas import to_pandas
 from daskrec.ingest.arguments import listed_ids
-from daskrec.kernels.baskets import column_sums
 from daskrec.kernels.events import DAY
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import ITEMS
-from daskrec.kernels.visits import Visits, row_totals
+from daskrec.kernels.visits import Visits, column_totals, row_totals
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.models.fitted import Fitted
@@ -39,20 +38,23 @@ from daskrec.storage.blocks import BlockRef
 if TYPE_CHECKING:
     import pandas as pd
 
-HALF_LIFE = 120  # days
+HALF_LIFE = 120  # days, of a visit's weight
 HORIZON = 30  # days, for which a score is the expected number of visits with a wanted item
 PRIOR_VISITS = 6
-LEAST_VISITS = 0.2  # added to everyone's, since a customer who has long been away may still come back
-PRIOR_BUYERS = 3  # an item's lift is shrunk towards 1 by so many typical buyers
-PRIOR_ITEMS = 3  # a customer's mean log lift is shrunk towards 0 by so many items
-LIFT_POWER = 4
+EXTRA_VISITS = 0.2  # added to everyone's, since a customer who has long been away may still come back
+PRIOR_BUYERS = 3  # an item's lift is shrunk towards 1 by this many typical buyers
+PRIOR_ITEMS = 3  # a customer's mean log lift is shrunk towards 0 by this many items
+LIFT_POWER = 4  # the prior is multiplied by the geometric mean of the customer's lifts, to this power
 STAND_INS = 10  # similar items, whose buyers stand in for those of an item that nobody has bought
+SUSPICIOUS_DENY_LIST = 20  # users. A list of this many, of whom none is known, holds the wrong kind of id.
 
 
 @dataclass(frozen=True)
 class Campaign:
-    """asked, wanted: flags for the items of the campaign, and for those whose purchases count as evidence.
+    """What every block of users needs to know about the campaign.
 
+    asked: a flag for each item that the campaign is about.
+    wanted: a flag for each item whose purchases are the evidence. These are the same items, or their stand-ins.
     day_weights: from the log's last day back, or None where the log has no dates.
     """
 
@@ -71,23 +73,29 @@ class Campaign:
         else:
             visits = Visits.of(self.rules.strays.mended(block.events), self.wanted, self.last_day, self.day_weights)
         wanted_days = visits.wanted_days * (owned > 0)  # what was returned does not count
-        if block.purchased is not None:  # a view or a basket counts as part of a purchase, by its weight
+        if block.purchased is not None:  # a view or a cart counts as part of a purchase, by its weight
             shown = block.pairs.where(self.wanted[block.pairs.indices])
             wanted_days += np.minimum(shown.row_sums(shown.values), 1) * (owned == 0)
         return visits._replace(wanted_days=wanted_days)
 
     def is_open_to(self, block: MatrixBlock) -> Array:
         """A flag for each user whom the rules let in. One who has returned all that they bought of it is left out."""
-        held_back = row_totals(self.rules.excluded(block), self.asked)
+        excluded = row_totals(self.rules.excluded(block), self.asked)
         returned = 0 if block.returned is None else row_totals(block.returned, self.asked)
         kept = row_totals(block.bought, self.asked)
-        return (block.pairs.counts() > 0) & (held_back == returned) & ((returned == 0) | (kept > 0))
+        # The rules exclude every returned item, so only further exclusions rule a user out.
+        return (block.pairs.counts() > 0) & (excluded == returned) & ((returned == 0) | (kept > 0))
 
 
 class _Evidence(NamedTuple):
-    """Sums over users. `exposure` is visits × √(rows in a visit), and a share is of visits + PRIOR_VISITS.
+    """The sums over all users from which the prior is estimated.
 
-    by_item (items, 3): over each item's users, their wanted share, their exposure's share, and their weight in a mean.
+    A user's exposure is their visits × √(rows in a visit). Their wanted share is their visits with a wanted item,
+    divided by visits + PRIOR_VISITS.
+
+    by_item (items, 3): over each item's users, the sum of their wanted shares, of their exposures divided likewise,
+        and of the item's weights in their mean log lifts.
+    buyers: the number of users with a wanted share above 0.
     """
 
     by_item: Array
@@ -102,7 +110,7 @@ class _Evidence(NamedTuple):
         exposure = visits.days * _basket_factor(visits)
         shares = visits.wanted_days / (visits.days + PRIOR_VISITS)
         each = shares, exposure / (visits.days + PRIOR_VISITS), 1 / (block.pairs.counts() + PRIOR_ITEMS)
-        by_item = column_sums(block.pairs, np.column_stack(each), len(campaign.wanted))
+        by_item = column_totals(block.pairs, np.column_stack(each), len(campaign.wanted))
         return cls(by_item, visits.wanted_days.sum(), exposure.sum(), shares.sum(), int(np.count_nonzero(shares)))
 
     def combined(self, other: "_Evidence") -> "_Evidence":
@@ -110,7 +118,12 @@ class _Evidence(NamedTuple):
 
 
 class _Prior(NamedTuple):
-    """rate: of wanted visits, per exposure. log_lifts: for each item. centre: the mean user's mean log lift."""
+    """What a user's share of wanted visits is shrunk towards.
+
+    rate: all users' wanted visits, divided by their exposure.
+    log_lifts: for each item, the log of how much more often than that rate its users buy a wanted item.
+    centre: the mean, over users, of the mean log lift of their items.
+    """
 
     rate: float
     log_lifts: Array
@@ -135,6 +148,7 @@ def audience(
     deny_users: Any,
     exact_ids: bool,
 ) -> "pd.DataFrame":
+    """See `Model.audience`. One pass over the users estimates the prior, and a second one scores them."""
     matrix = fitted.matrix
     n = Limits(int, 1, optional=True).checked("n", n) or matrix.shape[0]
     if exclude_seen is None:
@@ -192,10 +206,11 @@ def _stand_ins(fitted: Fitted, codes: Array) -> Array:
 
 
 def _user_codes(matrix: Interactions, users: Any, name: str, exact_ids: bool) -> Array:
+    """The ascending codes of the list `name`, "allow_users" or "deny_users", with one −1 for any unknown users."""
     ids = listed_ids(users, matrix.user_ids, name)
     if not len(ids):
         return np.empty(0, np.int32)
-    required = name == "allow_users"
+    required = name == "allow_users" or len(ids) >= SUSPICIOUS_DENY_LIST
     return np.unique(match_ids(ids, matrix.user_ids, name, "user", exact_ids=exact_ids, require_some=required))
 
 
@@ -208,6 +223,7 @@ def _within(codes: Array | None, start: int, stop: int) -> BlockRef[Array] | Non
 
 
 def _basket_factor(visits: Visits) -> Array:
+    """The square root of each user's rows in a visit, and at least 1."""
     return np.sqrt(np.maximum(visits.rows / np.maximum(visits.days, 1e-300), 1))
 
 
@@ -219,7 +235,7 @@ def _leaders(
     taste = row_totals(block.pairs, prior.log_lifts) / (block.pairs.counts() + PRIOR_ITEMS) - prior.centre
     expected = np.minimum(prior.rate * _basket_factor(visits) * np.exp(np.minimum(LIFT_POWER * taste, 50)), 1)
     share = (visits.wanted_days + PRIOR_VISITS * expected) / (visits.days + PRIOR_VISITS)
-    scores = (visits.days + LEAST_VISITS) * share
+    scores = (visits.days + EXTRA_VISITS) * share
     if campaign.day_weights is not None:
         scores *= HORIZON / max(campaign.day_weights.sum(), HORIZON)
     is_open = campaign.is_open_to(block)
@@ -237,7 +253,8 @@ def _best_of_all(parts: Iterable[tuple[Array, Array]], n: int) -> tuple[Array, A
         scores.append(some_scores)
         if sum(map(len, codes)) > 2 * n:
             best_codes, best_scores = _best(np.concatenate(codes), np.concatenate(scores), n)
-            codes, scores = [best_codes], [best_scores]
+            codes = [best_codes]
+            scores = [best_scores]
     return _best(np.concatenate(codes), np.concatenate(scores), n)
 
 
@@ -245,6 +262,7 @@ def _best(codes: Array, scores: Array, n: int) -> tuple[Array, Array]:
     """The n highest scores in order. A tie goes to the lower code."""
     if len(scores) > n:
         reaching = scores >= np.partition(scores, -n)[-n]
-        codes, scores = codes[reaching], scores[reaching]
+        codes = codes[reaching]
+        scores = scores[reaching]
     order = np.lexsort((codes, -scores))[:n]
     return codes[order], scores[order]

@@ -30,16 +30,21 @@ from daskrec.storage.blocks import BlockRef
 if TYPE_CHECKING:
     import pandas as pd
 
-FEW_USERS, FEW_PAIRS = 2000, 20_000  # up to here, tasks would cost more than they save
+# Up to these sizes a query is answered in this process, because tasks would cost more than they save.
+FEW_USERS = 2000
+FEW_PLACES = 200_000
+FEW_PAIRS = 20_000
+TASK_PLACES = 300_000  # the most places of lists that one task fills
+LEAST_TASK_USERS = 256
 
 
 class ListOptions(TypedDict, total=False):
     """exclude: pairs never to recommend, as a DataFrame of user and item, or a dict of lists by user.
-    sold_within: only items sold in the log's last so many days.
+    sold_within: only items sold in this many days before the log's end.
     repeat_after: an item may be recommended again this many days after the user last bought it.
     categories, max_per_category: a Series or dict by item, and the most items of one category in a list.
-    boost: a Series or dict by item of factors for their scores, where 1 is neutral and more favours the item.
-    novelty: from 0 to 1, how far bestsellers are marked down in favour of less known items.
+    boost: a Series or dict by item of multipliers for their scores, where 1 is neutral and more favours the item.
+    novelty: from 0 to 1, how far the scores of bestsellers are lowered in favour of less known items.
     names: a Series or dict by item, for a `name` column.
     wide: one row for each user, with item_1, item_2 and so on.
     exact_ids: ids that differ from the model's only by zeros or rounding, like 101 and 0101, really are different.
@@ -59,6 +64,8 @@ class ListOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Query:
+    """The options of a list, checked and encoded: what may be listed, and how the result is laid out."""
+
     rules: Rules
     layout: Layout
     exclusions: Exclusions | None
@@ -68,6 +75,7 @@ class Query:
 def parse_query(
     fitted: Fitted, n: int = 10, exclude_seen: bool = True, allow: Any = None, deny: Any = None, **options: Any
 ) -> Query:
+    """Check and encode the options of users' lists, as `Model.recommend` takes them."""
     for unknown in options.keys() - ListOptions.__annotations__.keys():
         raise SettingError(f"Lists have no option {unknown!r}; they have {', '.join(ListOptions.__annotations__)}.")
     if fitted.model.lists_seen and options.get("repeat_after") is None:
@@ -84,6 +92,7 @@ def encode_query(
     wide: bool = False,
     **options: Any,
 ) -> Query:
+    """The part of `parse_query` that lists for items share."""
     items = fitted.matrix.item_ids
     rules = Rules.of(fitted.matrix, n, exclude_seen, **options)
     exact_ids = options.get("exact_ids", False)
@@ -100,31 +109,34 @@ def ranker_for_tasks(fitted: Fitted, rules: Rules) -> engine.Call[Ranker]:
 
 
 def ranker_here(fitted: Fitted, rules: Rules) -> Ranker:
+    """A Ranker for use in this process."""
     return Ranker(fitted.scorer(rules.repeats), fitted.popularity, rules)
 
 
 @serial_blas()
 def recommend(fitted: Fitted, users: Any, query: Query) -> "pd.DataFrame":
     ids, codes = _look_up(fitted, users, query)
-    if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= 100 * FEW_USERS:
+    if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= FEW_PLACES:
         return to_pandas(_list(ranker_here(fitted, query.rules), query, ids, users_by_code(fitted, codes), codes >= 0))
-    return to_pandas(pa.concat_tables(_chosen(fitted, ids, codes, query).stream(pa.table)))
+    return to_pandas(pa.concat_tables(_chosen_results(fitted, ids, codes, query).stream(pa.table)))
 
 
 def results(fitted: Fitted, users: Any, query: Query) -> Results:
+    """The lists of these users, or of all users, as tasks."""
     if users is not None:
-        return _chosen(fitted, *_look_up(fitted, users, query), query)
-    ids, shared = fitted.matrix.user_ids, (ranker_for_tasks(fitted, query.rules), BlockRef.of(query))
+        return _chosen_results(fitted, *_look_up(fitted, users, query), query)
+    ids = fitted.matrix.user_ids
+    shared = ranker_for_tasks(fitted, query.rules), BlockRef.of(query)
     calls = [
-        engine.Call(_list, *shared, engine.span(ids.blocks, a, b), fitted.span(a, b), None)
-        for a, b in fitted.spans(query.rules.n)
+        engine.Call(_list, *shared, engine.span(ids.blocks, start, stop), fitted.span(start, stop), None)
+        for start, stop in fitted.spans(query.rules.n)
     ]
     return Results("rank", calls, query.layout.schema(ids.type), fitted.inputs)
 
 
-def _chosen(fitted: Fitted, ids: pa.Array, codes: Array, query: Query) -> Results:
+def _chosen_results(fitted: Fitted, ids: pa.Array, codes: Array, query: Query) -> Results:
     shared = ranker_for_tasks(fitted, query.rules), BlockRef.of(query)
-    size = max(min(-(-len(ids) // (2 * engine.resources().threads)), 300_000 // query.rules.n), 256)
+    size = max(min(-(-len(ids) // (2 * engine.resources().threads)), TASK_PLACES // query.rules.n), LEAST_TASK_USERS)
     calls = []
     for start in range(0, max(len(ids), 1), size):
         some = codes[start : start + size]
@@ -150,17 +162,17 @@ def match_users(fitted: Fitted, ids: pa.Array, query: Query) -> Array:
         raise SettingError("One of the user ids is missing or blank.")
     codes = match_ids(ids, fitted.matrix.user_ids, "the query", "user", exact_ids=query.exact_ids)
     if query.exclusions and codes.min(initial=0) < 0:
-        strangers, excluded = ids.filter(codes < 0), query.exclusions.users
-        match_ids(strangers, excluded, "the query", "user", exact_ids=query.exact_ids, report=False)
+        unknown = ids.filter(codes < 0)
+        match_ids(unknown, query.exclusions.users, "the query", "user", exact_ids=query.exact_ids, report=False)
     return codes
 
 
 def users_by_code(fitted: Fitted, codes: Array) -> Users:
-    """An unknown user, −1, has an empty history."""
+    """The rows of the users with these codes. An unknown user, −1, has an empty history."""
     known = codes >= 0
     if known.all():
         return fitted.users(codes)
-    users = fitted.users(np.append(codes[known], 0))
+    users = fitted.users(np.append(codes[known], 0))  # user 0 lends rows of the tables, which the ranker does not read
     empty = fitted.matrix.aggregation(Events.empty(1), fitted.matrix.facts.has_time)
     block = MatrixBlock.stack([users.block[:-1], empty])
     return Users(block, users.tables)[np.where(known, np.cumsum(known) - 1, known.sum())]
@@ -169,7 +181,8 @@ def users_by_code(fitted: Fitted, codes: Array) -> Users:
 @serial_blas()
 def predict(fitted: Fitted, users: Any, items: Any, exact_ids: bool = False) -> Array:
     matrix = fitted.matrix
-    user_ids, item_ids = listed_ids(users, matrix.user_ids, "users"), listed_ids(items, matrix.item_ids, "items")
+    user_ids = listed_ids(users, matrix.user_ids, "users")
+    item_ids = listed_ids(items, matrix.item_ids, "items")
     rows = match_ids(user_ids, matrix.user_ids, "the query", "user", exact_ids=exact_ids)
     columns = match_ids(item_ids, matrix.item_ids, "the query", "item", exact_ids=exact_ids)
     if len(rows) != len(columns):
@@ -180,7 +193,13 @@ def predict(fitted: Fitted, users: Any, items: Any, exact_ids: bool = False) -> 
         scorer = fitted.scorer()
         distinct, places = np.unique(np.maximum(rows, 0), return_inverse=True)
         return scorer.predict(fitted.users(distinct), np.where(rows < 0, -1, places), columns)
-    spans, scores = fitted.spans(1), np.empty(len(rows), np.float32)
+    return _predict_in_tasks(fitted, rows, columns)
+
+
+def _predict_in_tasks(fitted: Fitted, rows: Array, columns: Array) -> Array:
+    """Each task scores the pairs of one range of users."""
+    spans = fitted.spans(1)
+    scores = np.empty(len(rows), np.float32)
     starts, order = group(locate(np.array([0, *(stop for _, stop in spans)]), rows), len(spans))
     parts = [(span, some) for span, some in zip(spans, np.split(order, starts[1:-1]), strict=True) if len(some)]
     shared = fitted.scorer_for_tasks()
@@ -234,6 +253,7 @@ def _list(ranker: Ranker, query: Query, ids: pa.Array, users: Users, known: Arra
 
 
 def _known(vocabulary: SortedIds, ids: pa.Array, name: str, exact_ids: bool) -> Array:
+    """The codes of these ids, all of which must be known. `name` is "user" or "item"."""
     codes = match_ids(ids, vocabulary, "the query", name, exact_ids=exact_ids, report=False)
     if (codes < 0).any():
         raise SettingError(f"The model does not know the {name} {ids[int(codes.argmin())].as_py()!r}.")

@@ -1,7 +1,8 @@
 """Lists for a product's page: similar items, and items that are bought together. The rules are those of any list."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import SettingError
+from daskrec.ids.arrow_streams import in_pandas
 from daskrec.ids.matching import match_ids
 from daskrec.ids.to_pandas import to_pandas
 from daskrec.ingest.arguments import listed_ids
@@ -18,8 +20,9 @@ from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
+from daskrec.kernels.solver import ITEMS
 from daskrec.models.fitted import Fitted
-from daskrec.models.queries import Query, encode_query
+from daskrec.models.queries import TASK_PLACES, Query, encode_query
 from daskrec.ranking.ranker import Lists, Popularity, Ranker
 from daskrec.ranking.rules import Exclusions
 from daskrec.ranking.scorer import Scorer
@@ -31,12 +34,12 @@ if TYPE_CHECKING:
 
 SIMILAR, OTHER = "similar", "other"  # the column of listed items, in each kind of list
 FEW_CELLS = 20_000_000  # items asked for × all items, up to which tasks would cost more than they save
-TASK_ITEMS, TASK_PLACES = 2000, 300_000
+TASK_ITEMS = 2000  # the most lists that one task makes
 _NO_FALLBACK = Popularity(np.empty(0, np.int32), np.empty(0, np.float32))
 
 
 class RelatedOptions(TypedDict, total=False):
-    """As for `recommend`, but `exclude` holds pairs of items: a dict of lists by item, or an earlier result."""
+    """As for `recommend`, but `exclude` holds pairs of items: a dict of lists by item, or a long or wide result."""
 
     allow: Any
     deny: Any
@@ -52,17 +55,41 @@ class RelatedOptions(TypedDict, total=False):
 
 
 def parse_related(fitted: Fitted, column: str, n: int, **options: Any) -> Query:
+    """Check and encode the options of lists for items. `column` is SIMILAR or OTHER."""
     known = RelatedOptions.__annotations__
     for unknown in options.keys() - known.keys():
         raise SettingError(f"Lists for an item have no option {unknown!r}; they have {', '.join(known)}.")
     pairs = options.pop("exclude", None)
     query = encode_query(fitted, n, True, **options)
-    exclusions = None if pairs is None else Exclusions.of_items(pairs, column, fitted.matrix, query.exact_ids)
+    exclusions = None
+    if pairs is not None:
+        exclusions = Exclusions(_as_user_pairs(pairs), fitted.matrix, query.exact_ids, ITEMS)
     return Query(query.rules, query.layout.for_items(column), exclusions, query.exact_ids)
 
 
+def listed_columns(columns: Any) -> list[str]:
+    """Those columns of a long or a wide result that hold the listed items."""
+    return [name for name in columns if re.fullmatch(f"({SIMILAR}|{OTHER})(_[0-9]+)?", str(name))]
+
+
+def _as_user_pairs(pairs: Any) -> Any:
+    """Pairs of items in the form of a wide list for users, with the page's item in the place of the user."""
+    if isinstance(pairs, Mapping):
+        return pairs
+    pairs = in_pandas(pairs)
+    columns = list(getattr(pairs, "columns", ()))
+    listed = listed_columns(columns)
+    if "item" not in columns or not listed:
+        raise SettingError(
+            f"exclude must be a dict of lists by item, or a DataFrame with the columns item and {SIMILAR} or {OTHER} "
+            f"(or {SIMILAR}_1, {SIMILAR}_2 and so on)."
+        )
+    names = {"item": "user"} | {name: f"item_{place}" for place, name in enumerate(listed, 1)}
+    return pairs[list(names)].rename(columns=names)
+
+
 def for_items(query: Query, column: str) -> Query:
-    """A query for users' lists, without the rules that are about a user."""
+    """Turn a query for users' lists into one for items' lists, by dropping the rules that are about a user."""
     rules = replace(query.rules, exclude_seen=True, seen_after=None)
     return Query(rules, query.layout.for_items(column), None, query.exact_ids)
 
@@ -87,13 +114,13 @@ def known_items(fitted: Fitted, items: Any, exact_ids: bool) -> Array:
 
 
 def ranked(scorer: Scorer, query: Query, codes: Array) -> Lists:
-    """A list for each of these items. No popular item fills it up, because that would be no related one."""
+    """A list for each of these items. A short list stays short, since popular items are not related ones."""
     extra: Csr | None = query.exclusions.of(query.layout.items.take(codes)) if query.exclusions else None
     return Ranker(scorer, _NO_FALLBACK, query.rules).lists(as_users(codes), extra)
 
 
 def item_ranges(count: int, n: int) -> Iterator[tuple[int, int]]:
-    """Ranges of so many items, each for one task that makes lists of n."""
+    """Cut `count` items into ranges, each for one task that makes lists of n."""
     size = max(min(-(-count // engine.resources().threads), TASK_ITEMS, TASK_PLACES // n), 1)
     return pairwise([*range(0, max(count, 1), size), count])
 
@@ -106,7 +133,7 @@ def similar_frame(fitted: Fitted, codes: Array, query: Query) -> "pd.DataFrame":
 
 
 def similar_results(fitted: Fitted, codes: Array | None, query: Query) -> Results:
-    """For the items with these codes, or for all."""
+    """The lists of the items with these codes, or of all items, as tasks."""
     codes = np.arange(query.rules.n_items, dtype=np.int32) if codes is None else codes
     shared = _similarity_for_tasks(fitted, query), BlockRef.of(query)
     calls = [
@@ -122,7 +149,7 @@ def _similarity_for_tasks(fitted: Fitted, query: Query) -> BlockRef[Scorer]:
 
 
 def _warmed(fitted: Fitted, query: Query) -> Scorer:
-    """One list first, so that a model without similar items fails at once, and the tasks find any index built."""
+    """The scorer, after one trial list. That builds any index, and fails at once if the model has no similar items."""
     scorer = fitted.similarity()
     ranked(scorer, query, np.zeros(1, np.int32))
     return scorer

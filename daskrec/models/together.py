@@ -30,21 +30,24 @@ from daskrec.storage.row_blocks import RowBlocks
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_PARTNERS = 300  # that are kept for each item, and among which the rules choose
+MOST_PARTNERS = 300  # are kept for each item. The rules choose among them.
 MIN_ORDERS = 2
 LARGEST_ORDER = 2000  # items. The work grows with the square of an order's size, and such an order is no basket.
 HALF_WEIGHT_DAYS = 30  # an order of this age counts half, one of twice the age a third, and so on
-LINE_BYTES, PARTNER_BYTES = 32, 48  # of working memory
-TASK_TERMS = 2_000_000  # fewer are not worth a task of their own
+TREND_HALF_LIFE = 21  # days, of an order's recency
+LINE_BYTES = 32  # of working memory, for each item of an order
+PARTNER_BYTES = 48  # likewise, for each partner that is kept
+TASK_PAIRS = 2_000_000  # fewer pairs of items in an order are not worth a task of their own
 
 
 def partners_of(fitted: Fitted, min_orders: int = MIN_ORDERS) -> RowBlocks[Partners]:
+    """Every item's strongest partners. They are counted once for each fit and `min_orders`."""
     min_orders = Limits(int, 1, 2**31 - 1).checked("min_orders", min_orders)
     return fitted.once(("partners", min_orders), lambda: _partners(fitted.matrix, min_orders))
 
 
 def together_lists(partners: Partners, query: Query, codes: Array) -> tuple[Lists, Array]:
-    """The lists of the items that these are the partners of, and the orders behind each place."""
+    """The lists of the items `codes`, which have a row of `partners` each, and the orders behind each place."""
     lists = ranked(ListedScorer(partners.scores, query.rules.n_items), query, codes)
     return lists, partners.orders_with(lists.items)
 
@@ -55,7 +58,7 @@ def together_frame(table: RowBlocks[Partners], codes: Array, query: Query) -> "p
 
 
 def together_results(fitted: Fitted, table: RowBlocks[Partners], codes: Array | None, query: Query) -> Results:
-    """For the items with these codes, or for all."""
+    """The lists of the items with these codes, or of all items, as tasks."""
     shared = BlockRef.of(query)
     calls = []
     for start, stop in item_ranges(len(table) if codes is None else len(codes), query.rules.n):
@@ -86,52 +89,56 @@ def _partners(matrix: Interactions, min_orders: int) -> RowBlocks[Partners]:
     sums = engine.stream((engine.Call(Baskets.totals, part, n_items) for part in parts), name="together-totals")
     totals = BasketTotals(*np.ascontiguousarray(reduce(np.add, sums).T))
 
-    whole = totals.orders.sum() * LINE_BYTES <= engine.resources().table_bytes
-    divisions = _divisions(totals, whole, min_orders)
+    index_fits = totals.orders.sum() * LINE_BYTES <= engine.resources().table_bytes
+    divisions = _divisions(totals, index_fits, min_orders)
     ranges = list(pairwise(divisions.tolist()))
     shared = BlockRef.of(totals)
     calls = (
         engine.Call(strongest_partners, index, shared, start, stop, MOST_PARTNERS, min_orders)
-        for index, (start, stop) in zip(_indexes(parts, ranges, n_items, whole), ranges, strict=True)
+        for index, (start, stop) in zip(_indexes(parts, ranges, n_items, index_fits), ranges, strict=True)
     )
-    blocks, kin = [], []
+    blocks = []
+    variants = []
     with engine.stage("count orders", len(ranges)) as progress:
         for found, (start, _) in zip(engine.stream(calls, progress, name="together-count"), ranges, strict=True):
             blocks.append(BlockRef.spill(found))
-            kin.append(found.kin(start, totals.orders))
-    all_kin = Csr.stack(kin)
+            variants.append(found.variants(start, totals.orders))
+    all_variants = Csr.stack(variants)
     for number, block in enumerate(blocks):
-        blocks[number] = BlockRef.spill(block.open().varied(all_kin))
+        blocks[number] = BlockRef.spill(block.open().diversified(all_variants))
     return RowBlocks(divisions, blocks)
 
 
 def _baskets(block: MatrixBlock, first_user: int, n_items: int, strays: Strays, now: int | None) -> Baskets:
-    """A large order says less about any two of its items, and an old one less about today."""
+    """A block's orders. A large one says less about any two of its items, and an old one less about today."""
     orders = orders_of(block, n_items, strays)
     sizes = orders.items.counts()
     weights = np.maximum(sizes - 1, 1) ** -0.5
-    if now is not None:
-        weights /= 1 + np.maximum(now - orders.times, 0) / (HALF_WEIGHT_DAYS * DAY)
-    customers = np.where(orders.users == GUEST, -1, orders.users + first_user)
-    baskets = Baskets(orders.items, weights.astype(np.float32), customers.astype(np.int32))
-    return baskets if sizes.max(initial=0) <= LARGEST_ORDER else baskets[np.flatnonzero(sizes <= LARGEST_ORDER)]
+    days = np.zeros(len(sizes)) if now is None else np.maximum(now - orders.times, 0) / DAY
+    weights /= 1 + days / HALF_WEIGHT_DAYS
+    recency = np.exp2(-days / TREND_HALF_LIFE)
+    customers = np.where(orders.users == GUEST, GUEST, orders.users + first_user)
+    baskets = Baskets(orders.items, weights.astype(np.float32), recency.astype(np.float32), customers.astype(np.int32))
+    return baskets if sizes.max(initial=0) <= LARGEST_ORDER else baskets.rows(np.flatnonzero(sizes <= LARGEST_ORDER))
 
 
-def _divisions(totals: BasketTotals, whole: bool, min_orders: int) -> Array:
+def _divisions(totals: BasketTotals, index_fits: bool, min_orders: int) -> Array:
     """Ranges of items that share the work evenly among the threads, and that each fit in a task's memory."""
     available = engine.resources()
-    memory = np.minimum(totals.terms / min_orders, MOST_PARTNERS) * PARTNER_BYTES
-    if not whole:
-        memory += (totals.terms + totals.orders) * LINE_BYTES
-    work = totals.terms + 1
-    tasks = min(work.sum() // TASK_TERMS + 1, (4 if whole else 1) * available.threads)
+    memory = np.minimum(totals.other_items / min_orders, MOST_PARTNERS) * PARTNER_BYTES
+    if not index_fits:
+        memory += (totals.other_items + totals.orders) * LINE_BYTES
+    work = totals.other_items + 1
+    tasks = min(work.sum() // TASK_PAIRS + 1, (4 if index_fits else 1) * available.threads)
     shares = np.maximum(work * (tasks / work.sum()), memory / available.task_bytes)
     return balanced(shares, int(np.ceil(shares.sum() - 1e-6)))
 
 
-def _indexes(parts: list[BlockRef[Baskets]], ranges: list[tuple[int, int]], n_items: int, whole: bool) -> Iterable[Any]:
+def _indexes(
+    parts: list[BlockRef[Baskets]], ranges: list[tuple[int, int]], n_items: int, index_fits: bool
+) -> Iterable[Any]:
     """A task's argument for each range of items: all orders if a worker can hold them, and else those that it needs."""
-    if whole:
+    if index_fits:
         return engine.persist([engine.Call(BasketIndex.of, parts, n_items)], name="together-index") * len(ranges)
     return _partial_indexes(parts, ranges, n_items)
 

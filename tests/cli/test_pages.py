@@ -31,6 +31,9 @@ def test_lists_for_items_take_the_rules(command, method, saved, run):
     expected = ask(["P001", "P002"], exclude=first, boost={"P005": 3, "P006": 0.5}, novelty=0.3, names=PRODUCTS["name"])
     assert found.json == expected.to_dict("records")
     assert "input" in run(command, path, "--boost", "boost.csv", "--out", "boost.csv", code=1).err
+    run(command, path, "-n", 2, "--wide", "--out", "wide.csv", *NAMES)
+    third = run(command, path, "--items", "P001", "-n", 1, "--exclude", "wide.csv", "--json").json[0]
+    assert third == ask("P001", 3).assign(rank=1).to_dict("records")[2]
 
 
 @pytest.mark.parametrize(
@@ -40,6 +43,9 @@ def test_lists_for_items_take_the_rules(command, method, saved, run):
         "sku;factor\nP005;30\nP006;0,5\nP007;\n",
         "boost,name,product_id\n30,Tea,P005\n0.5,Jam,P006\n",
         "item,name,boost\nP005,Tea,30\nP006,Jam,0.5\n",
+        "Weight,SKU\n30,P005\n0.5,P006\n",
+        "sku,name,multiplier\nP005,Tea,30\nP006,Jam,0.5\n",
+        "P005,30,\nP006,0.5,\n",
     ],
 )
 def test_a_file_of_boosts_is_read_as_people_save_it(text, saved, run):

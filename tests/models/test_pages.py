@@ -3,14 +3,15 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import daskrec
-from daskrec.errors import SettingError
+from daskrec.errors import LogError, SettingError
 from daskrec.models import together
 from daskrec.registry import MODELS
 from tests.samples import log_of, quick, shop, table
@@ -69,24 +70,38 @@ def test_items_bought_together_keep_to_the_rules():
 
 def slow_together(rows, min_orders):
     net = rows.groupby(["user", "time", "item"])["value"].sum()
-    orders = net[net > 0].reset_index().groupby(["user", "time"])["item"].agg(list)
-    count, weight, terms, both, customers = (*(defaultdict(float) for _ in range(4)), defaultdict(list))
+    lines = net[net > 0].reset_index()
+    orders = lines.groupby(["user", "time"])["item"].agg(list)
+    count, weight, recent, terms, both = (defaultdict(float) for _ in range(5))
+    customers = defaultdict(list)
     for (user, time), items in orders.items():
-        w = max(len(items) - 1, 1) ** -0.5 / (1 + (rows["time"].max() - time).days / 30)
+        days = (rows["time"].max() - time).days
+        w = max(len(items) - 1, 1) ** -0.5 / (1 + days / 30)
         for item in items:
             count[item] += 1
             weight[item] += w
+            recent[item] += w * 0.5 ** (days / 21)
             terms[item] += w * (len(items) - 1)
         for pair in permutations(items, 2):
             both[pair] += w
             customers[pair].append(user)
+
+    other_orders = lines.groupby("user")["time"].transform("nunique") - 1
+    again = (lines.groupby(["user", "item"])["time"].transform("size") - 1) / other_orders
+    repeats = again[other_orders > 0].groupby(lines["item"])
+    weight, recent = pd.Series(weight), pd.Series(recent)
+    prior = 5 * weight.sum() / len(lines)
+    trend = (recent / recent.sum() * weight.sum() + prior) / (weight + prior)
+    appeal = ((1 - repeats.sum() / (repeats.size() + 5)) * trend).to_dict()
+
     shared = {pair: len(users) for pair, users in customers.items() if len(users) >= min_orders}
     found = []
     for i in sorted(count):
         scores = {}
         for j in (j for j in sorted(count) if (i, j) in shared):
             c, u = both[i, j], len(set(customers[i, j]))
-            scores[j] = c / weight[i] * c / (c + 10 * terms[i] * terms[j] / sum(terms.values())) * u / (u + 5)
+            by_chance = terms[i] * terms[j] / sum(terms.values())
+            scores[j] = c / weight[i] * c / (c + 10 * by_chance) * u / (u + 15) * appeal[j]
         for _ in range(min(10, len(scores))):
             best = max(scores, key=scores.get)
             found.append((i, best, scores.pop(best), shared[i, best]))
@@ -122,6 +137,53 @@ def test_a_complement_comes_before_a_bestseller_and_before_more_of_the_same():
     found = model.bought_together("clock", 2)
     assert sorted(found["other"]) == ["battery", "green"]
     assert found.set_index("other")["orders"]["battery"] == (frame["item"] == "battery").sum()  # guests' too
+
+
+def test_a_fee_that_some_customers_always_pay_comes_after_a_complement():
+    rows = []
+    for customer, number in product(range(600), range(10)):
+        items = [f"other{(customer + number) % 50}"]
+        is_abroad = customer < 30
+        items += ["postage"] * is_abroad
+        if customer < 50 and number == 0:
+            items += ["box", *["fork"] * (customer % 5 < 2)]
+        rows += [(customer, item, number) for item in items]
+    frame = table(rows, ("user", "item", "order"))
+    model = daskrec.Popular().fit(daskrec.read_log(frame, user="user", item="item", order="order"))
+    found = model.bought_together("box", 2).set_index("other")
+    assert found["orders"].to_dict() == {"fork": 20, "postage": 30}
+    assert found["score"]["fork"] > 10 * found["score"]["postage"]
+
+
+def test_guests_count_as_different_customers_and_a_huge_order_not_at_all(monkeypatch):
+    def found(customers, *more):
+        rows = [(customer, item, order) for order, customer in enumerate(customers) for item in "ab"]
+        frame = table([*rows, (8, "a", 8), (9, "b", 9), *more], ("user", "item", "order"))
+        log = daskrec.read_log(frame, user="user", item="item", order="order")
+        return daskrec.Popular().fit(log).bought_together("a")
+
+    monkeypatch.setattr(together, "LARGEST_ORDER", 2)
+    expected = found([1, 2, 3])
+    assert expected["orders"].tolist() == [3]
+    pd.testing.assert_frame_equal(found([None] * 3), expected)
+    pd.testing.assert_frame_equal(found([1, 2, 3], *[(7, item, 7) for item in "abc"]), expected)
+
+
+@pytest.mark.parametrize("form", ["wide", "arrow", "lazy", "dict"])
+def test_an_earlier_result_in_any_form_can_be_excluded(form):
+    model = trained("nmf")
+    earlier = model.similar_items(ITEMS, 2)
+    forms = {
+        "wide": model.similar_items(ITEMS, 2, wide=True),
+        "arrow": pa.Table.from_pandas(earlier),
+        "lazy": model.similar_items(n=2),
+        "dict": earlier.groupby("item")["similar"].agg(list).to_dict(),
+    }
+    for ask in model.similar_items, model.bought_together:
+        everything = ask(ITEMS, 60).rename(columns={"other": "similar"})
+        kept = everything.merge(earlier[["item", "similar"]], how="left", indicator=True).query("_merge != 'both'")
+        found = ask(ITEMS, 3, exclude=forms[form])
+        assert found.iloc[:, 1].tolist() == kept.groupby("item").head(3)["similar"].tolist()
 
 
 def test_a_recommender_gives_one_item_its_lists_under_the_prepared_rules():
@@ -186,6 +248,17 @@ def test_an_audience_keeps_to_its_rules():
     assert not set(trained("fm").audience("sku000")["user"]) & set(net.index)  # nobody rates twice
     with pytest.raises(SettingError, match="at least one item"):
         model.audience([])
+    with pytest.raises(LogError, match="No user in deny_users is in the log"):
+        model.audience("sku000", deny_users=[f"{user}@example.com" for user in everyone])
+
+
+def test_a_view_brings_a_customer_into_the_audience_but_does_not_count_as_seen():
+    rows = [(user, "tea", "buy") for user in range(4)] + [(0, "pot", "buy"), (2, "pot", "view")]
+    frame = table(rows, ("user", "item", "kind"))
+    model = daskrec.Popular().fit(daskrec.read_log(frame, user="user", item="item", event="kind", purchase="buy"))
+    found = model.audience("pot", exclude_seen=True)
+    assert found["user"].tolist() == [2, 1, 3]
+    assert found["score"][0] > 1.03 * found["score"][1]
 
 
 def test_a_launch_gets_the_audience_of_items_like_it_and_times_are_not_needed():
