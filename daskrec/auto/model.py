@@ -159,6 +159,12 @@ class Auto(Model[AutoParameters]):
             return first.nearest(side, codes, n)
         return similar.similar_users(fitted, codes, n) if side == USERS else similar.similar_items(fitted, codes, n)
 
+    def _similarity(self, fitted: Fitted[Any]) -> Scorer:
+        if _ranks(fitted):
+            return similar.BlendSimilarity.of(fitted)
+        first, *_ = ratings.members_of(fitted).values()
+        return first.similarity()
+
     def _similarity_reads_users(self, fitted: Fitted[Any]) -> bool:
         return not _ranks(fitted)
 

@@ -10,10 +10,10 @@ similarity is at most 1, and an item that hardly anybody has bought scores high 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from daskrec import engine
 from daskrec.auto.components import COMPONENTS, Blend, ItemToItemComponent
 from daskrec.auto.index import BlendIndex
 from daskrec.auto.parameters import FACTORS, FEATURES, fitted_part
@@ -25,10 +25,10 @@ from daskrec.kernels.solver import ITEMS, USERS
 from daskrec.kernels.top import new_heaps, read_heaps
 from daskrec.models.hybrid import Hybrid
 from daskrec.models.implicit_als import ImplicitALS
-from daskrec.storage.blocks import BlockRef
+from daskrec.ranking.scorer import Users
+from daskrec.ranking.similar import ItemScorer, as_users
 
 HALF_TRUST = 10  # buyers, as in the default shrinkage of `ItemKNN`
-TASK_ITEMS = 2000
 
 
 def similar_users(fitted: Blend, codes: Array, n: int) -> tuple[Array, Array]:
@@ -40,23 +40,29 @@ def similar_users(fitted: Blend, codes: Array, n: int) -> tuple[Array, Array]:
     return others, scores
 
 
+@dataclass(frozen=True)
+class BlendSimilarity(ItemScorer):
+    """Ranks similar items under the rules. The index holds `n_tables` item-to-item tables below each other."""
+
+    index: BlendIndex
+    n_tables: int
+
+    @classmethod
+    def of(cls, fitted: Blend) -> "BlendSimilarity":
+        return cls(_index(fitted), len(fitted.parameters.tables))
+
+    def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
+        codes = users.block.pairs.indices
+        votes = [Csr.one_each(codes + number * self.index.n_items) for number in range(self.n_tables)]
+        heaps = new_heaps(len(codes), n)
+        vectors = self.index.vectors.open()[codes]
+        self.index.offer(heaps, vectors, side_by_side(votes or [Csr.empty(len(codes))]), allowed, excluded)
+        return read_heaps(heaps)
+
+
 def similar_items(fitted: Blend, codes: Array, n: int) -> tuple[Array, Array]:
-    index = fitted.once("similar", lambda: BlockRef.of(_index(fitted)))
-    n_tables = len(fitted.parameters.tables)
-    if len(codes) <= TASK_ITEMS:
-        return _nearest(index.open(), n_tables, codes, n)
-    parts = np.array_split(codes, len(codes) // TASK_ITEMS + 1)
-    calls = (engine.Call(_nearest, index, n_tables, BlockRef.of(some), n) for some in parts)
-    others, scores = zip(*engine.stream(calls, name="similar"), strict=True)
-    return np.concatenate(others), np.concatenate(scores)
-
-
-def _nearest(index: BlendIndex, n_tables: int, codes: Array, n: int) -> tuple[Array, Array]:
-    itself = Csr.one_each(codes)
-    votes = [Csr.one_each(codes + number * index.n_items) for number in range(n_tables)]
-    heaps = new_heaps(len(codes), n)
-    index.offer(heaps, index.vectors.open()[codes], side_by_side(votes or [Csr.empty(len(codes))]), None, itself)
-    return read_heaps(heaps)
+    """The n most similar other items of each, without any rule."""
+    return fitted.similarity().top(as_users(codes), n, None, Csr.one_each(codes))
 
 
 def _index(fitted: Blend) -> BlendIndex:
