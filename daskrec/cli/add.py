@@ -34,24 +34,25 @@ def add(
         raise SettingError("Name a table with --user-features or --item-features.")
     features.table_options = with_encoding(features.table_options, encoding)
     with reserved(Place(out or model), "model", features.paths()), cluster.running():
-        learner = daskrec.load(model)
-        if not isinstance(learner, daskrec.Hybrid | daskrec.Auto):
+        loaded = daskrec.load(model)
+        if not isinstance(loaded, daskrec.Hybrid | daskrec.Auto):
             raise SettingError(
-                f"The {learner.name} model in {model} cannot add users or items by their features. Train with "
+                f"The {loaded.name} model in {model} cannot add users or items by their features. Train with "
                 "--model hybrid and features, or take in their rows with `daskrec update`."
             )
         report: dict[str, dict[str, Any]] = {}
-        for name, table in features.read(learner.fitted.matrix.facts.settings).items():
-            side, before = name.removesuffix("_features"), sum(learner.fitted.matrix.shape)
-            add = learner.add_users if side == "user" else learner.add_items
+        for name, table in features.read(loaded.fitted.matrix.facts.settings).items():
+            side = name.removesuffix("_features")
+            before = sum(loaded.fitted.matrix.shape)
+            add = loaded.add_users if side == "user" else loaded.add_items
             add(table, exact_ids=exact_ids)
-            added = sum(learner.fitted.matrix.shape) - before
-            report[f"{side}s"] = {"added": added, "known": len(table) - added, "unseen": learner.unseen_values[side]}
-        learner.save(out or model)
+            added = sum(loaded.fitted.matrix.shape) - before
+            report[f"{side}s"] = {"added": added, "known": len(table) - added, "unseen": loaded.unseen_values[side]}
+        loaded.save(out or model)
     if as_json:
-        return print_json({"model": learner.name, "path": out or model} | report)
+        return print_json({"model": loaded.name, "path": out or model} | report)
     for side, counts in report.items():
         say(f"{side.title()} added: {counts['added']:,}. Known, and given these values: {counts['known']:,}.")
         if unseen := ", ".join(f"{column}: {count:,}" for column, count in counts["unseen"].items()):
             say(f"Ignored values that were not seen in training ({unseen}).")
-    say(f"Saved {learner.name} to {out or model}")
+    say(f"Saved {loaded.name} to {out or model}")

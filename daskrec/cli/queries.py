@@ -32,14 +32,15 @@ def explain(
     """
     import daskrec
 
-    fitted = daskrec.load(model)
+    loaded = daskrec.load(model)
     catalogue.table_options = with_encoding(catalogue.table_options, encoding)
-    names = catalogue.read(catalogue.names, fitted.fitted.matrix.facts.settings.get("item"))
-    terms = fitted.explain(user, item, names=names, exact_ids=exact_ids)
-    deliver(terms, out, (*fitted.fitted.inputs, *filter(None, [catalogue.items])), as_json)
+    names = catalogue.read(catalogue.names, loaded.fitted.matrix.facts.settings.get("item"))
+    terms = loaded.explain(user, item, names=names, exact_ids=exact_ids)
+    deliver(terms, out, (*loaded.fitted.inputs, *filter(None, [catalogue.items])), as_json)
 
 
 def deliver(frame: "pd.DataFrame", out: str | None, inputs: tuple[Any, ...], as_json: bool) -> None:
+    """Print a result, or write it to `out`, which must not be one of `inputs`."""
     import pyarrow as pa
 
     from daskrec.io.results import Results
@@ -67,8 +68,8 @@ def export(
     from daskrec.models.factors import FactorModel
 
     with cluster.running():
-        fitted = daskrec.load(model)
-        if not isinstance(fitted, FactorModel | daskrec.Auto):
-            raise SettingError(f"The model {fitted.name} has no vectors. Train one with --model implicit-als or nmf.")
-        fitted.vectors(side, normalize).write(out)
+        loaded = daskrec.load(model)
+        if not isinstance(loaded, FactorModel | daskrec.Auto):
+            raise SettingError(f"The model {loaded.name} has no vectors. Train one with --model implicit-als or nmf.")
+        loaded.vectors(side, normalize).write(out)
     written(out, as_json)

@@ -30,7 +30,8 @@ PANEL_BYTES = 20  # for a pair, while a panel is joined from its parts
 class Measure:
     """The similarity of two rows is the product, in `form`, of their vectors.
 
-    weigh(pairs, first_row) makes the vectors of a block of rows. unit: they are then scaled to length 1.
+    weigh: called with a block's pairs and its first row, it makes their vectors.
+    unit: the vectors are then scaled to length 1.
     """
 
     weigh: Amounts | Residuals
@@ -42,12 +43,13 @@ class Measure:
         return unit_length(weighed) if self.unit else weighed
 
     def with_biases(self, biases: Array | None) -> "Measure":
-        """For other rows, which have these biases if the values are ratings."""
+        """The same measure for other rows, which have these biases if the values are ratings."""
         if isinstance(self.weigh, Amounts) or biases is None:
             return self
         return replace(self, weigh=replace(self.weigh, row_biases=biases))
 
     def of_rows(self, rows: Array) -> "Measure":
+        """The same measure for a block that holds only these rows."""
         return self.with_biases(self.weigh.row_biases[rows] if isinstance(self.weigh, Residuals) else None)
 
 
@@ -59,7 +61,7 @@ class Index:
     divisions: Array
 
     def nearest(self, vectors: Csr, own: Array, form: Form, n: int) -> tuple[Array, Array]:
-        """The n nearest rows of each vector but its `own`, −1 where there are fewer, and their similarities."""
+        """Each vector's n nearest rows other than its `own` row, −1 where there are fewer, and their similarities."""
         heaps = new_heaps(vectors.n_rows, n)
         itself = Csr.one_each(own)
         for panel, (start, stop) in zip(self.panels, pairwise(self.divisions.tolist()), strict=True):
@@ -85,6 +87,7 @@ class NeighbourSearch:
         return Index(Blocks(panels), self.rows.divisions[groups])
 
     def _weighing(self) -> list[engine.Call[Csr]]:
+        """For each block of rows, the call that makes its vectors."""
         measure = BlockRef.of(self.measure)
         blocks = zip(self.rows.blocks, self.rows.ranges(), strict=True)
         return [engine.Call(Measure.vectors, measure, block, start) for block, (start, _) in blocks]
@@ -133,8 +136,10 @@ class NeighbourSearch:
         )
         with engine.stage(f"train {name}", len(divisions) - 1, pairs / (len(divisions) - 1)) as progress:
             found = engine.persist(tasks, progress)
-        names = "neighbours", "similarities"
-        return {name: RowBlocks(divisions, [pair.map(getitem, i) for pair in found]) for i, name in enumerate(names)}
+        return {
+            table: RowBlocks(divisions, [pair.map(getitem, place) for pair in found])
+            for place, table in enumerate(["neighbours", "similarities"])
+        }
 
 
 def rows_by_item(matrix: Interactions) -> RowBlocks[MatrixBlock]:
@@ -163,6 +168,7 @@ def _tasks(name: str, calls: Sequence[engine.Call[Csr]]) -> list[Any]:
 
 
 def _span(vectors: RowBlocks[Csr], start: int, stop: int) -> Any:
+    """A range of vectors that lies within one block, as an argument for a task."""
     block = int(np.searchsorted(vectors.divisions, start, side="right")) - 1
     first = int(vectors.divisions[block])
     return engine.piece("knn-cut", Csr.span, vectors.blocks[block], start - first, stop - first)

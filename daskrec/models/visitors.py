@@ -42,7 +42,11 @@ class Visitor(NamedTuple):
 def recommend_for(
     fitted: Fitted, history: Any, query: Query, user: Any = None, fold_in: FoldIn | None = None
 ) -> "pd.DataFrame":
-    """`fold_in` stands in for the model's, and knows something of an unknown user even if the history is empty."""
+    """See `Model.recommend_for`.
+
+    fold_in: replaces the model's own for a user whom it does not know. It is called even for an empty history, since
+        it may draw on something else, such as the user's features.
+    """
     if query.exclusions and user is None:
         raise SettingError("exclude is by user, and this user has no id. Use deny.")
     ranker = ranker_here(fitted, query.rules)
@@ -58,7 +62,10 @@ def lists_for(
     deny_baskets: bool = True,
     fold_in: FoldIn | None = None,
 ) -> Lists:
-    """A list for each of one or more visitors. A basket counts as its visitor's latest purchases."""
+    """A list for each of one or more visitors. A basket counts as its visitor's latest purchases.
+
+    deny_baskets: a basket's items stay out of its visitor's list, even where the rules allow seen items.
+    """
     ids, codes = _user_codes(fitted, query, [visitor.user for visitor in visitors])
     baskets = _baskets(fitted, [visitor.basket for visitor in visitors], query.exact_ids)
     denied = [_denied(fitted, [visitor.deny for visitor in visitors], query.exact_ids)]
@@ -76,7 +83,8 @@ def lists_for(
     if changed.all():
         users, known = _with_baskets(fitted, codes, baskets, fold_in)
         return ranker.lists(users, extra, known)
-    stored, folded = np.flatnonzero(~changed), np.flatnonzero(changed)
+    stored = np.flatnonzero(~changed)
+    folded = np.flatnonzero(changed)
     users, known = _with_baskets(fitted, codes[folded], baskets.rows(folded), fold_in)
     first = ranker.lists(users_by_code(fitted, codes[stored]), extra.rows(stored), codes[stored] >= 0)
     second = ranker.lists(users, extra.rows(folded), known)
@@ -96,7 +104,7 @@ def _user_codes(fitted: Fitted, query: Query, users: list[Any]) -> tuple[pa.Arra
 
 
 def _with_baskets(fitted: Fitted, codes: Array, baskets: Events, fold_in: FoldIn | None) -> tuple[Users, Array]:
-    """Users whose histories end in these baskets, and a flag for each whom the model can speak for."""
+    """Users whose histories end in these baskets, and a flag for each who has a history for the model to score."""
     matrix = fitted.matrix
     customers = codes >= 0
     aggregation = matrix.aggregation
@@ -127,7 +135,7 @@ def _folded_in(fitted: Fitted, block: MatrixBlock, code: int) -> dict[str, Array
 
 
 def _baskets(fitted: Fitted, histories: list[Any], exact_ids: bool) -> Events:
-    """The known items of each history, as rows of the log from its last moment."""
+    """The known items of each history, as rows that are dated at the end of the log."""
     matrix = fitted.matrix
     contents = [_contents(fitted, history) for history in histories]
     rows, columns = _matched(fitted, [items for items, _ in contents], "the basket", exact_ids)
@@ -164,6 +172,7 @@ def _values(history: Any) -> Array:
 
 
 def _denied(fitted: Fitted, lists: list[Any], exact_ids: bool) -> Csr:
+    """A row of denied items for each visitor."""
     if any(isinstance(some, str) for some in lists):
         raise SettingError("A visitor's deny must be a list of ids, not one piece of text.")
     rows, columns = _matched(fitted, [() if some is None else some for some in lists], "the deny list", exact_ids)
@@ -188,7 +197,7 @@ def _joined(past: Events, baskets: Events) -> Events:
 
 
 def _sorted(n_rows: int, rows: Array, columns: Array, values: Array, times: Array) -> Events:
-    """The entries with a known item. Unlike `Events.sort`, this takes no time for each item of the catalogue."""
+    """Sort the entries that have a known item. Unlike in `Events.sort`, the time does not grow with the catalogue."""
     order = np.lexsort((times, columns, rows) if len(times) else (columns, rows))
     order = order[columns[order] >= 0]
     entries = Csr(offsets(np.bincount(rows[order], minlength=n_rows)), columns[order], values[order])

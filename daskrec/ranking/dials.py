@@ -14,7 +14,7 @@ from daskrec.ranking.scorer import Scorer, Users, in_batches
 STRONGEST_NOVELTY = 0.6  # an exponent. Beyond it the newest items crowd out the others, and reach falls again.
 MOST_BANDS = 6
 BAND_RATIO = 2.5  # of a band's highest weight to its lowest, unless that would take more than MOST_BANDS
-SCALED_FROM = 200  # users, for whom it pays to multiply the weights into the model's item tables
+SCALED_FROM = 200  # users. From this many on, it pays to multiply the weights into the model's item tables
 
 
 def novelty_weights(buyers: Array, novelty: float) -> Array:
@@ -42,12 +42,13 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dials:
-    """A positive float32 weight for each item, where 1 is neutral."""
+    """Boost and novelty together, as a positive float32 weight for each item, where 1 is neutral."""
 
     weights: Array
 
     @cached_property
     def bands(self) -> list[Band]:
+        """A band for each weight if there are few, and otherwise for each of some equal ranges of their logarithms."""
         distinct, numbers = np.unique(self.weights, return_inverse=True)
         if len(distinct) > MOST_BANDS // 2:
             logs = np.log(self.weights / np.float64(distinct[0]))
@@ -92,9 +93,8 @@ class WeightedScorer(Scorer):
         bands = list(self._open_bands(allowed))
         bounds = np.empty((len(bands), len(users)))
         pending = [np.arange(len(users))] * len(bands)
-        depth = n
+        depth = 2 * n
         while any(map(len, pending)):
-            depth *= 2 if depth == n else 4
             for band, waiting, bound in zip(bands, pending, bounds, strict=True):
                 size = int(np.count_nonzero(band.flags))
                 places = min(n if band.lowest == band.highest else depth, size)
@@ -105,6 +105,7 @@ class WeightedScorer(Scorer):
                     last = adjusted(self.scorer.shown(raw[:, -1]), np.array(band.highest))
                     bound[rows] = np.where(unread, last, np.nan)  # NaN reaches no score
             pending = [np.flatnonzero(bound >= best.scores[:, -1]) for bound in bounds]
+            depth *= 4
         return best.items, best.scores.astype(np.float32)
 
     def _open_bands(self, allowed: Array | None) -> Iterator[Band]:

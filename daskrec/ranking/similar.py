@@ -9,13 +9,14 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import unit_rows
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.products import rows_of
 from daskrec.kernels.top import Catalogue, new_heaps, offer, read_heaps
 from daskrec.ranking.scorer import Scorer, Users, in_batches
 from daskrec.storage.row_blocks import RowBlocks
 
 
 def directions(table: RowBlocks[Array], rank: int) -> Iterable[Catalogue]:
-    """Each block's rows at length 1, without those that are zero."""
+    """Each block's rows, scaled to length 1, without those that are zero."""
     for block, (start, _) in zip(table, table.ranges(), strict=True):
         unit = unit_rows(block, rank)
         yield Catalogue.of(unit, rank, start, np.asarray(unit.any(axis=1)))
@@ -64,7 +65,7 @@ class CosineScorer(ItemScorer):
 
 @dataclass(frozen=True)
 class ListedScorer(ItemScorer):
-    """Scores that are at hand, with a row for each of the items that were given to `as_users`."""
+    """Scores that were computed beforehand, with a row for each of the items that were given to `as_users`."""
 
     scores: Csr
     n_items: int
@@ -78,14 +79,14 @@ class ListedScorer(ItemScorer):
 
 @dataclass(frozen=True)
 class NearestScorer(ItemScorer):
-    """For a model that only has `nearest(codes, n)`, which knows no rules. It is asked for more until enough pass."""
+    """For a model that only has `nearest(codes, n)`, which knows no rules. Lists are read deeper until enough pass."""
 
     nearest: Callable[[Array, int], tuple[Array, Array]]
     n_items: int
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
         codes = users.block.pairs.indices
-        if allowed is None and excluded.nnz == len(codes):
+        if allowed is None and excluded.nnz == len(codes):  # each item excludes only itself
             return self.nearest(codes, n)
         allowed = np.ones(self.n_items, bool) if allowed is None else allowed
         heaps = new_heaps(len(codes), n)
@@ -95,9 +96,8 @@ class NearestScorer(ItemScorer):
             depth = min(depth, self.n_items)
             for rows in in_batches(np.flatnonzero(~ended), depth):
                 others, scores = self.nearest(codes[rows], depth)
-                found = Csr(np.arange(len(rows) + 1) * depth, others.astype(np.int32).ravel(), np.empty(0))
                 some = new_heaps(len(rows), n)
-                offer(some, found.with_values(scores.ravel()).where(found.indices >= 0), allowed, excluded.rows(rows))
+                offer(some, rows_of(others, scores), allowed, excluded.rows(rows))
                 heaps[rows] = some
                 full = read_heaps(some)[0][:, -1] >= 0
                 ended[rows] = full | (others[:, -1] < 0) | (depth == self.n_items)
