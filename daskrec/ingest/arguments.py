@@ -15,7 +15,7 @@ from daskrec.ids.sorted_ids import SortedIds
 from daskrec.ids.types import TEXT, alike, labels
 from daskrec.ingest.id_lists import has_table_suffix, wide_columns
 
-_ITEM_LISTS = "allow", "deny", "exclude_items"
+_RULE_LISTS = "allow", "deny", "exclude_items", "allow_users", "deny_users"  # which rule ids in or out
 _STORE_URL = re.compile(r"(s3a?|gc?s|az|abfss?|hdfs|file)://")
 _MOST = 0.9  # of the values of a Series, or of its index
 _NOTHING = SortedIds(pa.array([], pa.int64()))
@@ -26,7 +26,7 @@ def listed_ids(values: Any, known: SortedIds | None, name: str) -> pa.Array:
     if isinstance(values, str):
         _refuse_text_for_list(values, known or _NOTHING, name)
     elif isinstance(values, list | tuple):
-        if name in _ITEM_LISTS and known and _may_be_text_for_list(values, known):
+        if name in _RULE_LISTS and known and _may_be_text_for_list(values, known):
             _refuse_text_for_list(values[0], known, name)
     elif _is_mask(values):
         if _is_series(values):
@@ -174,7 +174,7 @@ def _may_be_text_for_list(values: list[Any] | tuple[Any, ...], known: SortedIds)
 
 def _refuse_text_for_list(text: str, known: SortedIds, name: str) -> None:
     """Text is one id. A file is never opened for it, since a server's queries come from strangers."""
-    is_path = _names_a_file(text) or (name in _ITEM_LISTS and os.path.exists(text))  # noqa: PTH110
+    is_path = _names_a_file(text) or (name in _RULE_LISTS and os.path.exists(text))  # noqa: PTH110
     parts = re.split(r"[,;\t\r\n]+", text)
     if (not is_path and len(parts) == 1) or known.codes([text])[0] >= 0:
         return

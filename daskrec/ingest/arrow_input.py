@@ -17,7 +17,7 @@ from daskrec.errors import DaskrecError, LogError
 from daskrec.ids.arrow_streams import exporter, plain_type
 from daskrec.ids.types import flat
 from daskrec.ingest import inputs
-from daskrec.ingest.inputs import Arrays, Column, Input, Piece, loose
+from daskrec.ingest.inputs import Arrays, Column, Input, Piece, loose, may_name_events
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.memory import budget
 from daskrec.storage.urls import without_secrets
@@ -40,14 +40,15 @@ class StreamInput(Input):
         with naming_errors(name):
             reader = pa.RecordBatchReader.from_stream(exporter(source))
             names = reader.schema.names
-            kept = needed_columns(names, keep)
+            named = needed_columns(names, keep)
+            kept = with_event_columns(names, named)
             stream = cls(name, names, [], [_plain(pa.chunked_array([], kind)) for kind in reader.schema.types])
-            for table in _tables(reader, kept):
+            for table in _tables(reader, whole=bool(named)):
                 if not stream.blocks:
                     stream.first = [_plain(column[:HEAD_ROWS]) for column in table.columns]
                 columns = {position: _plain(table.column(position)) for position in kept}
                 stream.blocks.append((BlockRef.spill(columns, RESIDENT_SHARE * budget().resident_bytes), len(table)))
-                if not kept:
+                if not named:
                     break
         stream.types = [array.type for array in stream.first]
         return stream
@@ -61,7 +62,8 @@ class StreamInput(Input):
         return [Piece(bare, tuple(fields), block, rows, weight) for block, rows in self.blocks]
 
     def read(self, fields: list[int], span: dict[int, pa.Array]) -> Iterator[Arrays]:
-        yield [span[position] for position in fields]
+        """Of a column that was not kept, only the start is known."""
+        yield [span[position] if position in span else self.first[position] for position in fields]
 
     def head(self, fields: list[int]) -> Arrays:
         return [self.first[position] for position in fields]
@@ -86,9 +88,14 @@ def needed_columns(names: Sequence[str], wanted: Sequence[Column] | None) -> lis
     return [position for position, name in enumerate(names) if loose(name) in meant or str(position) in meant]
 
 
-def _tables(reader: pa.RecordBatchReader, kept: list[int]) -> Iterator[pa.Table]:
+def with_event_columns(names: Sequence[str], positions: list[int]) -> list[int]:
+    """These columns, and those that are looked at to see whether views would count as purchases."""
+    return [position for position, name in enumerate(names) if position in positions or may_name_events(name)]
+
+
+def _tables(reader: pa.RecordBatchReader, whole: bool) -> Iterator[pa.Table]:
     """The stream in tables of at most a third of a partition, in rows and in the bytes that wait to be copied."""
-    most_rows = max(inputs.PARTITION_ROWS // 3, 1) if kept else HEAD_ROWS
+    most_rows = max(inputs.PARTITION_ROWS // 3, 1) if whole else HEAD_ROWS
     most_bytes = inputs.PARTITION_ROWS * inputs.ROW_TEXT // 3
     waiting: list[pa.RecordBatch] = []
     load = 0.0
@@ -99,7 +106,8 @@ def _tables(reader: pa.RecordBatchReader, kept: list[int]) -> Iterator[pa.Table]
             load += share * (stop - start) / len(batch)
             if load >= 0.7:
                 yield pa.Table.from_batches(waiting)
-                waiting, load = [], 0.0
+                waiting = []
+                load = 0.0
     if waiting:
         yield pa.Table.from_batches(waiting)
 

@@ -17,7 +17,7 @@ from daskrec.ingest.conditions import Condition, categories
 from daskrec.ingest.inputs import Arrays, Input, Piece
 from daskrec.ingest.nested import leaves
 from daskrec.ingest.numbers import is_number, to_numbers
-from daskrec.ingest.rows import EVENT, INTEREST, ORDER, Rows
+from daskrec.ingest.rows import EVENT, INTEREST, ORDER, FileRuns, Rows
 from daskrec.ingest.times import NO_TIME, to_times
 from daskrec.kernels.events import NO_ORDER
 
@@ -90,7 +90,8 @@ class Cleaner:
         return Rows.concat(chain([next(parts, self.nothing())], parts))
 
     def clean(self, source: Input, fields: Sequence[int], arrays: Arrays) -> Rows:
-        return self.complete(self.convert(source, fields, arrays))
+        rows = self.complete(self.convert(source, fields, arrays))
+        return replace(rows, files=FileRuns((source.name,), (len(rows),)))
 
     def failed_conditions(self, source: Input, fields: Sequence[int], arrays: Arrays) -> np.ndarray:
         """For each row, the number of the first condition that it fails, from 1; or 0 if it meets all."""

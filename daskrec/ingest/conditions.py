@@ -1,5 +1,6 @@
 """`where`: keep the rows that have, or lack, certain values in another column."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskrec.errors import SettingError
-from daskrec.ids.types import as_text, canonical, labels
-from daskrec.ingest.inputs import Column
+from daskrec.errors import LogError, SettingError
+from daskrec.ids.types import as_text, canonical, flat, labels
+from daskrec.ingest.inputs import Column, Input, is_order
 from daskrec.ingest.options import listed
+from daskrec.ingest.times import NO_TIME, moment, to_times
+
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(,00?)?", re.ASCII)  # 007 or 7,00. Ids have lost a .0 already
+_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+# How databases and shops export a boolean.
+_FLAGS = {"true": ("1", "t", "y", "yes"), "false": ("0", "f", "n", "no")}
 
 
 @dataclass(frozen=True)
@@ -29,9 +36,57 @@ class Condition:
         return f"{self.column} is {'' if self.negated else 'not '}{values}"
 
     def holds(self, cells: pa.Array) -> np.ndarray:
+        """For each cell, whether its row is kept."""
+        return self._is_named(cells) != self.negated
+
+    def _is_named(self, cells: pa.Array) -> np.ndarray:
+        named = self._spellings()
+        if pa.types.is_decimal(cells.type) and cells.type.scale:
+            cells = cells.cast(pa.string()).cast(pa.float64())  # the direct cast can miss the nearest float
+        if pa.types.is_floating(cells.type):
+            numbers = cells.to_numpy(zero_copy_only=False)
+            wanted = np.array([float(value) for value in named if _NUMBER.fullmatch(value)]).astype(numbers.dtype)
+            return np.isin(numbers, wanted) | (np.isnan(numbers) & ("" in named))
+        if pa.types.is_timestamp(cells.type):
+            return np.isin(to_times(cells), [moment(value) if value else NO_TIME for value in self.values])
         encoded = categories(cells)
-        named = [value in self.values for value in (*encoded.dictionary.to_pylist(), "")]
-        return (np.array(named) != self.negated)[encoded.indices.fill_null(len(named) - 1).to_numpy()]
+        flags = np.array([_plain_number(value) in named for value in (*encoded.dictionary.to_pylist(), "")])
+        return flags[encoded.indices.fill_null(len(flags) - 1).to_numpy()]
+
+    def _spellings(self) -> set[str]:
+        """The values, and the other ways in which exports write them."""
+        named = set(map(_plain_number, self.values))
+        for flag, others in _FLAGS.items():
+            if flag in self.values:
+                named.update(others)
+            elif not named.isdisjoint(others):
+                named.add(flag)
+        return named | {"null"} if "" in named else named
+
+
+def _plain_number(text: str) -> str:
+    return found[1] if (found := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def refuse_first_line_column(source: Input, position: int, condition: Condition) -> None:
+    """Fail if only the first line of each order fills the column, as in Shopify's export.
+
+    The orders are told apart by the column that is named for them, or else by the first.
+    """
+    if "" in condition.values or position >= len(source.names):
+        return
+    key = next((i for i, name in enumerate(source.names) if is_order(name)), 0)
+    if key == position or pa.types.is_nested(source.type_of(key)):
+        return
+    orders = flat(source.sample(key)).dictionary_encode().indices.fill_null(-1).to_numpy()
+    empty = flat(source.sample(position)).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    further_lines = np.diff(orders, prepend=-2) == 0
+    if np.array_equal(empty, further_lines) and np.count_nonzero(further_lines[1:] > further_lines[:-1]) >= 2:
+        name, order = source.names[position], source.names[key]
+        raise LogError(
+            f"{source.name}: only the first line of each order fills the column {name!r}, so where= (--where) would "
+            f"misjudge the other lines. Fill them in first: rows[{name!r}] = rows.groupby({order!r})[{name!r}].ffill()"
+        )
 
 
 def parse_where(where: Any) -> tuple[Condition, ...]:

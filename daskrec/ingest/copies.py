@@ -1,7 +1,7 @@
 """Find two files of one log that hold the same export, whose rows would count twice.
 
 What is known of a file once it is opened picks the few suspects. Only those are read, and only their first block.
-Exports that overlap but start at different rows show no such sign, so a fixed number of files is searched for those.
+Exports that overlap but start at different rows show no such sign. `overlapping_files` finds those as the log is read.
 """
 
 import re
@@ -10,16 +10,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
+import pyarrow as pa
 
 from daskrec.errors import LogError
 from daskrec.ids.types import alike, flat
 from daskrec.ingest.cleaning import Cleaner
 from daskrec.ingest.inputs import Input
+from daskrec.ingest.nested import FlattenedInput
+from daskrec.ingest.overlapping_files import counted_twice
 from daskrec.ingest.parquet import ParquetInput
 from daskrec.ingest.rows import Rows
 from daskrec.ingest.sources import Located
@@ -27,9 +28,7 @@ from daskrec.ingest.text.input import TextInput
 
 _OPENING_ROWS = 5  # files that differ within so many rows are not compared any further
 _CHANCE_ROWS = 20  # without times, two days may well have fewer rows than this in common
-_SAME_PERIOD = 0.99  # files that have this share of their periods in common are parts of one export
 _LIST_COLUMNS = ["user", "item", "score", "rank", "source"]
-_File = TypeVar("_File")
 _COPY_MARK = re.compile(r" ?\(\d+\)|[ _-]+copy( \d+)?|copy of ", re.IGNORECASE)
 
 
@@ -54,13 +53,21 @@ class _Export:
     def first_block(self) -> Rows:
         return self.cleaner.clean(self.input, self.fields, next(self.input.scan(self.fields)))
 
+    @property
+    def stored(self) -> Input:
+        """The file as it is stored, without further columns for its nested fields."""
+        return self.input.inner if isinstance(self.input, FlattenedInput) else self.input
+
     @cached_property
-    def first_cells(self) -> list[list[str]]:
-        """The first rows in all columns, also those that the log does not use."""
-        columns = self.input.head(list(range(len(self.input.names))))
-        tops = [flat(column[:_CHANCE_ROWS]) for column in columns]
-        # Arrow spells the cells, because Python's own dates end with the year 9999.
-        return [[top[row : row + 1].to_string() for row in range(len(top))] for top in tops]
+    def first_cells(self) -> dict[str, list[str]]:
+        """The first rows in all plain columns, also those that the log does not use."""
+        positions = _plain_columns(self.stored)
+        cells = {}
+        for position, column in zip(positions, self.stored.head(positions) if positions else [], strict=True):
+            top = flat(column[:_CHANCE_ROWS])
+            # Arrow spells the cells, because Python's own dates end with the year 9999.
+            cells[self.stored.names[position]] = [top[row : row + 1].to_string() for row in range(len(top))]
+        return cells
 
 
 def refuse_copies(located: Located, cleaner: Cleaner) -> None:
@@ -72,20 +79,13 @@ def refuse_copies(located: Located, cleaner: Cleaner) -> None:
     for suspects in _suspects(exports):
         for similar in _groups(suspects, lambda export: export.opening[:1]):
             # In this order a copy stands next to its original, however many files begin alike.
-            similar.sort(key=lambda export: (export.opening, export.first_cells, export.input.estimated_rows))
+            similar.sort(key=lambda one: (one.opening, list(one.first_cells.values()), one.input.estimated_rows))
             for first, second in pairwise(similar):
                 if _is_copy(first, second):
-                    raise _doubled(first.input, second.input, "are the same export, or one continues the other")
-    if "time" in cleaner.roles:
-        _refuse_overlapping_text(exports)
-        _refuse_overlapping_parquet(exports)
-
-
-def _doubled(first: Input, second: Input, finding: str) -> LogError:
-    return LogError(
-        f"{first.name} and {second.name} {finding}, so rows would count twice. Remove the doubled rows, or name the "
-        "right files with a glob. If both are meant to count, set allow_copies=True (--allow-copies)."
-    )
+                    finding = "are the same export, or one continues the other"
+                    raise counted_twice(first.input.name, second.input.name, finding)
+    if "time" not in cleaner.roles:
+        _refuse_resorted(exports)
 
 
 def _refuse_own_lists(exports: list[_Export]) -> None:
@@ -98,84 +98,47 @@ def _refuse_own_lists(exports: list[_Export]) -> None:
         )
 
 
-def _end_pairs(files: list[_File]) -> list[tuple[_File, _File]]:
-    """Exports that overlap do so all through a folder, so the first two files and the last two stand for the others."""
-    if len(files) < 2:
-        return []
-    return list(dict.fromkeys([(files[0], files[1]), (files[-2], files[-1])]))
+def _refuse_resorted(exports: list[_Export]) -> None:
+    """Fail if a file holds the rows of another in another order. Without times, it takes every column to show that.
+
+    Three or more files that look alike are taken for the equal parts of one export, and are not read.
+    """
+    for group in _groups(exports, _look_in_any_order):
+        first, second = group[:2]
+        if len(group) == 2 and first.input.estimated_rows > _CHANCE_ROWS and first.opening != second.opening:
+            cells = _sorted_cells(first.stored)
+            if len(cells) > _CHANCE_ROWS and cells.equals(_sorted_cells(second.stored)):
+                raise counted_twice(first.input.name, second.input.name, "hold the same rows in another order")
 
 
-def _refuse_overlapping_text(exports: list[_Export]) -> None:
-    """Fail if the first lines of a text file stand within its neighbour, as in nightly exports of the last week."""
-    texts = [
-        export.input
-        for export in exports
-        if isinstance(export.input, TextInput) and max(export.fields) < len(export.input.names)
-    ]
-    for pair in _end_pairs(texts):
-        lines = {one: one.first_lines() for one in pair}
-        for inner, outer in (pair, pair[::-1]):
-            rows = inner.first_rows[:_OPENING_ROWS]
-            count = len(rows) + sum(cell.count("\n") for row in rows for cell in row)
-            opening = re.match(rb"(?:[\r\n]*+[^\r\n]++){%d}" % count, lines[inner])
-            distinct = len(set(map(tuple, rows))) == _OPENING_ROWS
-            if not distinct or not opening:
-                continue
-            # Each line is sought by itself, since the other export may be sorted in another way.
-            other = b"\n" + lines[outer]
-            if all(b"\n" + line in other for line in opening[0].splitlines() if line):
-                raise _doubled(pair[0], pair[1], "overlap: the first rows of one are also in the other")
+def _look_in_any_order(export: _Export) -> Hashable:
+    """What stays the same when a file's rows are sorted again. Other formats show nothing, and match no other file."""
+    one = export.stored
+    if isinstance(one, ParquetInput):
+        return tuple(one.columns), tuple(one.constants.values()), sum(one.group_rows), one.extremes
+    if isinstance(one, TextInput):
+        return tuple(one.columns), tuple(one.constants.values()), one.size
+    return export
 
 
-def _refuse_overlapping_parquet(exports: list[_Export]) -> None:
-    """Fail if two Parquet files cover a period in common, and have the same rows for it."""
-    for first, second in _end_pairs([export for export in exports if isinstance(export.input, ParquetInput)]):
-        if _periods_cross(first, second) and _share_rows(first.first_block(), second.first_block()):
-            raise _doubled(first.input, second.input, "overlap: they have the same rows for a period")
+def _sorted_cells(source: Input) -> pa.Table:
+    """The file's first batch of rows, in all its plain columns, in an order that follows from the cells alone."""
+    positions = _plain_columns(source)
+    if not positions:
+        return pa.table({})
+    names = list(map(str, positions))
+    table = pa.table([flat(array) for array in next(source.scan(positions))], names)
+    return table.sort_by([(name, "ascending") for name in names if table[name].null_count < len(table)])
 
 
-def _periods_cross(first: _Export, second: _Export) -> bool:
-    """Whether the footers show periods that overlap in part. Parts of one period, or of successive ones, do not."""
-    ours, theirs = _period(first), _period(second)
-    if ours is None or theirs is None:
-        return False
-    common = min(ours[1], theirs[1]) - max(ours[0], theirs[0])
-    whole = max(ours[1], theirs[1]) - min(ours[0], theirs[0])
-    return 0 < common < _SAME_PERIOD * whole
-
-
-def _period(export: _Export) -> tuple[float, float] | None:
-    """The first and last time of a Parquet file as the numbers that it stores, if its footer has them."""
-    assert isinstance(export.input, ParquetInput)
-    name = export.input.columns[export.fields[list(export.cleaner.roles).index("time")]]
-    with export.input.file.open() as handle:
-        footer = pq.read_metadata(handle)
-    if name not in footer.schema.names:
-        return None
-    position = footer.schema.names.index(name)
-    statistics = [footer.row_group(group).column(position).statistics for group in range(footer.num_row_groups)]
-    ends = [end for found in statistics if found and found.has_min_max for end in (found.min_raw, found.max_raw)]
-    return (min(ends), max(ends)) if ends and isinstance(ends[0], int | float) else None
-
-
-def _share_rows(first: Rows, second: Rows) -> bool:
-    """Whether a sample of the second's rows, from within the period that both cover, are all in the first."""
-    if not len(first) or not len(second):
-        return False
-    assert first.times is not None
-    assert second.times is not None
-    inside = np.flatnonzero((second.times > first.times.min()) & (second.times < first.times.max()))
-    sample = inside[: 2 * _CHANCE_ROWS]
-    wanted = set(_sales(second, sample))
-    same_user = np.asarray(pc.is_in(*alike(first.users, second.users.take(sample))))
-    candidates = np.flatnonzero(same_user & np.isin(first.times, second.times[sample]))
-    return len(wanted) >= _CHANCE_ROWS and wanted.issubset(_sales(first, candidates))
+def _plain_columns(source: Input) -> list[int]:
+    return [position for position in range(len(source.names)) if not pa.types.is_nested(source.type_of(position))]
 
 
 def _sales(rows: Rows, places: np.ndarray) -> tuple[tuple[Any, ...], ...]:
     """Some of the rows, in a form that is the same in every file."""
     ids = [map(str, side.take(places).to_pylist()) for side in (rows.users, rows.items)]
-    numbers = [column[places].tolist() for column in (rows.values, rows.times) if column is not None]
+    numbers = [np.nan_to_num(column[places]).tolist() for column in (rows.values, rows.times) if column is not None]
     return tuple(zip(*ids, *numbers, strict=True))
 
 
@@ -191,7 +154,7 @@ def _suspects(exports: list[_Export]) -> Iterator[list[_Export]]:
     """Groups of files that may be copies, found without reading anything."""
     yield from _groups(exports, _original_name)
     for group in _groups(exports, _fingerprint):
-        parquet = {export: export.input for export in group if isinstance(export.input, ParquetInput)}
+        parquet = {export: export.stored for export in group if isinstance(export.stored, ParquetInput)}
         if len({one.codec for one in parquet.values()}) == 1:
             # The equal parts of a large log often have equal statistics, but hardly ever the same size.
             sizes = {export: one.file.size for export, one in parquet.items()}
@@ -206,7 +169,7 @@ def _original_name(export: _Export) -> str:
 
 
 def _fingerprint(export: _Export) -> Hashable:
-    one = export.input
+    one = export.stored
     if isinstance(one, ParquetInput):
         return sum(one.group_rows), one.extremes
     if isinstance(one, TextInput):
@@ -227,9 +190,8 @@ def _is_copy(first: _Export, second: _Export) -> bool:
     # An order number or a date that the log does not use can tell two sales apart. With times, a run of equal rows is
     # proof enough, and other columns, such as an order's status, may have changed between the exports.
     if type(first.input) is type(second.input) and not (timed and len(first.opening) == _OPENING_ROWS):
-        ours, theirs = first.first_cells, second.first_cells
-        for name, cells in zip(first.input.names, ours, strict=True):
-            others = theirs[second.input.names.index(name)] if name in second.input.names else cells
+        for name, cells in first.first_cells.items():
+            others = second.first_cells.get(name, cells)
             if any(cell != other for cell, other in zip(cells, others, strict=False)):
                 return False
     blocks = first.first_block(), second.first_block()
@@ -251,4 +213,5 @@ def _agree(first: Rows, second: Rows) -> bool:
         if not ours[:count].equals(theirs[:count]):
             return False
     numbers = (first.values, second.values), (first.times, second.times)
-    return count > 0 and all(a is None or b is None or np.array_equal(a[:count], b[:count]) for a, b in numbers)
+    compared = [(ours[:count], theirs[:count]) for ours, theirs in numbers if ours is not None and theirs is not None]
+    return count > 0 and all(np.array_equal(*pair, equal_nan=True) for pair in compared)  # a view has no amount

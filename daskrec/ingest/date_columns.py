@@ -14,6 +14,9 @@ from daskrec.ingest.numbers import MISSING
 from daskrec.ingest.options import Options
 
 _FIRST_VALUES = 20  # a column with no date among these is not looked at any further
+_VERSION = re.compile(r"(0|[1-9]\d?)\.(0|[1-9]\d?)\.\d+")
+_VERSION_NAME = re.compile(r"version|firmware|build|revision|^(ver|rev)$", re.IGNORECASE)
+_DATE_NAME = re.compile(r"date|datum|fecha|(^|[ _])(day|tag|at|on|since|seit)$", re.IGNORECASE)
 
 
 def with_dates(table: pa.Table, options: Options, source: str) -> pa.Table:
@@ -23,7 +26,7 @@ def with_dates(table: pa.Table, options: Options, source: str) -> pa.Table:
     """
     columns = {name: flat(table[name]) for name in table.column_names[1:]}
     dates = {name: _by_pattern(cells, options.time_format) for name, cells in columns.items()}
-    spelt = {name: cells for name, cells in columns.items() if dates[name] is None and holds_dates(cells)}
+    spelt = {name: cells for name, cells in columns.items() if dates[name] is None and holds_dates(cells, name)}
     shared_order = _day_order(spelt.values())
     for name, cells in spelt.items():
         orders = options.dayfirst, _day_order([cells]), shared_order
@@ -37,7 +40,7 @@ def with_dates(table: pa.Table, options: Options, source: str) -> pa.Table:
     return table
 
 
-def holds_dates(cells: pa.Array) -> bool:
+def holds_dates(cells: pa.Array, name: str) -> bool:
     """Whether this is text, and nearly all of it is dates, or most of it is and the rest is words such as "unknown"."""
     if not is_text(cells.type) or "binary" in str(cells.type):
         return False
@@ -45,10 +48,28 @@ def holds_dates(cells: pa.Array) -> bool:
     if not any(map(_is_date, distinct[:_FIRST_VALUES].to_pylist())):
         return False
     values = [value for value in distinct.to_pylist() if value.strip().lower() not in MISSING]
+    if are_versions(values, name):
+        return False
     others = [value for value in values if not _is_date(value)]
     if any(re.search(r"\d", value) for value in others):
         return len(others) <= len(values) / 10
     return len(others) <= len(values) / 2
+
+
+def are_versions(values: Iterable[str], name: str) -> bool:
+    """Whether values such as 1.10.12, which could be dates with a short year, are version numbers.
+
+    Dates show themselves by a leading zero, a long year, the column's name, or days from all over the month.
+    """
+    matches = [_VERSION.fullmatch(value.strip()) for value in values if re.search(r"\d", value)]
+    found = [match for match in matches if match]
+    if not found or len(found) < len(matches) or any(re.search(r"\.(19|20)\d\d$", match[0]) for match in found):
+        return False
+    if _DATE_NAME.search(name):
+        return False
+    days = {int(match[1]) for match in found}
+    like_days = max(days) - min(days) >= 10 and all(times.is_date(match[0]) for match in found)
+    return bool(_VERSION_NAME.search(name)) or not like_days
 
 
 def _day_order(columns: Iterable[pa.Array]) -> bool | None:

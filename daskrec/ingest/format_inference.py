@@ -12,7 +12,7 @@ from daskrec.errors import LogError
 from daskrec.ids.types import is_text
 from daskrec.ingest import numbers, times
 from daskrec.ingest.cleaning import Cleaner, blame
-from daskrec.ingest.inputs import Input
+from daskrec.ingest.inputs import Input, spread
 from daskrec.ingest.sources import Located
 from daskrec.ingest.text.input import TextInput
 
@@ -24,7 +24,7 @@ Places = list[tuple[Input, int]]
 
 
 def settle(cleaner: Cleaner, located: Located) -> Cleaner:
-    """Look at the first rows, and further only while those are ambiguous."""
+    """The cleaner with its formats filled in, from the first rows or, while those are ambiguous, from further ones."""
     for i, role in enumerate(cleaner.roles):
         if role not in ("value", "rating", "time"):
             continue
@@ -38,7 +38,7 @@ def settle(cleaner: Cleaner, located: Located) -> Cleaner:
                 cleaner = replace(cleaner, dayfirst=_dayfirst(text))
             counted = [(one, position) for one, position in places if numbers.is_number(one.type_of(position))]
             if cleaner.time_format is None and (text or counted):
-                sampled = _spread(text, _SAMPLED_FILES) + _spread(counted, 2)
+                sampled = spread(text, _SAMPLED_FILES) + spread(counted, 2)
                 sample = np.concatenate([times.numbers_in(_start(*place)) for place in sampled])
                 with blame(*sampled[0]):
                     cleaner = replace(cleaner, time_format=times.unit_of(sample))
@@ -106,7 +106,7 @@ def _investigate(
             doubts.setdefault("," in doubtful or not place[0].usual_decimal, (place, doubtful))
 
     at_hand = [place for place in places if isinstance(place[0], TextInput)]
-    for place in at_hand + _spread([place for place in places if not isinstance(place[0], TextInput)], _SAMPLED_FILES):
+    for place in at_hand + spread([place for place in places if not isinstance(place[0], TextInput)], _SAMPLED_FILES):
         note(place, place[0].sample(place[1]))
     small = len(at_hand) == len(places) <= 64 and sum(getattr(one, "size", 0) for one, _ in places) < _SMALL_BYTES
     if not proofs and (doubts or small or needed):
@@ -127,7 +127,3 @@ def _everything(places: Places) -> Iterator[tuple[tuple[Input, int], pa.Array]]:
     for one, position in places:
         for (array,) in one.scan([position]):
             yield (one, position), array
-
-
-def _spread(places: Places, count: int) -> Places:
-    return places if len(places) <= count else [places[i] for i in np.linspace(0, len(places) - 1, count, dtype=int)]

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ ROW_TEXT = 64  # bytes of text that a row may have before it counts as more than
 Column = str | int
 Path = tuple[str, ...]  # the names on the way to a nested field
 Arrays = list[pa.Array | pa.ChunkedArray]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -183,8 +184,14 @@ def is_order(name: str) -> bool:
 
 
 def may_name_events(name: str) -> bool:
-    """Whether a column with this name may hold kinds of event."""
-    return bool(re.fullmatch(r"(event|action|behaviou?r|interaction|activity)(type|name|kind)?|type|kind", loose(name)))
+    """Whether a column or a nested field with this name may hold kinds of event."""
+    pattern = r"(event|action|behaviou?r|interaction|activity)(type|name|kind|action)?|type|kind"
+    return bool(re.fullmatch(pattern, loose(name.rpartition(".")[2])))
+
+
+def spread(things: Sequence[T], count: int) -> list[T]:
+    """At most `count` of them, evenly spaced from the first to the last."""
+    return [things[i] for i in np.linspace(0, len(things) - 1, min(count, len(things)), dtype=int)]
 
 
 def partition_rows(total: float, weight: float = 1.0) -> float:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskrec import engine
 from daskrec.errors import LogError, SettingError
@@ -89,13 +90,23 @@ class _Orders(NamedTuple):
         columns = {role: column.take(rows) for role, column in self.columns.items()}
         return _Orders(self.ids.take(rows), columns, self.failed[rows])
 
-    def outline(self) -> tuple[int, bool]:
-        """The bytes that its hash table takes to build, and whether its ids are text."""
+    def outline(self) -> tuple[int, bool, list[int]]:
+        """The bytes that its hash table takes to build, whether its ids are text, and the lengths of those like 007."""
         size = 2 * sum(array.nbytes for array in (self.ids, *self.columns.values())) + TABLE_BYTES * len(self.ids)
-        return size, self.ids.type == TEXT
+        if self.ids.type != TEXT:
+            return size, False, []
+        return size, True, pc.binary_length(self.ids.filter(pc.starts_with(self.ids, "0"))).unique().to_pylist()
 
 
 Bucket = tuple[_Index, _Orders]
+
+
+class OrderIndex(NamedTuple):
+    """All orders, in hash tables. padded_widths: the lengths of the ids that start with a zero."""
+
+    buckets: list[BlockRef[Bucket]]
+    key_type: pa.DataType
+    padded_widths: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +114,7 @@ class Join:
     """lines, orders: how each side is read. The first role of both is JOIN_KEY.
 
     partitions, name, files: of the orders.
+    exact_ids: order ids that differ only by leading zeros really are different.
     """
 
     lines: Cleaner
@@ -110,24 +122,26 @@ class Join:
     partitions: tuple[Partition, ...]
     name: str
     files: tuple[str, ...]
+    exact_ids: bool
 
     def cleaner(self, whole: Cleaner) -> "JoiningCleaner":
         """What makes the rows of `whole` from the columns of the lines. The first call reads the orders."""
-        buckets, kind = self._buckets
-        return JoiningCleaner(**vars(whole), lines=self.lines, orders=self.orders, buckets=buckets, key_type=kind)
+        sides = {"lines": self.lines, "orders": self.orders}
+        return JoiningCleaner(**vars(whole) | sides, index=self._index, exact_ids=self.exact_ids)
 
     @cached_property
-    def _buckets(self) -> tuple[list[BlockRef[Bucket]], pa.DataType]:
+    def _index(self) -> OrderIndex:
         with engine.stage("read orders", len(self.partitions)) as progress:
             parts = engine.persist(self._read_tasks(), progress)
-            sizes, texts = zip(*engine.compute(engine.piece("outline", _Orders.outline, p) for p in parts), strict=True)
+            outlines = engine.compute(engine.piece("outline", _Orders.outline, part) for part in parts)
+            sizes, texts, widths = zip(*outlines, strict=True)
             count = int(sum(sizes) // engine.resources().task_bytes) + 1
             buckets = engine.persist(
                 engine.task("index-orders", _bucket, parts, any(texts), number, count, self.name, spill="resident")
                 for number in range(count)
             )
         engine.outlive_cluster(buckets)
-        return buckets, TEXT if any(texts) else pa.int64()
+        return OrderIndex(buckets, TEXT if any(texts) else pa.int64(), sorted(set().union(*widths)))
 
     def _read_tasks(self) -> list[Any]:
         first = self.partitions[0][0]
@@ -184,13 +198,15 @@ class JoiningCleaner(Cleaner):
 
     lines: Cleaner
     orders: Cleaner
-    buckets: list[BlockRef[Bucket]]
-    key_type: pa.DataType
+    index: OrderIndex
+    exact_ids: bool
 
     def convert(self, source: Input, fields: Sequence[int], arrays: Arrays) -> Converted:
         lines = self.lines.convert(source, fields, arrays)
         ids = lines.columns.pop(JOIN_KEY)
         rows, orders = self._look_up(ids)
+        if len(rows) < len(ids) and not self.exact_ids:
+            self._refuse_lost_zeros(source, ids, rows)
         dropped = Counter(lines.dropped) + Counter({NO_ORDER_FOUND: len(ids) - len(rows)})
         if orders.failed.any():
             dropped.update(self.orders.count_failures(orders.failed))
@@ -199,17 +215,34 @@ class JoiningCleaner(Cleaner):
         own = {role: column.take(rows) if dropped else column for role, column in lines.columns.items()}
         return Converted(own | orders.columns, dict(dropped))
 
+    def _refuse_lost_zeros(self, source: Input, ids: pa.Array, matched: np.ndarray) -> None:
+        """Fail if a line lacks its order only because one of the tables has lost the zeros in front of its ids."""
+        if ids.type != TEXT and not self.index.padded_widths:
+            return
+        unmatched = as_text(ids.take(np.delete(np.arange(len(ids)), matched)).unique().drop_null())
+        numbers = unmatched.filter(pc.ascii_is_decimal(unmatched))
+        stripped = pc.ascii_ltrim(numbers, "0")
+        for width in (1, *self.index.padded_widths) if len(numbers) else ():
+            found, twins = self._look_up(pc.ascii_lpad(stripped, width, "0"))
+            if len(found):
+                raise LogError(
+                    f"{source.name}: the order {numbers[found[0]].as_py()!r} is not among the orders, but "
+                    f"{str(twins.ids[0])!r} is. One table has probably lost its leading zeros, as in a spreadsheet: "
+                    "export its ids again as text. If they really are different orders, give exact_ids=True "
+                    "(--exact-ids)."
+                )
+
     def _look_up(self, ids: pa.Array) -> tuple[np.ndarray, _Orders]:
         """The lines that have an order, in ascending order, and the order of each."""
-        usable, ids = in_type(ids, self.key_type)
+        usable, ids = in_type(ids, self.index.key_type)
+        buckets = self.index.buckets
         lines = np.arange(len(ids)) if usable is None else np.flatnonzero(usable)
-        if len(self.buckets) == 1:
-            return _found_in(self.buckets[0].open(), ids, lines)
-        numbers = _bucket_numbers(ids, len(self.buckets))
-        places = (np.flatnonzero(numbers == number) for number in range(len(self.buckets)))
+        if len(buckets) == 1:
+            return _found_in(buckets[0].open(), ids, lines)
+        numbers = _bucket_numbers(ids, len(buckets))
+        places = (np.flatnonzero(numbers == number) for number in range(len(buckets)))
         found = [
-            _found_in(bucket.open(), ids.take(some), lines[some])
-            for bucket, some in zip(self.buckets, places, strict=True)
+            _found_in(bucket.open(), ids.take(some), lines[some]) for bucket, some in zip(buckets, places, strict=True)
         ]
         rows = np.concatenate([some for some, _ in found])
         in_file_order = np.argsort(rows, kind="stable")

@@ -5,6 +5,7 @@ lines and text in others, is parsed by Python and gives text.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +18,10 @@ from daskrec.errors import LogError
 from daskrec.ingest.files import File
 from daskrec.ingest.inputs import Arrays, Input, Path, loose
 from daskrec.ingest.nested import flattened
+from daskrec.ingest.numbers import TYPED
 from daskrec.ingest.options import Options
 from daskrec.ingest.text import records
+from daskrec.ingest.text.decoding import encoding_of
 from daskrec.ingest.text.dialect import Dialect
 from daskrec.ingest.text.input import SAMPLE_BYTES, TextInput
 from daskrec.ingest.text.parsing import prepared
@@ -29,13 +32,30 @@ from daskrec.ingest.text.streams import estimated_size, reading
 Shape = Any
 _TEXT = pa.string()
 _OPENING = re.compile(r'\ufeff?\s*(\[\s*)?\{\s*"[^"]*"\s*:')
-_WIDE_ENCODINGS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+_EXACT_CHARACTERS = 16  # 15 digits and a point
 _EXAMPLES = 20  # of the lines that have a key which the file's first lines lack
+
+
+class _LongFloat(float):
+    """A number with more digits than a float keeps. If it is an id, its `text` tells it from its neighbours."""
+
+    text: str
+
+
+def _float(text: str) -> float:
+    if len(text) <= _EXACT_CHARACTERS:
+        return float(text)
+    number = _LongFloat(text)
+    number.text = text
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_float=_float)
 
 
 def is_json(start: bytes) -> bool:
     """Whether text begins with a JSON object, or with an array of them."""
-    return bool(_OPENING.match(start[:1024].decode(_WIDE_ENCODINGS.get(start[:2], "utf-8"), "replace")))
+    return bool(_OPENING.match(start[:1024].decode(encoding_of(start, None), "replace")))
 
 
 @dataclass(eq=False)
@@ -46,13 +66,15 @@ class JsonInput(TextInput):
     first_objects: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
     @classmethod
-    def of(cls, file: File, compression: str | None, options: Options) -> Self:
+    def of(cls, file: File, compression: str | None, options: Options, lines: int = 8) -> Self:
+        """If its first 64 KiB have fewer than this many `lines`, its columns are learnt from about 2 MiB."""
         with reading(file, compression) as read:
-            sample = read(asked := SAMPLE_BYTES)
-            if sample.count(b"\n") < 8:
+            asked = SAMPLE_BYTES
+            sample = read(asked)
+            if sample.count(b"\n") < lines:
                 sample += read(2 * records.MAX_LINE)
                 asked += 2 * records.MAX_LINE
-        encoding = _WIDE_ENCODINGS.get(sample[:2], options.encoding or "utf-8")
+        encoding = encoding_of(sample, options.encoding)
         dialect = Dialect(encoding, ",", quoted=False, padded=False, escaped=False, width=0, skip=0)
         if sample[:64].decode(encoding, "replace").lstrip("\ufeff \t\r\n").startswith("["):
             raise LogError(
@@ -79,6 +101,10 @@ class JsonInput(TextInput):
         self.types = [_type_of(part, as_text=True) for part in self.shape.values()]
         self.constants = {key: value for key, value in self.file.hive.items() if key not in self.names}
         self.first_rows = [[json.dumps(row.get(name)) for name in self.names] for row in self.first_objects[:20]]
+
+    def borrow(self, shape: dict[str, Shape]) -> None:
+        """Add the keys of other files, but none that is another spelling of one of its own, as userId is of user_id."""
+        self.learn(_without_respelt(shape, self.shape))
 
     def search(self, key: str) -> None:
         """Read on until some lines have this key, and learn their columns."""
@@ -132,7 +158,7 @@ def share_columns(sources: Sequence[Input], wanted: Sequence[str]) -> None:
         for source in files:
             shape = _merged(shape, source.shape)
         for source in files:
-            source.learn(shape)
+            source.borrow(shape)
 
     share()
     for name in wanted:
@@ -149,7 +175,7 @@ def _objects(text: bytes) -> list[dict[str, Any]]:
     objects = []
     for line in filter(bytes.strip, text.splitlines()):
         try:
-            found = json.loads(line.decode("utf-8-sig"))
+            found = _DECODER.decode(line.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise Malformed("is not valid UTF-8. Name the file's encoding with encoding= (--encoding).", line) from None
         except (ValueError, RecursionError):
@@ -177,7 +203,7 @@ def _common_shape(values: list[Any]) -> Shape:
         return pa.int64() if max(map(abs, values)) < 2**63 else _TEXT
     if kinds == {bool}:
         return pa.bool_()
-    return None if not kinds else pa.float64() if kinds <= {int, float} else _TEXT
+    return None if not kinds else pa.float64() if kinds <= {int, float, _LongFloat} else _TEXT
 
 
 def _merged(ours: Shape, theirs: Shape) -> Shape:
@@ -187,6 +213,16 @@ def _merged(ours: Shape, theirs: Shape) -> Shape:
     if isinstance(ours, list) and isinstance(theirs, list):
         return [_merged(ours[0], theirs[0])]
     return theirs if ours is None else ours
+
+
+def _without_respelt(theirs: Shape, ours: Shape) -> Shape:
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return [_without_respelt(theirs[0], ours[0])]
+    if not isinstance(ours, dict) or not isinstance(theirs, dict):
+        return theirs
+    known = set(map(loose, ours))
+    kept = (key for key in theirs if key in ours or loose(key) not in known)
+    return {key: _without_respelt(theirs[key], ours.get(key)) for key in kept}
 
 
 def _retyped(ours: Shape, theirs: Shape) -> Shape:
@@ -234,4 +270,6 @@ def _spelt(value: Any, shape: Shape, key: str) -> Any:
         raise LogError(f"the key {key!r} holds {json.dumps(value):.80}, which is nested unlike its other values.")
     if isinstance(shape, dict):
         return {name: _spelt(value.get(name), part, name) for name, part in shape.items()}
-    return value if isinstance(value, str) else None if value != value else json.dumps(value)
+    if isinstance(value, float):  # the mark keeps its point from being taken for a thousands separator
+        return None if math.isnan(value) else f"{getattr(value, 'text', value)}{TYPED}"
+    return value if isinstance(value, str) else json.dumps(value)

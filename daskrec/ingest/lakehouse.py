@@ -4,10 +4,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
 
 from daskrec.errors import LogError
-from daskrec.ingest.arrow_input import StreamInput, naming_errors, needed_columns
-from daskrec.ingest.inputs import Column, may_name_events
+from daskrec.ingest.arrow_input import StreamInput, naming_errors, needed_columns, with_event_columns
+from daskrec.ingest.inputs import Column
 from daskrec.storage.urls import without_secrets
 
 _TABLE_CLASSES = {"deltalake": ("deltalake", "DeltaTable"), "pyiceberg": ("pyiceberg.table", "Table")}
@@ -46,21 +49,32 @@ def load_table(library: str, location: str) -> Any:
 def open_table(table: Any, keep: Sequence[Column] | None) -> StreamInput:
     """The live rows of a table. `keep` is as in `StreamInput.open`, and other columns are not read."""
     is_delta = library_of(table) == "deltalake"
-    name = without_secrets(table.table_uri if is_delta else table.location()).removeprefix("file://").rstrip("/")
+    name = without_secrets(table.table_uri if is_delta else table.location()).rstrip("/")
+    name = (unquote(name) if is_delta else name).removeprefix("file://")
     with naming_errors(name):
         names = _columns_to_read([field.name for field in table.schema().fields], keep)
-        if is_delta:
-            # Unlike `to_pyarrow_dataset`, a query also applies deletion vectors and renamed columns.
-            quoted = ", ".join('"' + column.replace('"', '""') + '"' for column in names)
-            rows = import_module("deltalake").QueryBuilder().register("log", table).execute(f"select {quoted} from log")
-        else:
-            rows = table.scan(selected_fields=tuple(names)).to_arrow_batch_reader()
+        rows = _delta_rows(table, names) if is_delta else _iceberg_rows(table, names)
     return StreamInput.open(rows, keep, name)
+
+
+def _delta_rows(table: Any, names: list[str]) -> Any:
+    """Unlike `to_pyarrow_dataset`, a query also applies deletion vectors and renamed columns."""
+    quoted = ", ".join('"' + column.replace('"', '""') + '"' for column in names)
+    return import_module("deltalake").QueryBuilder().register("log", table).execute(f"select {quoted} from log")
+
+
+def _iceberg_rows(table: Any, names: list[str]) -> pa.RecordBatchReader:
+    """One data file at a time. The scan's own reader runs ahead without a limit, and holds all that it has read."""
+    arrow = import_module("pyiceberg.io.pyarrow")
+    scan = table.scan(selected_fields=tuple(names))
+    reader = arrow.ArrowScan(scan.table_metadata, scan.io, scan.projection(), scan.row_filter)
+    schema = arrow.schema_to_pyarrow(scan.projection())
+    batches = (batch.cast(schema) for file in scan.plan_files() for batch in reader.to_record_batches([file]))
+    return pa.RecordBatchReader.from_batches(schema, batches)
 
 
 def _columns_to_read(names: list[str], keep: Sequence[Column] | None) -> list[str]:
     """All of them where positions count, or where a name is not found and a message is to list them."""
     if not keep or any(str(column).isdecimal() or not needed_columns(names, [column]) for column in keep):
         return names
-    needed = needed_columns(names, keep)
-    return [name for position, name in enumerate(names) if position in needed or may_name_events(name)]
+    return [names[position] for position in with_event_columns(names, needed_columns(names, keep))]

@@ -12,12 +12,14 @@ from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.ids.to_pandas import to_pandas
 from daskrec.ids.types import TEXT, labels, narrow
+from daskrec.ids.vocabulary import factorize
 from daskrec.ingest import filters, log_frames
 from daskrec.ingest.arguments import listed_ids
 from daskrec.ingest.cleaning import Cleaner
 from daskrec.ingest.frame_tasks import partition_calls
 from daskrec.ingest.inputs import Partition
 from daskrec.ingest.joining import Join
+from daskrec.ingest.overlapping_files import FileSample, Sampler, refuse_overlaps
 from daskrec.ingest.rows import Rows, joined
 from daskrec.storage.blocks import BlockRef
 
@@ -84,6 +86,13 @@ class Log:
     def files_of_rows(self) -> int:
         """The number of its sources, apart from any orders that are joined."""
         return len(self.sources) - len(self.join.files if self.join else ())
+
+    @property
+    def sampler(self) -> Sampler | None:
+        """What draws the rows by which files that overlap are found. None if there can be none, or they may count."""
+        if not self.has_time or self.files_of_rows < 2 or self.settings.get("allow_copies"):
+            return None
+        return Sampler.of(self.partitions, self.files_of_rows, joined=self.join is not None)
 
     @property
     def stamps(self) -> dict[str, str]:
@@ -181,10 +190,14 @@ class Log:
     @cached_property
     def counts(self) -> LogCounts:
         """How many rows were `read`, how many are `used`, and how many were `dropped` for each reason."""
-        read, dropped = 0, Counter[str]()
-        for part in engine.stream(self.tasks(_counts, name="count-rows")):
+        read = 0
+        dropped = Counter[str]()
+        samples: list[FileSample] = []
+        for part, drawn in engine.stream(self.tasks(_counts, self.sampler, name="count-rows")):
             read += part.read
             dropped.update(part.dropped)
+            samples += drawn
+        refuse_overlaps(samples)
         return LogCounts(read, read - dropped.total(), dict(dropped))
 
 
@@ -208,8 +221,9 @@ def _meta(frame: "dd.DataFrame", changes: dict[str, Any]) -> "pd.DataFrame":
     return pd.DataFrame({name: pd.array([], dtype) for name, dtype in dtypes.items() if dtype is not None})
 
 
-def _counts(rows: Rows) -> LogCounts:
-    return LogCounts(rows.read, len(rows), rows.dropped)
+def _counts(rows: Rows, sampler: Sampler | None) -> tuple[LogCounts, list[FileSample]]:
+    samples = sampler.draw(rows, *factorize(rows.items)) if sampler else []
+    return LogCounts(rows.read, len(rows), rows.dropped), samples
 
 
 def _extreme_ids(rows: Rows) -> list[list[Any]]:

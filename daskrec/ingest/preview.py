@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from daskrec.errors import LogError
 from daskrec.ids.types import TEXT, is_text
-from daskrec.ingest.event_kinds import first_kinds, is_event_column, purchase_kinds
+from daskrec.ingest.date_columns import are_versions
+from daskrec.ingest.event_kinds import is_event_column, purchase_kinds, sampled_kinds
 from daskrec.ingest.inputs import Input, is_order, loose, may_name_events
+from daskrec.ingest.json_lines import JsonInput
 from daskrec.ingest.nested import FlattenedInput
 from daskrec.ingest.numbers import readings
 from daskrec.ingest.options import Options
@@ -55,15 +57,22 @@ class Preview:
 def preview(source: Any, *, storage_options: dict[str, Any] | None = None, **options: Any) -> Preview:
     """The columns of the first file, with samples, and a guess at what each is for."""
     chosen = Options.check(**options)
-    opened = open_source(source, chosen, (), storage_options, keep=()).with_nested_fields()
-    alone = _preview_of(opened.first, len(opened.files))
+    opened = open_source(source, chosen, (), storage_options, keep=())
+    if isinstance(first := opened.first, JsonInput):  # the first few events of a web shop may name no product
+        further = JsonInput.of(first.file, first.compression, chosen, SAMPLE_ROWS)
+        first.first_objects = further.first_objects
+        first.learn(further.shape)
+    opened = opened.with_nested_fields()
+    alone = _preview_of([one for one in opened.inputs if one.has_rows] or [opened.first], len(opened.files))
     if not opened.first.headed or {"user", "item"} <= alone.suggested.keys():
         return alone
     return _with_join(opened, chosen) or alone
 
 
-def _preview_of(first: Input, files: int) -> Preview:
-    columns, samples = [], []
+def _preview_of(inputs: list[Input], files: int) -> Preview:
+    first = inputs[0]
+    columns = []
+    samples = []
     for position, name in enumerate(first.columns):
         if isinstance(first, FlattenedInput) and pa.types.is_nested(first.type_of(position)):
             continue  # its fields are listed
@@ -76,7 +85,7 @@ def _preview_of(first: Input, files: int) -> Preview:
         samples.append(sample)
     if not first.headed:
         return Preview(files, columns, by_place(samples))
-    events = _events(first, [sample for sample, column in zip(samples, columns, strict=True) if not column.undecoded])
+    events = _events(inputs, [column.name for column in columns if column.name and not column.undecoded])
     suggested: dict[str, Any] = by_name(samples, bool(events))
     if "rating" not in suggested:
         suggested |= events
@@ -87,10 +96,11 @@ def _preview_of(first: Input, files: int) -> Preview:
     return Preview(files, columns, suggested)
 
 
-def _events(first: Input, samples: list[Sample]) -> dict[str, Any]:
-    for sample in samples:
-        if may_name_events(sample.name) and is_event_column(sample.name, kinds := first_kinds(first, sample.position)):
-            return {"event": sample.name, "purchase": purchase_kinds(kinds)}
+def _events(inputs: list[Input], names: list[str]) -> dict[str, Any]:
+    for name in filter(may_name_events, names):
+        with suppress(LogError):  # reading the log will report what is wrong with its later rows
+            if is_event_column(name, kinds := sampled_kinds(inputs, name)):
+                return {"event": name, "purchase": purchase_kinds(kinds)}
     return {}
 
 
@@ -102,7 +112,7 @@ def _with_join(opened: Source, options: Options) -> Preview | None:
         groups.setdefault(tuple(one.columns), []).append(one)
     if not 2 <= len(groups) <= MOST_TABLES:
         return None
-    tables = [(files, _preview_of(files[0], len(files))) for files in groups.values()]
+    tables = [(files, _preview_of(files, len(files))) for files in groups.values()]
     for (line_files, lines), (order_files, orders) in permutations(tables, 2):
         ours, theirs = lines.suggested, orders.suggested
         if "item" not in ours or "user" in ours or "user" not in theirs or "item" in theirs:
@@ -156,21 +166,24 @@ def _orders_beside(opened: Source, options: Options) -> list[Input]:
 
 def _sample(source: Input, position: int) -> tuple[Sample, str | None]:
     """The start of a column, and the first of its cells that does not decode, if any."""
-    array = source.sample(position)[:SAMPLE_ROWS]
+    name = source.columns[position]
+    nested = isinstance(source, FlattenedInput) and position >= len(source.inner.columns)
+    array = source.sample(position)
+    if nested and not is_order(name.rpartition(".")[2]):  # most events have an empty list of items
+        array = array.drop_null() or array
+    array = array[:SAMPLE_ROWS]
     try:
         array = source.words(array)
     except LogError:
         cells = [value and value.decode("utf-8", "backslashreplace") for value in array.to_pylist()]
         undecoded = next((cell for cell in cells if cell and "\\x" in cell), None)
-        return Sample(position, source.columns[position], "text", cells), undecoded
+        return Sample(position, name, "text", cells), undecoded
     if pa.types.is_timestamp(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         array = array.cast(TEXT)  # Python's own dates end with the year 9999
     cells = [None if value is None else str(value).strip() or None for value in array.to_pylist()]
-    name = source.columns[position]
     kind = _kind(name, [cell for cell in cells if cell], is_text(array.type) or pa.types.is_temporal(array.type))
-    nested = isinstance(source, FlattenedInput) and position >= len(source.inner.columns)
     return Sample(position, name, kind, cells, nested), None
 
 
@@ -183,7 +196,7 @@ def _kind(name: str, cells: list[str], spelt: bool) -> str:
         timely = re.search(r"time|date|day|(^|[^a-z])(ts|at)$|^\d+$", name.lower()) and name not in ("0", "1")
         return "time" if timely and (all(map(_is_unix_time, cells)) or all(map(is_date, cells))) else "number"
     dated = [is_date(cell) for cell in cells if any(map(str.isdigit, cell))]
-    return "time" if spelt and dated and all(dated) else "text"
+    return "time" if spelt and dated and all(dated) and not are_versions(cells, name) else "text"
 
 
 def _is_unix_time(cell: str) -> bool:

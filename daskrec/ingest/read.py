@@ -9,7 +9,7 @@ from fsspec.core import strip_protocol
 
 from daskrec.errors import LogError, SettingError
 from daskrec.ingest.cleaning import JOIN_KEY, Cleaner
-from daskrec.ingest.conditions import Condition, as_setting, parse_where
+from daskrec.ingest.conditions import Condition, as_setting, parse_where, refuse_first_line_column
 from daskrec.ingest.copies import refuse_copies
 from daskrec.ingest.event_kinds import checked_purchase, checked_weights, refuse_unnamed_events
 from daskrec.ingest.format_inference import settle
@@ -59,7 +59,7 @@ def read_log(
     order: the column that tells which rows were bought together. Guests' orders count for that too.
     join, on: a source with a row for each order, and the column that it shares with these lines, or their two names.
     since, until, min_user_interactions, min_item_interactions, exclude_items, exact_ids: as in `Log.filter`.
-    storage_options: passed to fsspec or to a table's library, such as credentials. They are not part of `Log.settings`.
+    storage_options: passed to fsspec, such as credentials. They are not part of `Log.settings`.
     options: separator, header, skip_rows, quoted, encoding, missing, sheet, decimal, dayfirst and time_format. Each is
     found from the data; where that would take a guess, an error names the one to set. Two files that hold the same rows
     are an error too, unless allow_copies=True.
@@ -79,7 +79,7 @@ def read_log(
     if join is None and on is None:
         log = _plain_log(source, columns, cleaner, chosen, storage_options)
     else:
-        log = _joined_log(source, join, parse_on(join, on), columns, cleaner, chosen, storage_options)
+        log = _joined_log(source, join, parse_on(join, on), columns, cleaner, chosen, storage_options, exact_ids)
     found = log.cleaner
     settled = replace(chosen, decimal=found.decimal, dayfirst=found.dayfirst, time_format=found.time_format)
     named = {role: column if isinstance(column, str) else int(column) for role, column in columns.items()}
@@ -116,9 +116,11 @@ class _Table(NamedTuple):
             if user == item:
                 raise SettingError(f"user and item are both the column {first.columns[user]!r}. Name two columns.")
         if check_events:
-            refuse_unnamed_events(first, fields)
+            refuse_unnamed_events([one for one, _ in located], fields)
         cleaner = settle(cleaner, located)
         cleaner.try_out(first, fields)
+        for condition, position in zip(cleaner.conditions, fields[len(cleaner.roles) :], strict=True):
+            refuse_first_line_column(first, position, condition)
         return cls(located, cleaner)
 
 
@@ -147,6 +149,7 @@ def _joined_log(
     cleaner: Cleaner,
     options: Options,
     storage: Any,
+    exact_ids: bool,
 ) -> Log:
     wanted = _with_conditions(columns, cleaner.conditions)
     names = [without_side(column) for column in wanted.values()]
@@ -168,8 +171,11 @@ def _joined_log(
         refuse_copies(keyed, Cleaner(("user", "item")))
     numbers, times = (tables[sides.get(role, 0)].cleaner for role in (cleaner.number, "time"))
     whole = replace(cleaner, decimal=numbers.decimal, dayfirst=times.dayfirst, time_format=times.time_format)
-    plan = Join(lines.cleaner, orders.cleaner, plan_partitions(orders.located), sources[1].name, sources[1].files)
+    partitions = plan_partitions(orders.located)
+    plan = Join(lines.cleaner, orders.cleaner, partitions, sources[1].name, sources[1].files, exact_ids)
     settings: dict[str, Any] = {"on": on[0] if on[0] == on[1] else list(on)}
+    if exact_ids:
+        settings["exact_ids"] = True
     if sources[1].files and (paths := _paths(join)):
         settings["join"] = paths[0] if len(paths) == 1 else paths
     files = sources[0].files + sources[1].files

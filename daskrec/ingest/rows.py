@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,21 @@ EVENT = "event"  # each row's kind, as a dictionary array of text in lower case
 INTEREST = "is interest"  # true where that kind is no purchase
 ORDER = "order"  # canonical ids, null where a row has none
 NO_PURCHASE = "not a purchase"
+
+
+class FileRuns(NamedTuple):
+    """Which file each row came from: the rows of `names[i]` end before the row `ends[i]`."""
+
+    names: tuple[str, ...] = ()
+    ends: tuple[int, ...] = ()
+
+    def among(self, chosen: np.ndarray) -> "FileRuns":
+        """The runs that are left when only these rows, which ascend, are kept."""
+        return FileRuns(self.names, tuple(np.searchsorted(chosen, self.ends).tolist()))
+
+    def followed_by(self, other: "FileRuns") -> "FileRuns":
+        before = self.ends[-1] if self.ends else 0
+        return FileRuns(self.names + other.names, (*self.ends, *(before + end for end in other.ends)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +57,7 @@ class Rows:
     dropped: dict[str, int] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
     guests: "Rows | None" = None
+    files: FileRuns = field(default_factory=FileRuns)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -60,7 +76,7 @@ class Rows:
         values = extra.pop("rating" if "rating" in extra else "value", None)
         times = extra.pop("time").view(np.int64) if "time" in extra else None
         attrs = partition.attrs
-        return cls(users, items, values, times, attrs["read"], attrs["dropped"], extra, attrs["guests"])
+        return cls(users, items, values, times, attrs["read"], attrs["dropped"], extra, attrs["guests"], attrs["files"])
 
     def __deepcopy__(self, memo: object) -> Self:
         """Rows never change. pandas would copy the guests in a partition's `attrs` at every step."""
@@ -78,7 +94,7 @@ class Rows:
         for name, column in self.extra.items():
             columns[name] = pd.arrays.ArrowExtensionArray(column) if isinstance(column, pa.Array) else column
         partition = pd.DataFrame(columns, copy=False)
-        partition.attrs = {"read": self.read, "dropped": self.dropped, "guests": self.guests}
+        partition.attrs = {"read": self.read, "dropped": self.dropped, "guests": self.guests, "files": self.files}
         return partition
 
     def keep(self, mask: np.ndarray | pa.Array, reason: str) -> Self:
@@ -97,6 +113,7 @@ class Rows:
             {**self.dropped, reason: self.dropped.get(reason, 0) + lost},
             {name: column.take(chosen) for name, column in self.extra.items()},
             self.guests,
+            self.files.among(chosen),
         )
 
     def purchases(self) -> Self:
@@ -114,7 +131,9 @@ class Rows:
         columns: list[list[Any]] = [[], [], [], []]
         extra = defaultdict[str, list[Any]](list)
         guests = []
-        read, dropped = 0, Counter[str]()
+        files = FileRuns()
+        read = 0
+        dropped = Counter[str]()
         for part in parts:
             for column, array in zip(columns, (part.users, part.items, part.values, part.times), strict=True):
                 column.append(array)
@@ -122,11 +141,13 @@ class Rows:
                 extra[name].append(array)
             if part.guests:
                 guests.append(part.guests)
+            files = files.followed_by(part.files)
             read += part.read
             dropped.update(part.dropped)
         users, items, values, times = (joined(columns.pop(0)) for _ in range(4))
         others = {name: joined(extra.pop(name)) for name in list(extra)}
-        return cls(users, items, values, times, read, dict(dropped), others, cls.concat(guests) if guests else None)
+        all_guests = cls.concat(guests) if guests else None
+        return cls(users, items, values, times, read, dict(dropped), others, all_guests, files)
 
     def table(self, names: Sequence[str], id_types: Sequence[pa.DataType]) -> pa.Table:
         """The user and the item, and where the log has them the value, the time, the event and the order."""

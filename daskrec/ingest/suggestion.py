@@ -46,7 +46,8 @@ _NAMES = {
     "rating": ("rating|stars|score|overall", ".*rating"),
     "time": (
         "time|timestamp|date|datetime",
-        f"({_ORDER}|purchase|sale|event)(created|placed|purchase)?(date|time|datetime|timestamp|datum|at|on|ts)",
+        f"({_ORDER}|purchase|sale|event)(created|placed|purchase)?(time|datetime|timestamp|at|ts)",
+        f"({_ORDER}|purchase|sale|event)(created|placed|purchase)?(date|datum|on)",
         ".*(created|placed|ordered|purchase).*",
         "(?!.*(updated|modified|ship|deliver|fulfil|complete|paid)).*",
         ".*",

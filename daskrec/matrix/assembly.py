@@ -13,6 +13,7 @@ from daskrec import engine
 from daskrec.engine.resources import release_freed_memory
 from daskrec.errors import LogError
 from daskrec.ids.types import labels, narrow
+from daskrec.ingest.overlapping_files import refuse_overlaps
 from daskrec.matrix import merging, shuffle
 from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.matrix.coded import Coded, Outline
@@ -75,6 +76,7 @@ def _read(tasks: list[Any], facts: Facts, scale: Histogram) -> tuple[list[BlockR
         outlines = engine.compute(
             engine.piece("outline", Coded.outline, part, sample_size, not available.local) for part in parts
         )
+    refuse_overlaps(sample for outline in outlines for sample in outline.file_samples)
     dropped = sum((Counter(outline.dropped) for outline in outlines), Counter(facts.dropped))
     facts = replace(facts, read=facts.read + sum(outline.read for outline in outlines), dropped=dict(dropped))
     days = Histogram.merge(outline.days for outline in outlines)

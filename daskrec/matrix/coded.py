@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from daskrec.ids.types import TEXT, canonical, narrow
 from daskrec.ids.vocabulary import factorize, keys
 from daskrec.ingest.cleaning import order_keys
+from daskrec.ingest.overlapping_files import FileSample, Sampler
 from daskrec.ingest.rows import EVENT, INTEREST, ORDER, Rows, joined
 from daskrec.kernels.events import NO_ORDER, NO_TIMES
 from daskrec.kernels.jit import Array
@@ -27,7 +28,7 @@ class Outline(NamedTuple):
 
     rows: with an item. size: with or without one. user_bytes: of all their users' ids.
     sample: users of rows drawn at random. extremes: a few users that need the same type as all of them do.
-    checksum: 0 unless it was asked for. guest_rows: beside `rows`. kinds, has_orders: as in `Coded`.
+    checksum: 0 unless it was asked for. guest_rows: beside `rows`. kinds, has_orders, file_samples: as in `Coded`.
     """
 
     rows: int
@@ -45,6 +46,7 @@ class Outline(NamedTuple):
     guest_rows: int
     kinds: tuple[str, ...]
     has_orders: bool
+    file_samples: list[FileSample]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Coded:
     tags: where the log has events or orders. A purchase has the key of its order, which is not above 0, and any other
         row the place of its kind in `kinds`, from 1.
     guests: the lines of orders without a user, with the orders' keys for users.
+    file_samples: a few rows of each file, by which files that overlap are found.
     """
 
     users: pa.Array
@@ -71,6 +74,7 @@ class Coded:
     kinds: tuple[str, ...] = ()
     has_orders: bool = False
     guests: Columns | None = None
+    file_samples: list[FileSample] = field(default_factory=list)
 
     @classmethod
     def of(cls, users: pa.Array, items: pa.Array, codes: Array, values: Array, times: Array, rated: bool) -> "Coded":
@@ -79,7 +83,7 @@ class Coded:
         return cls(users, items, codes, values, times, Histogram.of_times(times), ratings)
 
     @classmethod
-    def of_rows(cls, rows: Rows, rated: bool) -> "Coded":
+    def of_rows(cls, rows: Rows, rated: bool, sampler: Sampler | None = None) -> "Coded":
         codes, items = factorize(joined([rows.items, rows.guests.items]) if rows.guests else rows.items)
         values, times = _values_and_times(rows)
         tags = order_keys(rows.extra[ORDER]) if ORDER in rows.extra else None
@@ -93,8 +97,16 @@ class Coded:
         if rows.guests:
             guests = Columns(rows.guests.users.to_numpy(), codes[len(rows) :], *_values_and_times(rows.guests))
         coded = cls.of(rows.users, items, codes[: len(rows)], values, times, rated)
-        more: dict[str, Any] = {"tags": tags, "kinds": kinds, "has_orders": ORDER in rows.extra, "guests": guests}
-        return replace(coded, read=rows.read, dropped=rows.dropped, **more)
+        return replace(
+            coded,
+            read=rows.read,
+            dropped=rows.dropped,
+            tags=tags,
+            kinds=kinds,
+            has_orders=ORDER in rows.extra,
+            guests=guests,
+            file_samples=sampler.draw(rows, coded.codes, items) if sampler else [],
+        )
 
     @classmethod
     def of_block(cls, block: MatrixBlock, users: pa.Array, items: pa.Array, rated: bool) -> "Coded":
@@ -128,6 +140,11 @@ class Coded:
         idle = np.logical_and.reduce([part.entries.counts() == 0 for part in parts])
         return cls.of_ids(canonical(users.filter(idle)), pa.array([], pa.int64()))
 
+    def without_times(self) -> "Coded":
+        """The same rows, for a matrix that keeps no times."""
+        guests = self.guests._replace(times=NO_TIMES) if self.guests else None
+        return replace(self, times=NO_TIMES, days=Histogram.empty(), guests=guests)
+
     def outline(self, sample_size: int, with_checksum: bool) -> Outline:
         size = len(self.users)
         drawn = np.arange(size) if size <= sample_size else np.random.default_rng(0).integers(size, size=sample_size)
@@ -149,6 +166,7 @@ class Coded:
             guest_rows=len(self.guests.users) if self.guests else 0,
             kinds=self.kinds,
             has_orders=self.has_orders,
+            file_samples=self.file_samples,
         )
 
     def checksum(self) -> int:

@@ -111,7 +111,7 @@ def _dates(cells: pa.Array, name: str) -> pa.Array | None:
     """The cells as times, if they are times or text such as 2024-01-31 or 31 Jan 2024."""
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return cells
-    if not holds_dates(cells):
+    if not holds_dates(cells, name):
         return None
     try:
         return to_dates(cells)

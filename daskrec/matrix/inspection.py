@@ -116,7 +116,7 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     found = Inspection(log.kind, len(log.sources), total.read, used, dict(total.dropped), log.settings)
     if not used:
         return found
-    matrix = Interactions.of(assemble(read_tasks(log.map(_without_times, columns={"time": None})), Facts(log.kind)))
+    matrix = Interactions.of(assemble(read_tasks(log, with_times=False), Facts(log.kind)))
     facts = Facts(log.kind, log.has_time).judged(total.days, total.ratings)
     weights = replace(matrix.facts, chosen_weights=log.settings.get("event_weights", {})).event_weights
     others = matrix.facts.event_rows
@@ -159,10 +159,6 @@ def _orders_in(block: MatrixBlock, n_items: int) -> np.ndarray:
 
 def _iso(time: int) -> str:
     return str(np.datetime64(time, "us").astype("datetime64[s]"))
-
-
-def _without_times(rows: Rows) -> Rows:
-    return replace(rows, times=None)
 
 
 def _tally(kind: str, every_row: Rows) -> _Tally:

@@ -13,6 +13,7 @@ from daskrec import engine
 from daskrec.engine.saved_folders import saving
 from daskrec.errors import LogError, SettingError
 from daskrec.ids.vocabulary import Vocabulary, keys
+from daskrec.ingest.event_kinds import checked_weights, refuse_misspelt_kinds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.events import AMOUNT, NEVER, RATING
 from daskrec.kernels.hashing import digest_entries
@@ -167,8 +168,11 @@ class Interactions(BlockedMatrix):
 
         With None, the pairs are the purchases alone. The matrix keeps its rows of interest either way.
         """
-        chosen = None if weights is None else dict(weights)
-        if (not self.facts.event_rows and "event" not in self.facts.settings) or chosen == self.facts.chosen_weights:
+        if not self.facts.event_rows and "event" not in self.facts.settings:
+            return self
+        chosen = None if weights is None else checked_weights(weights, tuple(self.facts.settings["purchase"]))
+        refuse_misspelt_kinds(chosen or {}, self.facts.event_rows)
+        if chosen == self.facts.chosen_weights:
             return self
         aggregation = replace(self.facts, chosen_weights=chosen).aggregation
         return self.derive("weigh-events", _with_interest, aggregation, chosen_weights=chosen)

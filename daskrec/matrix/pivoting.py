@@ -14,7 +14,9 @@ from daskrec.ids.matching import match_ids
 from daskrec.ids.types import labels
 from daskrec.ids.vocabulary import Vocabulary
 from daskrec.ingest import Log, Rows
+from daskrec.ingest.event_kinds import refuse_misspelt_kinds
 from daskrec.ingest.log import require_log
+from daskrec.ingest.overlapping_files import Sampler
 from daskrec.kernels.matrix_block import Aggregation, MatrixBlock
 from daskrec.limits import Limits
 from daskrec.matrix.assembly import assemble, assemble_like
@@ -59,6 +61,7 @@ def _require_named_kinds(matrix: Interactions, log: Log) -> None:
             f"No row is a purchase, of the kind {' or '.join(map(repr, log.cleaner.purchase))}. The log's kinds of "
             f"event are {others}. Name the right one with purchase= (--purchase)."
         )
+    refuse_misspelt_kinds(facts.chosen_weights or {}, facts.event_rows)
     for kind in (facts.chosen_weights or {}).keys() - facts.event_rows.keys():
         logging.getLogger("daskrec").warning("event_weights names %r, but the log's other kinds are %s", kind, others)
 
@@ -89,13 +92,14 @@ def _aggregated_again(block: MatrixBlock, first_user: int, n_items: int, aggrega
     return aggregation.again(block, n_items)
 
 
-def read_tasks(log: Log) -> list[Any]:
+def read_tasks(log: Log, with_times: bool = True) -> list[Any]:
     """A task for each partition of a log, which makes it Coded."""
-    return log.tasks(_encode, log.kind == "rating", name="read-and-encode")
+    return log.tasks(_encode, log.kind == "rating", log.sampler, with_times, name="read-and-encode")
 
 
-def _encode(rows: Rows, rated: bool) -> BlockRef[Coded]:
-    return BlockRef.spill(Coded.of_rows(rows, rated), budget().shuffle_bytes)
+def _encode(rows: Rows, rated: bool, sampler: Sampler | None, with_times: bool) -> BlockRef[Coded]:
+    coded = Coded.of_rows(rows, rated, sampler)
+    return BlockRef.spill(coded if with_times else coded.without_times(), budget().shuffle_bytes)
 
 
 def unpivot_tasks(matrix: Interactions) -> list[Any]:

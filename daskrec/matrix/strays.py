@@ -168,7 +168,10 @@ def _count_stray_ratings(values: Array, counts: Array, middle: int) -> int:
         stars = total >= 20 and len(body) > 2 and body.min() >= 0 and body.max() >= 4
         lone_negative = stars and value < 0 and value.is_integer() and start + 1 == len(values)
         thumbs = -2 <= value <= 0 and len(body) < 3 and body.max() <= 2
-        if not thumbs and (far or lone_negative or (rare and (apart or past_the_end))):
+        # A scale that is in full use up to 5 or 10 ends there, also where a few more rows lie well beyond it.
+        full_scale = len(body) >= 4 and value > edge and edge in (5, 10)
+        beyond_full = apart and full_scale and counts[start:].sum() <= min(total / 50, counts[step] / 5)
+        if not thumbs and (far or lone_negative or beyond_full or (rare and (apart or past_the_end))):
             return len(values) - start
     return 0
 

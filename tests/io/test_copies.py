@@ -5,6 +5,7 @@ import gzip
 import pandas as pd
 import pytest
 
+from daskrec import pivot
 from daskrec.errors import LogError
 from daskrec.ingest import read_log
 from daskrec.ingest.parquet import ParquetInput
@@ -55,7 +56,7 @@ def test_nightly_exports_of_the_last_week_are_refused(newest_first, write, tmp_p
         write(text(rows[::-1] if newest_first else rows), f"weeks/{night}.csv")
         write(text(rows[:8]), f"days/{night}.csv")
     with pytest.raises(LogError, match=r"0\.csv and .*1\.csv overlap.*allow_copies="):
-        read_log(tmp_path / "weeks", "u", "i", time="t")
+        pivot(read_log(tmp_path / "weeks", "u", "i", time="t"))
     assert len(whole(read_log(tmp_path / "days", "u", "i", time="t"))) == 24
 
 

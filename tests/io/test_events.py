@@ -1,12 +1,15 @@
 """Logs with kinds of event and with orders, against plain pandas."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import daskrec
 from daskrec.errors import LogError, SettingError
-from daskrec.ingest import inputs
+from daskrec.ingest import inputs, preview
 from daskrec.kernels.orders import GUEST, orders_of
 
 COLUMNS = {"user": "user", "item": "item", "value": "units", "event": "kind", "purchase": "buy", "order": "order"}
@@ -193,3 +196,76 @@ def test_events_without_a_weight_are_no_steps_in_a_sequence(shop, ignored):
         for rows in (shop, shop[~shop["kind"].isin(ignored)])
     )
     np.testing.assert_allclose(with_them, without, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("form", ["csv", "partitions", "arrow"])
+@pytest.mark.parametrize("kinds", [("view", "buy"), ("buy", "view")])
+def test_kinds_of_event_are_found_beyond_the_first_rows(kinds, form, tmp_path):
+    frame = pd.DataFrame({"user": range(10_000), "item": 7, "event": np.repeat(kinds, 5000)})
+    source = pa.table(frame) if form == "arrow" else tmp_path / "log"
+    if form == "csv":
+        frame.to_csv(source, index=False)
+    elif form == "partitions":
+        frame.to_parquet(source, partition_cols="event")
+    with pytest.raises(LogError, match="event='event' and purchase='buy'"):
+        daskrec.read_log(source, "user", "item")
+    if form != "arrow":
+        assert preview(source).suggested["purchase"] == ["buy"]
+    assert daskrec.read_log(frame[:5000], "user", "item").counts.used == 5000
+
+
+@pytest.mark.parametrize("kind", ["cart", "veiw"])
+def test_a_weight_for_a_misspelt_kind_is_refused(shop, kind):
+    with pytest.raises(SettingError, match="Did you mean"):
+        daskrec.pivot(daskrec.read_log(shop, **COLUMNS, event_weights={kind: 0.9}))
+    matrix = daskrec.pivot(daskrec.read_log(shop, **COLUMNS, event_weights={"share": 0.9}))
+    with pytest.raises(SettingError, match="Did you mean"):
+        matrix.with_event_weights({kind: 0.9})
+    with pytest.raises(SettingError, match="a number from 0"):
+        matrix.with_event_weights({"view": -1})
+    assert matrix.with_event_weights({"View": 0.3}).facts.event_weights == WEIGHTS | {"view": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("cells", "value"),
+    [
+        (["t", "f"], True),
+        ([1, 0], "true"),
+        (["No", "Yes"], False),
+        ([True, False], 1),
+        (["01", "10"], 1),
+        ([7, 70], "007"),
+        (["0,00", "0,50"], 0),
+        (["1.10", "1.1"], "1.10"),
+        (["NULL", "2025-01-01"], None),
+        ([0.0, 0.1 + 0.2], 0),
+        (np.array([1234.56, np.nan], np.float32), 1234.56),
+        ([np.nan, 1.5], None),
+        ([Decimal("1.10"), Decimal("1.15")], 1.1),
+        (pd.to_datetime(["2025-01-01", "2025-01-02"]), "2025-01-01"),
+    ],
+)
+def test_where_finds_a_value_however_an_export_writes_it(cells, value, listed):
+    frame = pd.DataFrame({"user": 1, "item": [1, 2], "column": cells})
+    assert listed(daskrec.read_log(frame, "user", "item", where={"column": value})) == [(1, 1)]
+    assert listed(daskrec.read_log(frame, "user", "item", where={"column": {"not": value}})) == [(1, 2)]
+
+
+@pytest.mark.parametrize("status", ["paid", {"not": "voided"}])
+def test_where_refuses_a_column_that_only_first_lines_fill(status, write, listed):
+    path = write("Name,Email,Status,Sku\n#1,a,paid,tea\n#1,a,,mug\n#2,b,voided,tea\n#2,b,,ink\n#3,c,paid,pen\n")
+    with pytest.raises(LogError, match="only the first line") as refusal:
+        daskrec.read_log(path, "Email", "Sku", where={"Status": status})
+    rows = pd.read_csv(path)
+    exec(str(refusal.value).partition("first: ")[2], {"rows": rows})
+    assert listed(daskrec.read_log(rows, "Email", "Sku", where={"Status": status})) == [
+        ("a", "tea"),
+        ("a", "mug"),
+        ("c", "pen"),
+    ]
+
+
+def test_inspect_counts_the_orders_of_customers_and_of_guests(shop, columns):
+    orders = expected_orders(shop)
+    guests = sum(user == -1 for user, _ in orders)
+    assert daskrec.inspect(daskrec.read_log(shop, **columns)).orders == {"all": len(orders), "guests": guests}

@@ -81,7 +81,7 @@ def test_a_join_in_many_buckets_is_what_pandas_gives(monkeypatch, lazy):
     log = daskrec.read_log(lines, "user", "item", join=given, on=("order", "id"))
     expected = lines.assign(id=lines["order"].astype(str)).merge(orders)
     assert rows_of(log) == expected[["user", "item"]].to_numpy().tolist()
-    assert len(log.join.cleaner(log.cleaner).buckets) > 2
+    assert len(log.join.cleaner(log.cleaner).index.buckets) > 2
 
 
 @pytest.mark.parametrize("form", ["parquet", "json", "json.gz", "arrow"])
@@ -234,3 +234,84 @@ def test_a_log_is_read_without_the_parts_of_dask_that_it_does_not_promise(shop, 
     monkeypatch.delattr(_compat, "dependencies")
     log = daskrec.read_log(shop / "lines.csv", "order_id", "sku", exclude_items=["ink"])
     assert daskrec.pivot(log).nnz == 4
+
+
+@pytest.mark.parametrize(("in_lines", "in_orders"), [("0099", "99"), ("99", "0099"), ("099", "0099")])
+def test_order_ids_that_have_lost_their_zeros_are_refused(write, in_lines, in_orders):
+    lines = write(f"order,item\n{in_lines},tea\n1000,mug\n0,ink\n", "lines.csv")
+    join = {"join": write(f"order,user\n{in_orders},ann\n1000,bob\n", "orders.csv"), "on": "order"}
+    with pytest.raises(LogError, match=f"'{in_lines}' is not among the orders, but '{in_orders}' is"):
+        daskrec.pivot(daskrec.read_log(lines, "user", "item", **join))
+    settings = daskrec.read_log(lines, "user", "item", **join, exact_ids=True).settings
+    assert daskrec.read_log(lines, **settings).counts == (3, 1, {"no order": 2})
+
+
+@pytest.mark.parametrize("form", ["parquet", "json"])
+def test_nested_files_that_start_without_items_are_read_and_a_copy_is_refused(form, tmp_path):
+    def save(name, user):
+        events = [EVENTS[0]] * 5000 + [EVENTS[2]] * 30
+        events = [event | {"user_pseudo_id": user, "params": [{"key": "page"}]} for event in events]
+        if form == "json":
+            write_json(tmp_path / name, events)
+        else:
+            pq.write_table(pa.Table.from_struct_array(pa.array(events)), tmp_path / name)
+
+    save("monday", "ann")
+    save("tuesday", "bob")
+    columns = {"user": "user_pseudo_id", "item": "items.item_id", "event": "event_name", "purchase": "purchase"}
+    assert daskrec.read_log(tmp_path, **columns).counts.used == 120
+    save("tuesday (1)", "bob")
+    with pytest.raises(LogError, match="same export"):
+        daskrec.read_log(tmp_path, **columns)
+
+
+def test_json_files_may_spell_a_key_differently(tmp_path):
+    write_json(tmp_path / "old.jsonl", [{"user_id": 1, "items": [{"item_id": "tea"}]}])
+    write_json(tmp_path / "renewed.jsonl", [{"userId": 2, "items": [{"itemId": "mug"}]}])
+    assert rows_of(daskrec.read_log(tmp_path, "user_id", "items.item_id")) == [[1, "tea"], [2, "mug"]]
+
+
+def test_json_in_utf8_keeps_its_encoding_beside_orders_in_another(write):
+    lines = write('{"order": 1, "item": "thé"}\n', "lines.jsonl")
+    orders = write("order,user\n1,Zoë\n".encode("cp1252"), "orders.csv")
+    log = daskrec.read_log(lines, "user", "item", join=orders, on="order", encoding="cp1252")
+    assert rows_of(log) == [["Zoë", "thé"]]
+
+
+@pytest.mark.parametrize("form", ["parquet", "json"])
+def test_an_analytics_export_that_starts_without_products_gets_a_suggestion(form, tmp_path):
+    times = {"event_date": "20250101", "event_timestamp": 1735736160000000, "page": "/" * 1000}
+    events = [event | times for event in [EVENTS[0] | {"event_name": "session_start"}] * 300 + EVENTS]
+    if form == "json":
+        write_json(tmp_path / "events", events)
+    else:
+        pq.write_table(pa.Table.from_struct_array(pa.array(events)), tmp_path / "events")
+    expected = {"item": "items.item_id", "value": "items.quantity", "time": "event_timestamp", "purchase": ["purchase"]}
+    assert preview(tmp_path).suggested.items() >= expected.items()
+
+
+def test_json_numbers_among_text_keep_their_digits_and_their_decimal_point(write):
+    path = write('{"u": "a", "i": 1.0, "q": "2,5"}\n{"u": 1234567890.1234567891, "i": "b", "q": 1.125}\n', "log.jsonl")
+    log = daskrec.read_log(path, "u", "i", "q", decimal=",")
+    assert rows_of(log) == [["a", "1", 2.5], ["1234567890.1234567891", "b", 1.125]]
+
+
+def test_a_list_of_fixed_size_from_polars_gives_rows():
+    items = pa.array([["a", "b"], ["c", "d"]], pa.list_(pa.string_view(), 2))
+    log = daskrec.read_log(Stream(user=[1, 2], items=items), "user", "items[]", where={"user": 2})
+    assert rows_of(log) == [[2, "c"], [2, "d"]]
+
+
+def test_an_iceberg_table_is_read_one_file_at_a_time(tmp_path, monkeypatch):
+    catalog = pytest.importorskip("pyiceberg.catalog.memory").InMemoryCatalog("test", warehouse=tmp_path.as_uri())
+    catalog.create_namespace("shop")
+    rows = pa.table({"user": range(30), "item": range(30)})
+    table = catalog.create_table("shop.sales", rows.schema)
+    for _ in range(3):
+        table.append(rows)
+    scan = pytest.importorskip("pyiceberg.io.pyarrow").ArrowScan
+    read = scan.to_record_batches
+    asked = []
+    monkeypatch.setattr(scan, "to_record_batches", lambda self, files: asked.append(len(files)) or read(self, files))
+    assert daskrec.read_log(table, "user", "item").counts.used == 90
+    assert asked == [1, 1, 1]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from daskrec.errors import LogError
-from daskrec.ingest import read_features, read_ids, read_log, read_table
+from daskrec.ingest import preview, read_features, read_ids, read_log, read_table
 
 PRODUCTS = "sku,name,price,stock,zip\n7.0,Café crème,1.5,3,02134\n8,NA,,4,10001\n,none,1,1,1\n"
 
@@ -195,6 +195,24 @@ def test_dates_in_features_are_read_as_in_logs(write):
     with pytest.raises(LogError, match=r"column 'borrowed'.*dayfirst="):
         read_features(path, "id", ["borrowed"])
     assert read_features(path, "id", ["borrowed"], dayfirst=False).loc["a", "borrowed"] == dt.datetime(2024, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "first_date"),
+    [
+        ("software", ["1.10.12", "2.3.11", "1.9.10"], None),
+        ("software", [*(f"1.{minor}.12" for minor in range(1, 13)), "2.0.1"], None),
+        ("version", ["1.10.12", "14.2.10"], None),
+        ("launch", ["1.10.12", "24.2.10"], "2012-10-01"),
+        ("launch", ["1.10.12", "01.02.10"], "2012-10-01"),
+        ("launch", ["1.10.2012", "1.2.2010"], "2012-10-01"),
+        ("launch date", ["1.10.12", "1.2.10"], "2012-10-01"),
+    ],
+)
+def test_version_numbers_are_no_dates(name, cells, first_date, write):
+    path = write(f"user,item,{name}\n" + "".join(f"u{row},tea,{cell}\n" for row, cell in enumerate(cells)))
+    assert read_features(path, "user")[name].iloc[0] == (pd.Timestamp(first_date) if first_date else cells[0])
+    assert ("time" in preview(path).suggested) == bool(first_date)
 
 
 def test_dates_in_features_take_the_options_of_logs(write):

@@ -110,6 +110,8 @@ def test_stray_ratings_leave_the_scale(strays):
         [*range(1, 9)] * 500 + [10],
         [1] * 5000 + [-1],
         [1, 2] * 2000 + [-1] * 3,
+        [*STARS[:1000], *[10] * 100],
+        [1, 2, 3, 5, 8] * 200 + [13] * 5,
         [60, 80, 100] * 2000 + [0, 20],
         [1] * 5000 + [3] * 500 + [10] * 50,
         np.random.default_rng(0).uniform(-10, 10, 5000),
@@ -225,3 +227,9 @@ def test_with_dates_alone_one_order_in_the_wrong_year_is_no_reopening(lines, str
 
 def test_rare_thumbs_down_are_ratings():
     assert judged(ratings=np.repeat([0, 1], [2, 5000])).stray_ratings == 0
+
+
+@pytest.mark.parametrize("strays", [[15] * 5, [10] * 15, [11, 15, 15, 33, 44]])
+def test_a_handful_of_ratings_well_beyond_a_full_scale_are_strays(strays):
+    facts = judged(ratings=np.append(STARS[:1000], strays))
+    assert (facts.rating_range, facts.stray_ratings) == ([1, 5], len(strays))

@@ -178,3 +178,10 @@ def test_long_ids_that_pandas_read_as_floats_are_refused():
 def test_narrow_decimals_are_ids():
     assert labels(pa.array([Decimal(17850), None], pa.decimal32(9, 0))).to_pylist() == [17850, None]
     assert labels(pa.array([Decimal("1.50"), Decimal(2)], pa.decimal64(12, 2))).to_pylist() == ["1.50", "2"]
+
+
+@pytest.mark.parametrize("given", [["unsubscribed.csv"], ["ann,bob"]])
+def test_text_that_is_no_list_of_users_is_refused(given):
+    model = daskrec.Popular().fit(daskrec.read_log(pd.DataFrame({"u": ["ann", "bob"], "i": ["tea", "mug"]}), "u", "i"))
+    with pytest.raises(SettingError, match="deny_users"):
+        model.audience(["tea"], deny_users=given)

@@ -158,15 +158,6 @@ class TextInput(Input):
             raise LogError(f"{self.name}: {self._locate(error.line)} {error.problem}") from None
         self.file.require_unchanged()
 
-    def first_lines(self) -> bytes:
-        """Up to a block of its text below the header, in UTF-8. The last line may be cut short."""
-        with reading(self.file, self.compression) as read:
-            block = read(records.BLOCK)
-        try:
-            return prepared(block, self.dialect, first=True)
-        except Malformed:  # reading its rows will report that, with the line
-            return b""
-
     def head(self, fields: list[int]) -> Arrays:
         rows = [row for row in self.first_rows if len(row) == self.dialect.width]
         rows = [row for row in rows if not (self.headed and row[1:] and row[1].strip() == self.names[1])]  # a header
