@@ -19,18 +19,18 @@ class Session(Client):
 
     error: BaseException | None = None  # what ended its `with` block
 
-    def __init__(self, address: Any, cleanup: ExitStack) -> None:
+    def __init__(self, address: Any) -> None:
+        self.cleanup = ExitStack()
         try:
             super().__init__(address)
         except BaseException:
             with suppress(Exception):
                 super().close()  # or it would stay as Dask's default scheduler
             raise
-        self.cleanup = cleanup
 
     @property
     def dashboard_link(self) -> str:
-        """Dask's own setting for the link would change that of every other client."""
+        """The address of daskrec's page. Dask's own setting for the link would change it for every other client too."""
         return watching.link(self)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -38,13 +38,16 @@ class Session(Client):
         super().__exit__(kind, error, traceback)
 
     def close(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.asynchronous and self.status == "running":
-            fetch_before_closing(self)
-            watching.finish(self, self.error)
-        result = super().close(*args, **kwargs)
-        if not self.asynchronous and hasattr(self, "cleanup"):
-            self.cleanup.close()
-        return result
+        if self.asynchronous:  # Dask says so of any client while it is on the client's own event loop
+            return super().close(*args, **kwargs)
+        with self.cleanup:
+            try:
+                if self.status == "running":
+                    fetch_before_closing(self)
+                    watching.finish(self, self.error)
+            finally:
+                super().close(*args, **kwargs)
+        return None
 
 
 def cluster(
@@ -76,7 +79,7 @@ def cluster(
         else:
             address = scheduler
         try:
-            session = Session(address, ExitStack())
+            session = Session(address)
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise ClusterError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
         session.cleanup = cleanup.pop_all()

@@ -1,10 +1,10 @@
-"""Everything that we use of Dask without its promise to keep it. Where such a use fails, each has a fallback."""
+"""Every use of a Dask interface that is not public. Each has a fallback for the day when that interface changes."""
 
 import asyncio
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from graphlib import TopologicalSorter
@@ -74,7 +74,7 @@ def client_of(worker: Any) -> "AbstractContextManager[Client]":
 
 
 def worker_states(client: "Client") -> dict[str, Any]:
-    """`scheduler_info`, the fallback, can race with a callback that asks for fewer workers."""
+    """Every worker's state. Fallback: `scheduler_info`, which can race with a callback that asks for fewer workers."""
     try:
         return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
     except CHANGED:
@@ -137,7 +137,7 @@ def disable_batching(client: "Client") -> None:
 
 
 def disable_worker_batching(worker: Any) -> None:
-    """The same for a worker's messages to the scheduler."""
+    """Make a worker send its messages to the scheduler at once. Fallback: Dask batches them."""
     with suppress(*CHANGED):
         worker.batched_stream.interval = 0
 
@@ -241,6 +241,38 @@ def _groups_layout(page: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return nodes, {name: {"nstart": some, "nend": [name] * len(some)} for name, some in sources.items()}
 
 
+def in_dasks_order(paths: Iterable[str]) -> list[str]:
+    """Sort files as `dd.read_parquet` does. Fallback: the caller reads them with `dd.from_map`."""
+    from dask.utils import natural_sort_key
+
+    return sorted(paths, key=natural_sort_key)
+
+
+@cache
+def parquet_engine() -> type:
+    """Dask's Parquet engine, with the further option `guard`: an object whose `read(path, read)` reads each file.
+
+    Fallback: the caller reads the files with `dd.from_map`.
+    """
+    from dask.dataframe.io.parquet.arrow import ArrowDatasetEngine
+
+    class GuardedEngine(ArrowDatasetEngine):
+        __qualname__ = "GuardedEngine"  # pickle finds it through this module's `__getattr__`
+
+        @classmethod
+        def read_partition(cls, fs: Any, pieces: Any, *args: Any, guard: Any, **options: Any) -> Any:  # type: ignore[override]
+            return guard.read(pieces[0], partial(super().read_partition, fs, pieces, *args, **options))
+
+    return GuardedEngine
+
+
+def __getattr__(name: str) -> type:
+    """The engine's class is made on first use, since that imports dask.dataframe."""
+    if name == "GuardedEngine":
+        return parquet_engine()
+    raise AttributeError(name)
+
+
 def dependencies(graph: Any, key: Any) -> set[Any]:
     """The keys that a task of a collection's graph needs. Fallback: its callers use `to_delayed` instead."""
     from dask.core import get_dependencies
@@ -249,7 +281,7 @@ def dependencies(graph: Any, key: Any) -> set[Any]:
 
 
 def inline_runner() -> Callable[..., Any]:
-    """`run(tasks, key, given)`, which computes a key on this thread from given values. Fallback: as above."""
+    """`run(tasks, key, given)`, which computes a key on this thread from given values. Fallback: `to_delayed`."""
     _run_inline({}, "probe", {"probe": 0})
     return _run_inline
 

@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -12,8 +12,9 @@ from weakref import WeakSet
 
 from daskrec.engine import _compat
 from daskrec.engine.keys import task_key
+from daskrec.engine.progress import logger
 from daskrec.engine.resources import no_workers, patience, scheduler_lost, worker_states, wrong_version
-from daskrec.errors import ClusterError, DaskrecError
+from daskrec.errors import ClusterError
 from daskrec.storage.blocks import BlockRef, opened
 from daskrec.storage.locations import InMemory, Location
 
@@ -48,7 +49,7 @@ class OnCluster(Location):
         return self._future
 
     def wait(self) -> None:
-        """Raise the task's error, or one about a cluster that has stopped working."""
+        """Wait for the task. Raise its error, or one about a cluster that has stopped working."""
         future = self.future
         with _explained(self.client):
             _wait(future)
@@ -69,12 +70,12 @@ class OnCluster(Location):
             return _location_of(*self.gather([self]))
 
     @staticmethod
-    def gather(places: Sequence["OnCluster"]) -> list[Any]:
+    def gather(locations: Sequence["OnCluster"]) -> list[Any]:
         """The results of tasks on one cluster, in one round trip."""
-        for place in places:
-            place.wait()
-        with _explained(places[0].client):
-            return _compat.gather([place.future for place in places])
+        for location in locations:
+            location.wait()
+        with _explained(locations[0].client):
+            return _compat.gather([location.future for location in locations])
 
 
 def _look_up(function: Callable[..., Any], args: tuple[Any, ...], block: Any) -> Any:
@@ -86,12 +87,16 @@ def _location_of(result: Any) -> Location:
 
 
 def wait(block: BlockRef[Any]) -> None:
+    """Wait until a block has been computed, without fetching it."""
     if isinstance(block.location, OnCluster):
         block.location.wait()
 
 
 def fetch(blocks: Sequence[BlockRef[Any]]) -> None:
-    """`localize` several blocks of one cluster in one round trip. For small values, or workers in this process."""
+    """Bring several blocks of one cluster to this process, in one round trip.
+
+    It is meant for small values, and for a worker in this process, whose blocks are not copied.
+    """
     remote = {block: block.location for block in blocks if isinstance(block.location, OnCluster)}
     if remote:
         for block, result in zip(remote, OnCluster.gather(list(remote.values())), strict=True):
@@ -104,17 +109,23 @@ def outlive_cluster(blocks: Iterable[BlockRef[Any]]) -> None:
 
 
 def fetch_before_closing(client: "Client") -> None:
-    """A block that cannot be fetched says so when it is next used."""
+    """Fetch the blocks that must outlive this client. One that cannot be fetched says so when it is next used."""
     if _must_outlive:
         gc.collect()
-    with suppress(DaskrecError):
-        for block in list(_must_outlive):
-            if isinstance(block.location, OnCluster) and block.location.client is client:
+    for block in list(_must_outlive):
+        if isinstance(block.location, OnCluster) and block.location.client is client:
+            try:
                 block.localize()
+            except ClusterError:
+                return  # the cluster has stopped working, so the other blocks would fail too
+            except Exception as error:  # its task has failed, which must not cost the other models their blocks
+                logger.warning("A block of a model could not be fetched from the cluster: %s", error)
 
 
 def _wait(future: "Future") -> None:
-    troubled: dict[str, float] = {}
+    """Wait for a task to end, unless the cluster stays without workers, or with a paused one, for too long."""
+    last_had_workers = time.monotonic()
+    paused_since: dict[str, float] = {}
     while future.status != "finished":
         try:
             future.exception(timeout=min(5, patience() / 2))  # this waits without fetching the result
@@ -122,11 +133,15 @@ def _wait(future: "Future") -> None:
         except TimeoutError:
             workers = worker_states(future.client)
         now = time.monotonic()
-        stuck = [address for address, worker in workers.items() if worker["status"] == "paused"] if workers else [""]
-        troubled = {address: troubled.get(address, now) for address in stuck}
-        for address, since in troubled.items():
+        if workers:
+            last_had_workers = now
+        elif now - last_had_workers > patience():
+            raise no_workers()
+        paused = [address for address, worker in workers.items() if worker["status"] == "paused"]
+        paused_since = {address: paused_since.get(address, now) for address in paused}
+        for address, since in paused_since.items():
             if now - since > patience():
-                raise _paused(address, workers[address]) if address else no_workers()
+                raise _paused(address, workers[address])
 
 
 def _paused(address: str, worker: dict[str, Any]) -> ClusterError:

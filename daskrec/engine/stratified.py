@@ -41,7 +41,7 @@ DIVERGED = 10.0  # every loss starts near 1
 
 
 class UserSide(NamedTuple):
-    """The users' weights on `n_features` shared rows, and in blocks a flag for each user that the log has."""
+    """Each user's weights on `n_features` features, and in `active` a flag for each user who has any pair."""
 
     features: SparseRows
     n_features: int
@@ -60,12 +60,14 @@ Sides = tuple[UserSide, ItemSide]
 
 
 class _EpochState(NamedTuple):
+    """The results of an epoch's last round, and for each side the rows of its features."""
+
     results: list[BlockRef[StratumResult]]
     shared: BlockRef[Sequence[Array]]
 
 
-def plan(users: RowCounts, active_items: Array, width: int, blocks: int | None) -> Array:
-    """The bounds of the users' blocks. They follow from the data alone, so the machine has no say in the result."""
+def user_divisions(users: RowCounts, active_items: Array, width: int, blocks: int | None) -> Array:
+    """Cut the users into blocks. The cuts follow from the data alone, so every machine gives the same model."""
     if blocks is None:
         by_work = 2 ** round(math.log2(max(users.pairs / CELL_PAIRS, 1)) / 2)
         by_size = math.ceil((users.rows + len(active_items)) * width * 4 / BLOCK_BYTES)
@@ -73,12 +75,13 @@ def plan(users: RowCounts, active_items: Array, width: int, blocks: int | None) 
     return users.balanced(max(min(blocks, int(active_items.sum()) // 8), 1), per_row=2)
 
 
-def require_memory(descent: Descent, bounds: Array, users: RowCounts, sides: Sides) -> None:
+def require_memory(descent: Descent, divisions: Array, users: RowCounts, sides: Sides) -> None:
+    """Refuse a memory limit under which a task could not hold its two blocks, or a worker the features' rows."""
     _, items = sides
-    blocks = len(bounds) - 1
+    blocks = len(divisions) - 1
     row = 4 * descent.width
-    pairs = users.cost(bounds).max()
-    rows = np.diff(bounds).max() + len(items.active) / blocks
+    pairs = users.cost(divisions).max()
+    rows = np.diff(divisions).max() + len(items.active) / blocks
     copies = sum(min(blocks * side.n_features, side.features.nnz) for side in sides)
     table = (copies + 3 * sum(side.n_features for side in sides)) * row + 8 * items.features.nnz
     purpose = f"train {descent.rank} factors with blocks={blocks}"
@@ -96,9 +99,10 @@ def stratified(
     warm: Sequence[RowBlocks[Array]] | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Progress:
-    """Train, from `warm` tables if given. `pairs` is cut by `plan`.
+    """Train, from `warm` tables if given. `pairs` is cut by `user_divisions`.
 
-    The tables are the users' own rows, the items', and the shared rows of each. They stay where they were computed.
+    There are four tables: the users' rows, the items' rows, and the rows of each side's features. They stay where
+    they were computed.
     """
     saver = Saver(checkpoint)
     warm, history = saver.load() or (warm, [])
@@ -118,9 +122,9 @@ def stratified(
             if done % SNAPSHOT_EVERY == 0 and done < epochs:
                 *results, shared = snapshot([*state.results, state.shared])
                 state = _EpochState(results, shared)
-            began = clock
-            clock = time.perf_counter()
-            history.append({"iteration": done, "loss": loss, "seconds": clock - began})
+            now = time.perf_counter()
+            history.append({"iteration": done, "loss": loss, "seconds": now - clock})
+            clock = now
             progress.advance(loss=loss)
             if done < epochs and (saved := saver.offer(partial(loop.progress, state, history))):
                 state = loop.first_state(saved.tables)
@@ -149,11 +153,12 @@ class _Epochs:
         _, self.items = sides
         self.count = len(pairs.blocks)
         self.item_side = BlockRef.of(self.items)
-        self.item_bounds = np.arange(self.count + 1) * len(self.items.active) // self.count
+        self.item_divisions = np.arange(self.count + 1) * len(self.items.active) // self.count
         self.has_features = any(side.features.nnz for side in sides)
         self.in_place = resources().local  # elsewhere a task may be run again, and must leave its inputs as they were
 
     def first_state(self, warm: Sequence[RowBlocks[Array]] | None) -> _EpochState:
+        """Start from the `warm` tables, or else from random rows."""
         users, items = self.sides
         user_flags = [span(users.active, *rows) for rows in self.pairs.ranges()]
         users_before = offsets(np.array(compute(piece("count", np.count_nonzero, flags) for flags in user_flags)))
@@ -171,7 +176,7 @@ class _Epochs:
             before = int(np.count_nonzero(items.active[:first]))
             return block(ITEMS, first, stop, features, BlockRef.of(items.active[first:stop]), before)
 
-        ranges = zip(self.pairs.ranges(), pairwise(self.item_bounds.tolist()), strict=True)
+        ranges = zip(self.pairs.ranges(), pairwise(self.item_divisions.tolist()), strict=True)
         tasks = (
             task("start", StratumResult, user_block(number, *user_rows), item_block(*item_rows), spill="resident")
             for number, (user_rows, item_rows) in enumerate(ranges)
@@ -191,6 +196,7 @@ class _Epochs:
         return [Call(finish, partition, some, self.item_side) for some in parts]
 
     def epoch(self, state: _EpochState, epoch: int) -> _EpochState:
+        """Submit an epoch. In round `shift`, block u of the users meets block u + shift of the items."""
         descent = self.descent
         partition = BlockRef.of(ItemPartition.drawn(self.items.active, self.count, descent.seed_for(epoch, 0, 0, 2)))
         grid: list[Any] = [Call(PairGrid.of, pairs, partition) for pairs in self.pairs.blocks]
@@ -218,18 +224,19 @@ class _Epochs:
         return _EpochState(kept[: self.count], kept[-1] if self.has_features else state.shared)
 
     def progress(self, state: _EpochState, history: History) -> Progress:
-        owners = np.repeat(np.arange(self.count, dtype=np.int32), np.diff(self.item_bounds))
+        """The four tables, with the items back in the order of their codes."""
+        owners = np.repeat(np.arange(self.count, dtype=np.int32), np.diff(self.item_divisions))
         calls = self._repartitioned(state, BlockRef.of(ItemPartition.of(owners, self.count)), _item_rows)
         items = persist(task("finish", call.function, *call.args, spill="resident") for call in calls)
         users = persist(task("finish", attrgetter("users.rows"), result, spill="resident") for result in state.results)
-        own = [RowBlocks(self.pairs.divisions, users), RowBlocks(self.item_bounds, items)]
+        own = [RowBlocks(self.pairs.divisions, users), RowBlocks(self.item_divisions, items)]
         return Progress([*own, *map(RowBlocks.of, state.shared.open())], history)
 
 
 def _start(
     descent: Descent, side: int, first: int, features: Csr, active: Array, before: int, given: Array | None
 ) -> ParameterBlock:
-    """`before` counts the active rows of earlier blocks."""
+    """A block's first parameters. `before` counts the active rows of earlier blocks, and decides its random draws."""
     rows = copied(np.broadcast_to(np.float32(0), (len(active), descent.width)) if given is None else given)
     if descent.step_rules[side].dropout < 1:
         descent.started(side, before, rows, np.flatnonzero(active))

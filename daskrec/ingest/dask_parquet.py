@@ -1,17 +1,15 @@
 """Ordinary Parquet, read by `dd.read_parquet`. This module imports Dask, so import it only where a log is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from glob import has_magic
-from typing import Any
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
-from dask.dataframe.io.parquet.arrow import ArrowDatasetEngine
-from dask.utils import natural_sort_key
 
+from daskrec.engine import _compat
 from daskrec.ingest.files import File
 from daskrec.ingest.frame_tasks import Opaque
 from daskrec.ingest.inputs import Partition, Piece
@@ -29,7 +27,7 @@ def is_ordinary(partitions: Sequence[Partition]) -> bool:
         return False
     schemas = {(piece.fields, tuple(_schema(piece))) for (piece,) in partitions}
     paths = [_file(piece).path for (piece,) in partitions]
-    return len(schemas) == 1 and paths == sorted(set(paths), key=natural_sort_key)
+    return len(schemas) == 1 and paths == _compat.in_dasks_order(set(paths))
 
 
 def read(partitions: Sequence[Partition]) -> dd.DataFrame:
@@ -48,25 +46,24 @@ def read(partitions: Sequence[Partition]) -> dd.DataFrame:
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.read_parquet(
             list(files),
-            engine=_CheckedEngine,
+            engine=_compat.parquet_engine(),
             index=False,
             dtype_backend="pyarrow",
             split_row_groups=False,
             ignore_metadata_file=True,
             parquet_file_extension=None,
             dataset=dataset,
-            files=Opaque(files),
+            guard=_FileGuard(files),
         )
 
 
-class _CheckedEngine(ArrowDatasetEngine):
-    """Dask's reader, but a file that cannot be read or has changed is an error that names it."""
+class _FileGuard(Opaque[dict[str, File]]):
+    """The log's files by path. A file that cannot be read, or that has changed, is an error that names it."""
 
-    @classmethod
-    def read_partition(cls, fs: Any, pieces: Any, *args: Any, **options: Any) -> pd.DataFrame:  # type: ignore[override]
-        file: File = options.pop("files").value[pieces[0]]
+    def read(self, path: str, read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        file = self.value[path]
         with file.naming_errors():
-            partition = super().read_partition(fs, pieces, *args, **options)
+            partition = read()
         file.require_unchanged()
         partition.attrs["file"] = file.name
         return partition

@@ -1,11 +1,11 @@
-"""What every model does: fit, answer, and save."""
+"""`Model`: the hooks that a model defines, and how every model is fitted, updated and saved."""
 
 import logging
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.progress import accounted_as
 from daskrec.errors import GateError, SettingError, TrainingError
 from daskrec.ingest import Log, read_log
-from daskrec.io.results import Results
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
@@ -22,13 +21,11 @@ from daskrec.kernels.solver import ITEMS
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.features import FeatureTable
 from daskrec.matrix.growing import grown
-from daskrec.models import audience, live_scores, queries, related, together, visitors
+from daskrec.models import live_scores
 from daskrec.models.fitted import Fitted
 from daskrec.models.monitoring import score_on_new_rows
-from daskrec.models.parameters import Parameters, check_parameters
-from daskrec.models.queries import ListOptions
-from daskrec.models.recommender import Recommender
-from daskrec.models.related import RelatedOptions
+from daskrec.models.parameters import Parameters, check_blocks, check_parameters
+from daskrec.models.query_methods import QueryMethods
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
 from daskrec.models.terms import Term
@@ -39,7 +36,6 @@ from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import check_destination
 
 if TYPE_CHECKING:
-    import dask.dataframe as dd
     import pandas as pd
     from matplotlib.figure import Figure
 
@@ -49,7 +45,7 @@ P = TypeVar("P", bound=Parameters)
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
-    """What `fit` was given beside the matrix. A model gets only what it declares in `takes`, and the checkpoint.
+    """The arguments of `fit` other than the data. A model gets the checkpoint, and those that it declares in `takes`.
 
     features: the table of the users' features and that of the items'.
     """
@@ -61,7 +57,7 @@ class FitOptions:
 
 
 @dataclass(kw_only=True, eq=False)
-class Model(Settings, ABC, Generic[P]):
+class Model(Settings, QueryMethods, Generic[P]):
     """The base of every model. Its dataclass fields are its settings, and `fit` learns its parameters.
 
     A subclass declares `name` and `parameters_type`, and defines `_fit` and `_scorer`. docs/own-model.md has the rest.
@@ -69,11 +65,11 @@ class Model(Settings, ABC, Generic[P]):
 
     name: ClassVar[str]
     parameters_type: ClassVar[type[Any]] = Parameters
-    parameters_variants: ClassVar[tuple[type[Any], ...]] = ()  # subclasses that its `from_named` may give instead
+    parameters_variants: ClassVar[tuple[type[Any], ...]] = ()  # subclasses of it that `_fit` may return instead
     takes: ClassVar[frozenset[str]] = frozenset()  # the keywords of `fit`, beside `checkpoint`
     search_space: ClassVar[Mapping[str, Any]] = {}  # for `tune`, where the ranges do not depend on the data
     folds_in_batches: ClassVar[bool] = False  # `_fold_in` takes a block of any number of users, and not only one
-    lists_seen: ClassVar[bool] = False  # the model is about what users have seen, so that is never left out
+    lists_seen: ClassVar[bool] = False  # it ranks the user's own past items, so those are never left out
     needs_times: ClassVar[bool] = False  # it cannot learn from a log without times
     scores_by_other_users: ClassVar[bool] = False  # its scorer reads the histories of users other than those it scores
 
@@ -89,7 +85,7 @@ class Model(Settings, ABC, Generic[P]):
 
     @abstractmethod
     def _scorer(self, fitted: Fitted[P], repeats: bool) -> Scorer:
-        """What scores a block of users. With `repeats`, the lists may hold what their users have seen.
+        """Make the Scorer of a fit. With `repeats`, the lists may hold items that their users have seen.
 
         It may be built on a worker, where `fitted` has no blocks of users unless the model `scores_by_other_users`.
         """
@@ -109,7 +105,7 @@ class Model(Settings, ABC, Generic[P]):
         raise SettingError(f"{type(self).__name__} has no notion of similar {('users', 'items')[side]}.")
 
     def _similarity(self, fitted: Fitted[P]) -> Scorer:
-        """What ranks similar items under the rules. By default it filters the lists of `_nearest`."""
+        """Make the Scorer that ranks similar items. By default it applies the list rules to the lists of `_nearest`."""
         return NearestScorer(partial(fitted.nearest, ITEMS), fitted.matrix.shape[1])
 
     def _similarity_reads_users(self, fitted: Fitted[P]) -> bool:
@@ -129,7 +125,7 @@ class Model(Settings, ABC, Generic[P]):
         return
 
     def _summary(self) -> str:
-        """What training found that its user should know, as plain text."""
+        """Describe the result of training, as plain text."""
         return ""
 
     # Fitting
@@ -175,7 +171,7 @@ class Model(Settings, ABC, Generic[P]):
         return self._extend(scored, matrix, fitted.model._warm_fit(fitted, matrix))
 
     def _matrix_of(self, data: Interactions | Log, checkpoint: PathLike | None = None) -> Interactions:
-        """Refuse what can be refused before any long work, and then pivot."""
+        """Check the destination of the checkpoint and the kind of log before any long work, and then pivot."""
         if checkpoint is not None:
             check_destination(Place(checkpoint), "checkpoint")
         if isinstance(data, Interactions | Log):
@@ -198,24 +194,31 @@ class Model(Settings, ABC, Generic[P]):
         return self._restore(earlier.model._state_of(matrix, parameters).following(earlier))
 
     def _state_of(self, matrix: Interactions, parameters: P) -> Fitted[P]:
+        """Check what `_fit` has returned, and combine it with the matrix and with a copy of the settings."""
         if type(parameters) not in (self.parameters_type, *self.parameters_variants):
             raise SettingError(
                 f"{type(self).__name__} learnt a {type(parameters).__name__}, but its parameters_type is "
                 f"{self.parameters_type.__name__}."
             )
         check_parameters(parameters, matrix.shape)
+        if not type(self).__module__.startswith("daskrec."):  # this takes a task for each block on a cluster
+            check_blocks(parameters)
         settings = self.get_params()
         if parameters.popularity is None:
             parameters = replace(parameters, popularity=_shares_of_users(matrix, settings.get("liked_from")))
         return Fitted(type(self)(**settings), matrix.without_columns(), parameters, tuple(matrix.facts.sources))
 
     def _restore(self, fitted: Fitted[P]) -> Self:
+        """Make this the model's state. Its blocks are fetched when `daskrec.cluster` closes."""
         engine.outlive_cluster(fitted.blocks())
         self._state = fitted
         return self
 
     def _checkpoint_folder(self, path: PathLike | None, matrix: Interactions, **more: Any) -> CheckpointFolder | None:
-        """`more`: whatever else decides the result. Name digests of other inputs `..._data`."""
+        """The checkpoint of this job, if there is a path for it.
+
+        more: whatever else decides the result. The name of another input's digest must end in `_data`.
+        """
         if path is None:
             return None
         return CheckpointFolder(path, {"model": self.name, "data": matrix.digest, **self.get_params(), **more})
@@ -245,7 +248,7 @@ class Model(Settings, ABC, Generic[P]):
         return live_scores.as_frame(self.fitted.live_scores)
 
     def summary(self) -> str:
-        """What training found that its user should know, and how the model has done since, as plain text."""
+        """The result of training, and the model's scores at each update since, as plain text."""
         scores = self.fitted.live_scores if self.is_fitted else ()
         return "\n\n".join(filter(None, [self._summary(), live_scores.as_text(scores)]))
 
@@ -262,154 +265,10 @@ class Model(Settings, ABC, Generic[P]):
         if not self.is_fitted:
             return views.unfitted_model(name, self.get_params())
         fitted = self.fitted
-        (users, items), pairs = fitted.matrix.shape, fitted.matrix.nnz
-        trained_on = f"{users:,} users, {items:,} items, {pairs:,} pairs"
+        users, items = fitted.matrix.shape
+        trained_on = f"{users:,} users, {items:,} items, {fitted.matrix.nnz:,} pairs"
         history = fitted.parameters.history
         return views.fitted_model(name, fitted.settings, self.get_params(), trained_on, history, self.summary())
-
-    # Queries
-
-    def recommend(
-        self,
-        users: Any,
-        n: int = 10,
-        exclude_seen: bool = True,
-        allow: Any = None,
-        deny: Any = None,
-        **options: Unpack[ListOptions],
-    ) -> "pd.DataFrame":
-        """The best n items for each user: user, item, score, rank and source. An unknown user gets popular items."""
-        fitted = self.fitted
-        return queries.recommend(fitted, users, queries.parse_query(fitted, n, exclude_seen, allow, deny, **options))
-
-    def recommend_all(
-        self,
-        n: int = 10,
-        exclude_seen: bool = True,
-        allow: Any = None,
-        deny: Any = None,
-        **options: Unpack[ListOptions],
-    ) -> "dd.DataFrame":
-        """`recommend` for every user, as a lazy Dask DataFrame."""
-        return self.lists(None, n, exclude_seen, allow, deny, **options).to_dask()
-
-    def lists(self, users: Any = None, *args: Any, **options: Any) -> Results:
-        """`recommend` for some users or for all, to be written to a file with `.write(path)`."""
-        fitted = self.fitted
-        return queries.results(fitted, users, queries.parse_query(fitted, *args, **options))
-
-    def recommend_for(
-        self,
-        history: Mapping[Any, float] | Any,
-        n: int = 10,
-        exclude_seen: bool = True,
-        allow: Any = None,
-        deny: Any = None,
-        *,
-        user: Any = None,
-        **options: Unpack[ListOptions],
-    ) -> "pd.DataFrame":
-        """The best n items for someone who is not in the model. `history` maps item to value, or lists items.
-
-        With `user`, it is that user's current basket. It counts as their latest purchases, and is never in the list.
-        """
-        fitted = self.fitted
-        query = queries.parse_query(fitted, n, exclude_seen, allow, deny, **options)
-        return visitors.recommend_for(fitted, history, query, user)
-
-    def prepare(
-        self,
-        n: int = 10,
-        exclude_seen: bool = True,
-        allow: Any = None,
-        deny: Any = None,
-        **options: Unpack[ListOptions],
-    ) -> Recommender:
-        """Check and encode the rules of `recommend` once, for many queries to the model as it is now."""
-        fitted = self.fitted
-        return Recommender(fitted, queries.parse_query(fitted, n, exclude_seen, allow, deny, **options))
-
-    def predict(self, users: Any, items: Any, *, exact_ids: bool = False) -> Array:
-        """One score for each pair. One user or one item may stand for all."""
-        return queries.predict(self.fitted, users, items, exact_ids)
-
-    @overload
-    def similar_items(self, items: None = None, n: int = 10, **options: Unpack[RelatedOptions]) -> "dd.DataFrame": ...
-
-    @overload
-    def similar_items(self, items: Any, n: int = 10, **options: Unpack[RelatedOptions]) -> "pd.DataFrame": ...
-
-    def similar_items(self, items: Any = None, n: int = 10, **options: Unpack[RelatedOptions]) -> Any:
-        """The n most similar other items of each: item, similar, score and rank. An unknown item gets no rows.
-
-        Without `items`, it is a lazy Dask DataFrame for the whole catalogue.
-        """
-        fitted = self.fitted
-        query = related.parse_related(fitted, related.SIMILAR, n, **options)
-        if items is None:
-            return related.similar_results(fitted, None, query).to_dask()
-        return related.similar_frame(fitted, related.known_items(fitted, items, query.exact_ids), query)
-
-    @overload
-    def bought_together(
-        self, items: None = None, n: int = 10, *, min_orders: int = 2, **options: Unpack[RelatedOptions]
-    ) -> "dd.DataFrame": ...
-
-    @overload
-    def bought_together(
-        self, items: Any, n: int = 10, *, min_orders: int = 2, **options: Unpack[RelatedOptions]
-    ) -> "pd.DataFrame": ...
-
-    def bought_together(
-        self,
-        items: Any = None,
-        n: int = 10,
-        *,
-        min_orders: int = together.MIN_ORDERS,
-        **options: Unpack[RelatedOptions],
-    ) -> Any:
-        """The n items that best go with each in an order: item, other, score, orders and rank.
-
-        Without `items`, it is a lazy Dask DataFrame for the whole catalogue. The first call counts all the orders.
-        min_orders: list only pairs that were in so many orders.
-        """
-        fitted = self.fitted
-        query = related.parse_related(fitted, related.OTHER, n, **options)
-        codes = None if items is None else related.known_items(fitted, items, query.exact_ids)
-        partners = together.partners_of(fitted, min_orders)
-        if codes is None:
-            return together.together_results(fitted, partners, None, query).to_dask()
-        return together.together_frame(partners, codes, query)
-
-    def audience(
-        self,
-        items: Any,
-        n: int | None = 1000,
-        *,
-        exclude_seen: bool | None = None,
-        repeat_after: float | None = None,
-        allow_users: Any = None,
-        deny_users: Any = None,
-        exact_ids: bool = False,
-    ) -> "pd.DataFrame":
-        """The n users who are likeliest to buy any of these items, or with n=None all: user, score and rank.
-
-        exclude_seen: leave out those who have any of the items. By default that is done only on ratings.
-        repeat_after: leave out only those who bought one in the log's last so many days.
-        allow_users, deny_users: only these users, such as those who agreed to be written to; never these.
-        """
-        return audience.audience(self.fitted, items, n, exclude_seen, repeat_after, allow_users, deny_users, exact_ids)
-
-    def similar_users(self, users: Any, n: int = 10, *, exact_ids: bool = False) -> "pd.DataFrame":
-        """The n most similar other users of each: user, similar, score and rank."""
-        return queries.similar_users(self.fitted, users, n, exact_ids)
-
-    def explain(self, user: Any, item: Any, *, names: Any = None, exact_ids: bool = False) -> "pd.DataFrame":
-        """Where a score comes from, largest term first: part, past item, contribution and share.
-
-        names: a Series or dict by item, for a column with the name of each past item.
-        """
-        return queries.explain(self.fitted, user, item, names, exact_ids)
 
     # Saving
 
@@ -422,6 +281,7 @@ class Model(Settings, ABC, Generic[P]):
 
 
 def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:
+    """Read new rows with the settings of the log that the matrix was made of."""
     if not matrix.facts.settings:
         raise SettingError("This model was not trained on a log, so it does not know the columns. Pass a Log.")
     options: dict[str, Any] = {"exact_ids": True} if exact_ids else {}

@@ -28,7 +28,7 @@ class PopularParameters(Parameters):
 class Popular(Model[PopularParameters]):
     """The same list for everyone: items by the share of users who bought them, however many units each took.
 
-    days: count only the buyers of the log's last so many days. Ties then go by the buyers of all time.
+    days: count only the buyers in this many days at the end of the log. Ties then go by the buyers of all time.
     liked_from: the lowest rating that counts as a purchase.
     """
 

@@ -1,4 +1,4 @@
-"""What the baselines count. `update` scores a model beside them, so this lies below the model classes."""
+"""The counts behind the baselines. They are apart from the model classes, because `Model.update` uses them too."""
 
 import math
 from collections.abc import Callable
@@ -17,11 +17,13 @@ RECENT_DAYS = 14  # the period of the baseline "recent bestsellers"
 
 def bestsellers(matrix: Interactions, days: float | None, liked_from: float | None) -> tuple[Array, Array]:
     """Each item's share of the users in the last `days`, and that share with its ties broken by all time."""
-    purchases, users = matrix.purchases("binary", liked_from), matrix.shape[0]
+    purchases = matrix.purchases("binary", liked_from)
+    users = matrix.shape[0]
     ever = matrix.item_buyers
     if purchases.liked_from is not None:
         ever = matrix.item_totals("count-buyers", _buyers, purchases, None, matrix.facts.strays)
-    buyers = order = ever
+    buyers = ever
+    order = ever
     if days is not None:
         since = max(matrix.facts.last_time - int(days * DAY), int(NEVER))
         buyers = matrix.item_totals("count-buyers", _buyers, purchases, since, matrix.facts.strays)
@@ -37,6 +39,7 @@ def own_items(matrix: Interactions, half_life: float | None, liked_from: float |
 
 
 def _buyers(block: MatrixBlock, purchases: Purchases, since: int | None, strays: Strays) -> Csr:
+    """A 1 for each pair that was bought or liked, and with `since` only if its last row is later than that."""
     if since is None or block.events is None:
         return purchases(block.bought)
     ratings = purchases.liked_from is not None
@@ -45,6 +48,7 @@ def _buyers(block: MatrixBlock, purchases: Purchases, since: int | None, strays:
 
 
 def _occasions(purchases: Purchases, half_life: float | None, now: int, strays: Strays, block: MatrixBlock) -> Csr:
+    """For each pair, the number of days on which it was bought, or 1 if it was liked. Older ones count for less."""
     if block.events is None:
         return purchases(block.bought)
     if purchases.liked_from is None:

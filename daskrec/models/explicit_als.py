@@ -87,7 +87,9 @@ class ExplicitALS(AlternatingModel):
             )
 
     def _fit(self, matrix: Interactions, options: FitOptions) -> FactorParameters:
-        validation, checkpoint, exact_ids = options.validation, options.checkpoint, options.exact_ids
+        validation = options.validation
+        checkpoint = options.checkpoint
+        exact_ids = options.exact_ids
         if validation is None:
             return super()._fit(matrix, options)
         if isinstance(validation, Log):
@@ -104,11 +106,14 @@ class ExplicitALS(AlternatingModel):
     def _solver(self, matrix: Interactions) -> Explicit:
         facts = matrix.facts
         spread = max(facts.deviation, 1e-3)
-        regularization, damping, bias_penalty = 0.04 * spread, 6.5 * spread, 0.4 / spread
-        if not self.biases:
-            regularization, damping = 0.09 * spread, 0.0
-        if self.regularization is not None:
-            regularization, damping, bias_penalty = self.regularization, 0.0, 1.0
+        if self.regularization is None:
+            regularization = (0.04 if self.biases else 0.09) * spread
+            damping = 6.5 * spread if self.biases else 0.0
+            bias_penalty = 0.4 / spread
+        else:  # plain ALS-WR
+            regularization = self.regularization
+            damping = 0.0
+            bias_penalty = 1.0
         return Explicit(
             rank=self.factors,
             seed=self.seed,
@@ -166,5 +171,6 @@ class ExplicitALS(AlternatingModel):
 
     @property
     def _anchor(self) -> float:
+        """The constant by which a stored bias is multiplied in a score, or 0 without biases."""
         solver = cast(ExplicitALS, self.fitted.model)._solver(self.fitted.matrix)
         return solver.biases * solver.anchor

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import reduce
+from itertools import pairwise
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
@@ -26,6 +27,9 @@ from daskrec.storage.row_blocks import RowBlocks
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
+
+FEW_COMPARISONS = 20_000_000  # of vectors; below this, tasks would cost more than they save
+TASK_RESULTS = 200_000  # similar users or items that one task returns
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,31 +58,36 @@ class FactorModel(Model[P]):
 
     @abstractmethod
     def _reading(self, fitted: Fitted[P]) -> Reading:
-        """How a product of two vectors becomes a score."""
+        """Say how the product of two vectors becomes a score."""
 
     def _recommendable(self, fitted: Fitted[P], vectors: Array, start: int) -> Array:
-        """Which of the items from `start` on the model knows anything about."""
+        """Flag the items that the model knows anything about. `vectors` are those of the items from `start` on."""
         return np.asarray(vectors.any(axis=1))
 
     def _scorer(self, fitted: Fitted[P], repeats: bool) -> FactorScorer:
         return fitted.once("factor-scorer", lambda: self._factor_scorer(fitted))
 
     def _factor_scorer(self, fitted: Fitted[P]) -> FactorScorer:
-        table, rank, catalogues = item_table(fitted), fitted.parameters.rank, []
+        table = item_table(fitted)
+        rank = fitted.parameters.rank
+        catalogues = []
         for block, (start, _) in zip(table, table.ranges(), strict=True):
+            # After the factors come any biases, and then padding, which need not be scored.
             used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
             catalogue = Catalogue.of(block, int(used), start, self._recommendable(fitted, block, start))
             catalogues.append(BlockRef.spill(catalogue))
         return FactorScorer(Blocks(catalogues), Blocks(table.blocks), table.divisions, self._reading(fitted))
 
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
-        table, rank = fitted.parameters.vectors(side), fitted.parameters.rank
-        held = _directions(fitted, side)
-        if len(codes) * len(table) < 20_000_000:
-            return nearest(opened(held), table.rows(codes)[:, :rank], codes, n)
-        parts = np.array_split(codes, min(max(engine.resources().threads, len(codes) * n // 200_000), len(codes)))
+        table = fitted.parameters.vectors(side)
+        rank = fitted.parameters.rank
+        catalogues = _directions(fitted, side)
+        if len(codes) * len(table) < FEW_COMPARISONS:
+            return nearest(opened(catalogues), table.rows(codes)[:, :rank], codes, n)
+        tasks = max(engine.resources().threads, len(codes) * n // TASK_RESULTS)
+        parts = np.array_split(codes, min(tasks, len(codes)))
         arguments = ((BlockRef.of(table.rows(some)[:, :rank]), BlockRef.of(some)) for some in parts)
-        found = list(engine.stream((engine.Call(nearest, held, *pair, n) for pair in arguments), name="similar"))
+        found = list(engine.stream((engine.Call(nearest, catalogues, *pair, n) for pair in arguments), name="similar"))
         return np.concatenate([others for others, _ in found]), np.concatenate([scores for _, scores in found])
 
     def _similarity(self, fitted: Fitted[P]) -> Scorer:
@@ -109,10 +118,11 @@ class FactorModel(Model[P]):
         return pd.DataFrame(values, index, _columns(rank), copy=False)
 
     def _biases(self, side: int, unit: float = 1.0) -> "pd.Series":
-        """For a family that keeps them after the factors, in some `unit`. That is 0 if this fit has none."""
+        """One side's biases, which are stored after the factors in multiples of `unit`. With 0, all are zero."""
         import pandas as pd
 
-        matrix, column = self.fitted.matrix, self.fitted.parameters.rank + side
+        matrix = self.fitted.matrix
+        column = self.fitted.parameters.rank + side
         values = np.concatenate([block[:, column] for block in self.fitted.parameters.vectors(side)]) if unit else 0.0
         return pd.Series(values * unit, matrix.users if side == USERS else matrix.items, np.float32, "bias")
 
@@ -127,15 +137,17 @@ class FactorModel(Model[P]):
         """`embeddings`, to be written to a file with `.write(path)`."""
         if side not in ("user", "users", "item", "items"):
             raise SettingError(f'side must be "users" or "items", not {side!r}.')
-        fitted, name = self.fitted, side.removesuffix("s")
+        fitted = self.fitted
+        name = side.removesuffix("s")
         number = USERS if name == "user" else ITEMS
         ids = fitted.matrix.vocabularies[number]
-        table, rank = fitted.parameters.vectors(number), fitted.parameters.rank
+        table = fitted.parameters.vectors(number)
+        rank = fitted.parameters.rank
         limit = min(engine.resources().task_bytes / 6, SPAN_BYTES)
-        bounds = fitted.matrix.row_counts[number].rechunk(table.divisions, limit, per_row=4 * rank)
+        divisions = fitted.matrix.row_counts[number].rechunk(table.divisions, limit, per_row=4 * rank)
         calls = [
             engine.Call(_export, name, engine.span(ids.blocks, a, b), engine.span(table, a, b), rank, normalize)
-            for a, b in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)
+            for a, b in pairwise(divisions.tolist())
         ]
         schema = _export(name, pa.array([], ids.type), np.empty((0, rank), np.float32), rank, False).schema
         return Results("export-vectors", calls, schema, fitted.inputs)
@@ -153,6 +165,7 @@ def item_table(fitted: Fitted[P]) -> RowBlocks[Array]:
 
 
 def _directions(fitted: Fitted[P], side: int) -> list[BlockRef[Catalogue]]:
+    """One side's vectors at length 1, arranged for a search by cosine."""
     blocks = directions(fitted.parameters.vectors(side), fitted.parameters.rank)
     return fitted.once(("directions", side), lambda: [BlockRef.spill(block) for block in blocks])
 

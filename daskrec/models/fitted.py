@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = TypeVar("P", bound=Parameters)
 SPAN_BYTES = 48_000_000  # more in one task would only make progress coarse
+SMALLEST_SPAN_BYTES = 2_000_000  # less is not worth a task of its own
+PLACE_BYTES = 60  # of working memory for each place in a list
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,7 @@ class Fitted(Generic[P]):
         return replace(self, inputs=inputs, lineage=lineage, live_scores=earlier.live_scores)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Something that follows from this fit, made when it is first asked for."""
+        """Cache something that is derived from this fit: `make` is called only the first time that `key` is given."""
         if key not in self.cache:
             self.cache[key] = make()
         return self.cache[key]
@@ -92,7 +94,7 @@ class Fitted(Generic[P]):
     # The model's hooks, called on this state
 
     def scorer(self, repeats: bool = False) -> Scorer:
-        """The model's Scorer in this process, to which its item tables then move."""
+        """The model's Scorer. Building it moves the item tables to this process."""
 
         def built() -> Scorer:
             for table in self.named.items.values():
@@ -134,7 +136,7 @@ class Fitted(Generic[P]):
     # Blocks of users
 
     def blocks(self) -> list[BlockRef[Any]]:
-        """All that it holds."""
+        """Every block of the matrix and of the model's tables."""
         tables = (
             self.matrix.user_ids.blocks,
             self.matrix.by_user,
@@ -152,13 +154,14 @@ class Fitted(Generic[P]):
 
     def row_bytes(self, n: int) -> int:
         """The working memory that a user's list of n takes, apart from their history."""
-        tables = self.once(
-            "row-bytes", lambda: sum(table.rows(np.zeros(1, np.intp)).nbytes for table in self.named.users.values())
-        )
-        return 60 * n + tables
+
+        def in_tables() -> int:
+            return sum(table.rows(np.zeros(1, np.intp)).nbytes for table in self.named.users.values())
+
+        return PLACE_BYTES * n + self.once("row-bytes", in_tables)
 
     def users(self, codes: Array) -> Users:
-        """Some users, gathered in this process."""
+        """Gather these users' rows of the matrix and of each user table in this process."""
         tables = {name: table.rows(codes) for name, table in self.named.users.items()}
         return Users(self.matrix.by_user.rows(codes), tables)
 
@@ -171,10 +174,11 @@ class Fitted(Generic[P]):
         """Ranges of users, each small enough for a task that makes lists of n, and each within one block."""
         tables: list[RowBlocks[Any]] = [self.matrix.by_user, *self.named.users.values()]
         available = engine.resources()
-        counts, row = self.matrix.user_rows, self.row_bytes(n)
+        counts = self.matrix.user_rows
+        row = self.row_bytes(n)
         divisions = np.unique(np.concatenate([table.divisions for table in tables]))
         even_share = (8 * counts.pairs + row * counts.rows) / available.threads + 1
-        limit = min(available.task_bytes / 3, SPAN_BYTES, max(even_share, 2e6))
+        limit = min(available.task_bytes / 3, SPAN_BYTES, max(even_share, SMALLEST_SPAN_BYTES))
         return list(pairwise(counts.rechunk(divisions, limit, per_pair=8, per_row=row).tolist()))
 
 

@@ -42,7 +42,7 @@ class Neighbourhood(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Biases(Parameters):
-    """Both are None unless the model predicts ratings."""
+    """Each user's and each item's bias. Both are None unless the model predicts ratings."""
 
     user_bias: UserTable | None = None
     item_bias: ItemTable | None = None
@@ -53,7 +53,7 @@ P = TypeVar("P", bound=Biases)
 
 @dataclass(kw_only=True, eq=False)
 class NeighbourModel(Model[P]):
-    """neighbours: how many are kept of each.
+    """neighbours: how many are kept for each user or item.
     similarity: "cosine" or "bm25" of the amounts, or "centred": the cosine of ratings less their baselines, which
         predicts ratings, and is the default on them.
     shrinkage: a similarity that rests on n common entries is multiplied by n / (n + shrinkage).
@@ -127,7 +127,7 @@ class NeighbourModel(Model[P]):
         return NeighbourSearch(rows, sizes, counts, Measure(weigh, similarity != "bm25", form))
 
     def _index(self, fitted: Fitted[P], side: int) -> tuple[Index, Measure]:
-        """For questions that the kept neighbours cannot answer. It is built when first asked for."""
+        """An index of one side, for questions that the kept neighbours cannot answer. It is built on first use."""
 
         def built() -> tuple[Index, Measure]:
             search = self._search(fitted.matrix, fitted.parameters, side, _rows_of_side(fitted, side))

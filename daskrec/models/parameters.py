@@ -23,6 +23,8 @@ NAME = r"[a-z0-9]+(-[a-z0-9]+)*"  # of a model, a table or an array, which becom
 
 
 class Kind(Enum):
+    """How a field of a `Parameters` class is stored. A part is a component model, and a fact is a JSON value."""
+
     USER_TABLE = "user table"
     ITEM_TABLE = "item table"
     ARRAY = "array"
@@ -146,7 +148,10 @@ class FieldSpec(NamedTuple):
 
 
 def field_specs(parameters_type: type[Parameters]) -> list[FieldSpec]:
-    """They are kept on the class, so that they go with it to a worker that could not resolve its annotations."""
+    """Say how each field of a class is saved.
+
+    The result is kept on the class, and so goes with it to a worker, which may be unable to resolve its annotations.
+    """
     if "_field_specs" not in vars(parameters_type):
         parameters_type._field_specs = _read_fields(parameters_type)  # type: ignore[attr-defined]
     return vars(parameters_type)["_field_specs"]
@@ -167,12 +172,43 @@ def check_parameters(parameters: Parameters, shape: tuple[int, int]) -> None:
                 )
             if len(value) != rows:
                 raise SettingError(f"{owner}.{spec.field} has {len(value):,} rows, and should have {rows:,}.")
-        elif spec.kind is Kind.ARRAY and (not isinstance(value, np.ndarray) or value.dtype.hasobject):
+        elif spec.kind is Kind.ARRAY and not _is_plain_array(value):
             raise SettingError(f"{owner}.{spec.field} must be a NumPy array of numbers.")
+    if parameters.popularity is not None and parameters.popularity.shape != shape[1:]:
+        raise SettingError(f"{owner}.popularity must have one score for each of the {shape[1]:,} items.")
     try:
-        json.dumps(parameters.to_named().facts)
+        json.dumps([parameters.to_named().facts, _to_json(parameters.history)])
     except TypeError as error:
         raise SettingError(f"{owner} cannot be saved: {error}. Annotate each array as np.ndarray.") from error
+
+
+def check_blocks(parameters: Parameters) -> None:
+    """Refuse a table with a block of the wrong length, whose rows would then belong to other users or items.
+
+    This waits for blocks that a cluster is still computing, and so raises their errors.
+    """
+    named = parameters.to_named()
+    for side, tables in ("user", named.users), ("item", named.items):
+        for name, table in tables.items():
+            for found, (start, stop) in zip(table.map(_row_count), table.ranges(), strict=True):
+                if found is None:
+                    raise SettingError(f"Each block of the {side} table {name!r} must be a NumPy array of numbers.")
+                if found != stop - start:
+                    raise SettingError(
+                        f"A block of the {side} table {name!r} has {found:,} rows for {stop - start:,} {side}s."
+                    )
+
+
+def _row_count(block: Any) -> int | None:
+    """None if the block is not something that a table can hold."""
+    return len(block) if isinstance(block, MatrixBlock) or (_is_plain_array(block) and block.ndim) else None
+
+
+def _is_plain_array(value: Any) -> bool:
+    """A saved array has no Python objects, named fields or mask."""
+    if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
+        return False
+    return not value.dtype.hasobject and value.dtype.names is None
 
 
 def _read_fields(parameters_type: type[Parameters]) -> list[FieldSpec]:
@@ -234,7 +270,7 @@ def _entries(named: NamedParameters, kind: Kind) -> dict[str, Any]:
 
 
 def _without_none(annotation: Any) -> tuple[Any, bool]:
-    """`X` and True for `X | None`."""
+    """The annotation without its `| None`, and whether it had one."""
     if get_origin(annotation) not in (Union, UnionType) or NoneType not in get_args(annotation):
         return annotation, False
     others = [option for option in get_args(annotation) if option is not NoneType]
@@ -245,6 +281,9 @@ def _to_json(value: Any) -> Any:
     if is_dataclass(value):
         return {declared.name: _to_json(getattr(value, declared.name)) for declared in fields(value)}
     if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise SettingError(f"A dict among a model's parameters must have text keys to be saved, not {key!r}.")
         return {key: _to_json(element) for key, element in value.items()}
     if isinstance(value, list | tuple):
         return [_to_json(element) for element in value]
@@ -254,7 +293,8 @@ def _to_json(value: Any) -> Any:
 def _from_json(annotation: Any, value: Any) -> Any:
     """Rebuild the dataclasses and the tuples that `_to_json` took apart."""
     annotation, _ = _without_none(annotation)
-    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    origin = get_origin(annotation) or annotation
+    arguments = get_args(annotation)
     if value is None:
         return None
     if isinstance(origin, type) and is_dataclass(origin):

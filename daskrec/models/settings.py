@@ -20,25 +20,29 @@ def _setting(default: Any, kind: type, **limits: Any) -> Any:
 
 
 def whole(default: int | None, low: int = 1, high: float = math.inf) -> Any:
+    """A setting that is a whole number from `low` to `high`. If the default is None, it may be None."""
     return _setting(default, int, low=low, high=high)
 
 
 def number(
     default: float | None, low: float = 0, high: float = math.inf, above: bool = False, optional: bool = False
 ) -> Any:
+    """A setting that is a number from `low` to `high`. above: `low` itself is refused. optional: it may be None."""
     return _setting(default, float, low=low, high=high, above=above, optional=optional)
 
 
 def choice(default: str | None, choices: Sequence[str]) -> Any:
+    """A setting that is one of these words."""
     return _setting(default, str, choices=choices)
 
 
 def flag(default: bool | None) -> Any:
+    """A setting that is True or False."""
     return _setting(default, bool)
 
 
 class Settings:
-    """For dataclasses whose fields are hyperparameters. Each is checked whenever it is set."""
+    """The base of a dataclass whose fields are hyperparameters. Each is checked whenever it is set."""
 
     def __new__(cls, *args: Any, **given: Any) -> Self:
         cls._require_known(given)

@@ -78,10 +78,14 @@ class UserKNN(NeighbourModel[UserKnnParameters]):
         return self._nearest_by_index(fitted, side, codes, n)
 
     def _fold_in(self, fitted: Fitted[UserKnnParameters], block: MatrixBlock) -> dict[str, Array]:
+        return self._fold_in_known(fitted, block, -1)
+
+    def _fold_in_known(self, fitted: Fitted[UserKnnParameters], block: MatrixBlock, user: int) -> dict[str, Array]:
+        """Search for the neighbours of a history. The `user` whose history it is does not count as one."""
         rows = super()._fold_in(fitted, block)
         index, measure = self._index(fitted, USERS)
         vectors = measure.with_biases(rows.get("bias")).vectors(block, 0)
-        nearest = index.nearest(vectors, np.array([-1]), measure.form, fitted.parameters.width)
+        nearest = index.nearest(vectors, np.array([user]), measure.form, fitted.parameters.width)
         rows["neighbours"], rows["similarities"] = nearest
         return rows
 

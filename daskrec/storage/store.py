@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import numpy as np
+
 from daskrec._version import __version__
 from daskrec.errors import StoreError
 from daskrec.storage import commits
@@ -58,6 +60,13 @@ def _facts(manifest: bytes | None) -> dict[str, Any]:
     except ValueError:
         return {}
     return facts if isinstance(facts, dict) else {}
+
+
+def _python_number(value: Any) -> Any:
+    """JSON's encoder calls this for a value that it does not know, which may only be one of NumPy's numbers."""
+    if not isinstance(value, np.generic):
+        raise StoreError(f"Cannot save a setting that is a {type(value).__name__}. Use a value that JSON can store.")
+    return value.item()
 
 
 def _digest(content: dict[str, Any]) -> int:
@@ -133,7 +142,7 @@ def replacing(
             content: dict[str, Any] = {"format": FORMAT, "kind": kind, "daskrec": __version__, "data": data}
             if abandoned:
                 content["abandoned"] = sorted(abandoned)
-            content = json.loads(json.dumps(content | draft.facts, default=lambda number: number.item()))
+            content = json.loads(json.dumps(content | draft.facts, default=_python_number))
             manifest.commit(json.dumps(content | {"checksum": _digest(content)}, indent=1).encode())
         except BaseException:
             if _facts(commits.read_if_present(place.fs, manifest.path)).get("data") != data:

@@ -165,3 +165,10 @@ def test_the_defaults_of_als_find_the_tastes_at_any_size_whatever_one_order_hold
     assert scores[own_aisle].mean() > 2 * scores[~own_aisle].mean() > 0
     usual = daskrec.ImplicitALS().strengths(daskrec.pivot(log_of(rows[1:])))
     np.testing.assert_allclose(model.strengths(model.fitted.matrix), usual, rtol=0.4 if size[0] < 100 else 0.02)
+
+
+def test_a_customer_with_a_basket_is_not_their_own_neighbour():
+    rows = pd.DataFrame({"user": list("aaabbb"), "item": ["x", "y", "z", "x", "w", "v"]})
+    model = daskrec.UserKNN(neighbours=1, similarity="cosine").fit(daskrec.read_log(rows, user="user", item="item"))
+    found = model.recommend_for(["y"], user="a", n=2)
+    assert (sorted(found["item"]), set(found["source"])) == (["v", "w"], {"model"})

@@ -121,6 +121,16 @@ def test_a_registered_model_joins_compare_and_tune():
     assert isinstance(daskrec.tune("grid", MATRIX, trials=2, by="random").model, Grid)
 
 
+def test_a_setting_that_json_cannot_store_stops_the_save(tmp_path):
+    @dataclass(kw_only=True, eq=False)
+    class Picky(Grid):
+        brands: frozenset = frozenset({"a"})
+
+    with pytest.raises(StoreError, match="setting that is a frozenset"):
+        Picky().fit(MATRIX).save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
 def test_register_says_what_is_wrong_with_a_class():
     def subclass(decorator=dataclass(kw_only=True, eq=False), base=Grid, **members):  # noqa: B008
         return decorator(type("Other", (base,), {"name": "other"} | members))
@@ -149,6 +159,12 @@ def test_register_says_what_is_wrong_with_a_class():
         ({"user_scores": RowBlocks.of(np.zeros(25))}, "has 25 rows, and should have 40"),
         ({"offsets": [1, 2]}, "must be a NumPy array"),
         ({"windows": {1, 2}}, "cannot be saved"),
+        ({"windows": [Window((1, 7), {3: 0.5})]}, "must have text keys to be saved, not 3"),
+        ({"history": [{"loss": np.zeros(2)}]}, "cannot be saved"),
+        ({"offsets": np.zeros(25, [("a", float)])}, "must be a NumPy array"),
+        ({"popularity": np.zeros(24)}, "one score for each of the 25 items"),
+        ({"user_scores": MATRIX.by_user.map(lambda block: np.zeros(len(block) - 1))}, "has 39 rows for 40 users"),
+        ({"user_scores": MATRIX.by_user.map(lambda block: [0.0] * len(block))}, "block of the user table 'scores'"),
     ],
 )
 def test_wrong_parameters_are_refused_by_the_fit(change, message):

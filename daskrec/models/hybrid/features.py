@@ -35,7 +35,10 @@ Given = tuple[FeatureTable | None, FeatureTable | None]  # for users, and for it
 
 @dataclass(frozen=True)
 class SideFeatures:
-    """One side's encoding, each row's weights, and by column the values of the last table that had no feature."""
+    """One side's features: how its columns are encoded, and each user's or item's weights.
+
+    unseen: for each column, how many values of the last table given had no feature.
+    """
 
     encoding: Encoding
     weights: SparseRows
@@ -65,7 +68,7 @@ class SideFeatures:
         return cls(encoding, SparseRows.of(codes, rows), unseen)
 
     def carried_over(self, old: SortedIds, new: SortedIds, table: FeatureTable | None) -> "SideFeatures":
-        """For the `new` ids, which take in the `old`. Those in `table` get its values instead."""
+        """The same features for the `new` ids, which include the `old`. Ids in `table` get its values instead."""
         codes = self.weights.codes
         if len(codes) and len(new) != len(old):
             codes = new.codes(Vocabulary(old.take(codes)).canonical)
@@ -85,6 +88,7 @@ class SideFeatures:
         return self.weights.stored.counts()[warm].sum() / len(self.encoding)
 
     def require_columns(self, table: FeatureTable, side: int) -> None:
+        """Refuse a table of newcomers that lacks a column which the model uses."""
         name = SIDES[side]
         used = [column.name for column in self.encoding.columns if len(column)]
         if not used:
@@ -108,6 +112,7 @@ class SideFeatures:
         return pd.DataFrame({name: [None] for name in names} | cells, index=["visitor"])
 
     def ignored(self, side: int) -> str:
+        """A sentence about the values that had no feature, or nothing if there were none."""
         counts = ", ".join(f"{column}: {count:,}" for column, count in self.unseen.items())
         return counts and f"Ignored {SIDES[side]} feature values that were not seen in training ({counts})."
 
@@ -197,6 +202,7 @@ def with_described(
 
 
 def digest_of(features: Sequence[SideFeatures]) -> str:
+    """A digest of the features' weights, by which a checkpoint tells whether it belongs to these tables."""
     digest = hashlib.sha256()
     for side in features:
         for array in side.weights.codes, *side.weights.stored:

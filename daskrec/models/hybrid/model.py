@@ -32,11 +32,11 @@ from daskrec.models.hybrid.features import (
     feature_tables,
     with_described,
 )
-from daskrec.models.hybrid.parameters import HybridParameters, SideParameters
+from daskrec.models.hybrid.parameters import HybridParameters, SideParameters, VectorLayout
 from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.queries import ListOptions
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
-from daskrec.models.terms import cut_to_scale
+from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
 from daskrec.ranking.scorer import Reading
 from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 
 NEGATIVES = 2048  # items that a new user's history is ranked against
 FEWEST_PASSES = 20  # over that history
+FEWEST_WARM_EPOCHS = 3  # in an update
 
 
 @dataclass(kw_only=True, eq=False)
@@ -65,7 +66,7 @@ class Hybrid(FactorModel[HybridParameters]):
     name = "hybrid"
     parameters_type = HybridParameters
     takes = frozenset({"user_features", "item_features", "exact_ids"})
-    machine: ClassVar[bool] = False
+    machine: ClassVar[bool] = False  # whether it is a factorization machine
 
     factors: int = whole(64, high=LARGEST_RANK)
     loss: str = choice("warp", tuple(LOSSES))
@@ -124,24 +125,24 @@ class Hybrid(FactorModel[HybridParameters]):
         return training.train(training.objective(), features, self.epochs, checkpoint=saved)
 
     def _warm_fit(self, fitted: Fitted[HybridParameters], matrix: Interactions) -> HybridParameters:
-        """A few epochs from the known parameters: more, the more the matrix has grown."""
-        layout = Training(self, matrix).layout(fitted.parameters.objective)
+        """Train for a few epochs from the known parameters. Their number follows how much the matrix has grown."""
+        training = Training(self, matrix)
+        layout = training.layout(fitted.parameters.objective)
         known = fitted.parameters.sides
         features, own = zip(*(side.carried_over(layout, fitted.matrix, matrix) for side in known), strict=True)
         warm = [*own, *(RowBlocks.of(side.shared) for side in known)]
         needed = math.ceil(4 * self.epochs * abs(matrix.nnz - fitted.matrix.nnz) / max(matrix.nnz, 1))
-        return Training(self, matrix).train(
-            fitted.parameters.objective, features, min(max(needed, 3), self.epochs), warm
-        )
+        epochs = min(max(needed, FEWEST_WARM_EPOCHS), self.epochs)
+        return training.train(fitted.parameters.objective, features, epochs, warm)
 
     # Newcomers
 
     def add_users(self, features: "pd.DataFrame", *, exact_ids: bool = False) -> Self:
-        """Know these users by their features, with no training. Users that the model has get the new values."""
+        """Add users who are described by their features, with no training. Known users get the new values."""
         return self._add(USERS, features, exact_ids)
 
     def add_items(self, features: "pd.DataFrame", *, exact_ids: bool = False) -> Self:
-        """Know these items by their features, with no training. Items that the model has get the new values."""
+        """Add items that are described by their features, with no training. Known items get the new values."""
         return self._add(ITEMS, features, exact_ids)
 
     @serial_blas()
@@ -204,8 +205,8 @@ class Hybrid(FactorModel[HybridParameters]):
     def _fold_in(
         self, fitted: Fitted[HybridParameters], block: MatrixBlock, features: Csr | None = None
     ) -> dict[str, Array]:
-        """Train one more user, from the row that their features give, with the items as they are."""
-        layout = Training(self, fitted.matrix).layout(fitted.parameters.objective)
+        """Train one more user, starting from the row that their features give. The items stay fixed."""
+        layout = self._layout(fitted)
         table = fitted.parameters.item_vectors
         descent = layout.descent
         pairs = Training(self, fitted.matrix).examples(fitted.parameters.objective)(block)
@@ -218,21 +219,24 @@ class Hybrid(FactorModel[HybridParameters]):
         def drawn() -> tuple[Array, Array]:
             sold = np.flatnonzero(fitted.matrix.item_counts).astype(np.int32)
             sgd.shuffle(sold, descent.seed_for(0))
-            return sold[:NEGATIVES], layout.whole(ITEMS, table.rows(sold[:NEGATIVES]))
+            return sold[:NEGATIVES], layout.training_rows(ITEMS, table.rows(sold[:NEGATIVES]))
 
         codes, rows = fitted.once("negatives", drawn)
         negatives = rows[~np.isin(codes, pairs.indices)]
-        history = layout.whole(ITEMS, table.rows(pairs.indices))
+        history = layout.training_rows(ITEMS, table.rows(pairs.indices))
         descent.fold_in(user, pairs.values, history, negatives, max(self.epochs, FEWEST_PASSES))
         return {"vectors": layout.vectors(USERS, user)}
 
-    # Reading
+    # Scores
 
     def predicts_ratings(self, matrix: Interactions) -> bool:
         return self.loss == "squared"
 
+    def _layout(self, fitted: Fitted[HybridParameters]) -> VectorLayout:
+        return Training(self, fitted.matrix).layout(fitted.parameters.objective)
+
     def _reading(self, fitted: Fitted[HybridParameters]) -> Reading:
-        layout = Training(self, fitted.matrix).layout(fitted.parameters.objective)
+        layout = self._layout(fitted)
         facts = fitted.matrix.facts
         users, items = (layout.vectors(side, np.zeros((1, layout.descent.width)))[0] for side in (USERS, ITEMS))
         scale = (facts.lowest, facts.highest) if self.loss == "squared" else None
@@ -241,12 +245,12 @@ class Hybrid(FactorModel[HybridParameters]):
     def _recommendable(self, fitted: Fitted[HybridParameters], vectors: Array, start: int) -> Array:
         return vectors[:, : self.factors].any(axis=1) | (fitted.matrix.item_counts[start : start + len(vectors)] > 0)
 
-    def _contributions(self, fitted: Fitted[HybridParameters], user: int, item: int) -> list[tuple[str, int, float]]:
+    def _contributions(self, fitted: Fitted[HybridParameters], user: int, item: int) -> list[Term]:
         """A term for each of the item's features, one for the item itself, and the baseline that all items share.
 
-        A factorization machine adds the products of those features, and a rating what it takes to stay on the scale.
+        A factorization machine has one more for the pairs of those features. A rating has one if it is cut to scale.
         """
-        layout = Training(self, fitted.matrix).layout(fitted.parameters.objective)
+        layout = self._layout(fitted)
         known = fitted.parameters.sides[ITEMS]
         weights = known.features.weights.span(item, item + 1)
         rows = [known.own_rows(layout, np.array([item])), known.shared[weights.indices] * weights.values[:, None]]
@@ -264,11 +268,11 @@ class Hybrid(FactorModel[HybridParameters]):
         if reading.scale:
             score = sum(amount for _, amount in terms)
             terms += [(part, amount) for part, _, amount in cut_to_scale(score, reading.scale)]
-        return [(part, -1, amount) for part, amount in terms if abs(amount) > 1e-6]
+        return [(part, NO_ITEM, amount) for part, amount in terms if abs(amount) > 1e-6]
 
     @property
     def user_biases(self) -> "pd.Series":
-        """The rest of each user's score, beside the product of the factors. With ratings, so is their mean."""
+        """The part of each user's scores that is the same for all items. It does not include the mean rating."""
         return self._biases(USERS)
 
     @property

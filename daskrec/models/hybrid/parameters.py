@@ -31,29 +31,30 @@ BLOCK_BYTES = 16_000_000  # of the rows that an update carries over
 
 @dataclass(frozen=True)
 class VectorLayout:
-    """Between training's rows and the vectors whose product is a score: users (p, b, 1) and items (q, 1, b).
+    """Converts between the rows that SGD trains and the vectors whose product is a score: (p, b, 1) and (q, 1, b).
 
-    Ratings are learnt in units of their deviation, `unit`, which the vectors have in them.
+    SGD learns ratings in multiples of their deviation, `unit`. The vectors give them on the rating scale.
     """
 
     descent: Descent
     unit: float
 
-    def vectors(self, side: int, whole: Array) -> Array:
+    def vectors(self, side: int, rows: Array) -> Array:
+        """The vectors of training rows that include their features' part."""
         rank = self.descent.rank
-        vectors = np.zeros((len(whole), padded(rank + 2)), np.float32)
-        np.multiply(whole[:, :rank], np.float32(self.unit**0.5), out=vectors[:, :rank])
-        vectors[:, rank + side] = whole[:, rank + BIAS] * np.float32(self.unit)
+        vectors = np.zeros((len(rows), padded(rank + 2)), np.float32)
+        np.multiply(rows[:, :rank], np.float32(self.unit**0.5), out=vectors[:, :rank])
+        vectors[:, rank + side] = rows[:, rank + BIAS] * np.float32(self.unit)
         vectors[:, rank + 1 - side] = 1
         return vectors
 
-    def whole(self, side: int, vectors: Array) -> Array:
+    def training_rows(self, side: int, vectors: Array) -> Array:
         """The inverse of `vectors`."""
         rank = self.descent.rank
-        whole = np.zeros((len(vectors), self.descent.width), np.float32)
-        whole[:, :rank] = vectors[:, :rank] / np.float32(self.unit**0.5)
-        whole[:, rank + BIAS] = vectors[:, rank + side] / np.float32(self.unit)
-        return whole
+        rows = np.zeros((len(vectors), self.descent.width), np.float32)
+        rows[:, :rank] = vectors[:, :rank] / np.float32(self.unit**0.5)
+        rows[:, rank + BIAS] = vectors[:, rank + side] / np.float32(self.unit)
+        return rows
 
     def finished(self, side: int, own: Array, features: Csr, shared: Array) -> tuple[Array, Array]:
         """A block's vectors and its Adagrad sums. Ratings aside, a user of whom nothing is known gets zeros."""
@@ -71,7 +72,8 @@ class VectorLayout:
         rank = self.descent.rank
         own = np.zeros((len(vectors), self.descent.width), np.float32)
         if len(trained := np.flatnonzero(sums[:, 0] > 0)):
-            rows = self.descent.decomposed(self.whole(side, vectors[trained]), features.rows(trained), shared)
+            composed = self.training_rows(side, vectors[trained])
+            rows = self.descent.decomposed(composed, features.rows(trained), shared)
             rows[:, rank + FACTOR_SUM : rank + EXTRA] = sums[trained]
             own[trained] = rows
         return own
@@ -79,7 +81,10 @@ class VectorLayout:
 
 @dataclass(frozen=True)
 class SideParameters:
-    """One side of a fitted model. Own rows are not kept: they are the vectors less the features' part."""
+    """One side of a fitted model: its vectors, their Adagrad sums, and in `shared` a row for each feature.
+
+    The row of a user's or an item's own id is not kept, because it is the vector less the features' part.
+    """
 
     side: int
     vectors: RowBlocks[Array]
@@ -102,14 +107,14 @@ class SideParameters:
         return cls(side, both.map(getitem, 0), both.map(getitem, 1), shared, features)
 
     def own_rows(self, layout: VectorLayout, codes: Array) -> Array:
-        """Training's rows for a few codes."""
+        """The rows that SGD trains for these users or items, without their features' part."""
         weights = self.features.weights.rows(codes)
         return layout.own_rows(self.side, self.vectors.rows(codes), self.sums.rows(codes), weights, self.shared)
 
     def carried_over(
         self, layout: VectorLayout, old: Interactions, new: Interactions, table: FeatureTable | None = None
     ) -> tuple[SideFeatures, RowBlocks[Array]]:
-        """The features and the own rows for the ids of a matrix that takes in the `old` one."""
+        """The features and the own rows for the ids of the `new` matrix, which include those of the `old` one."""
         side = self.side
         held = BlockRef.of(self.shared)
         limit = min(engine.resources().task_bytes // 8, BLOCK_BYTES)

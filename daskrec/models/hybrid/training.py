@@ -31,10 +31,13 @@ FIRST_STEPS = {"warp": 0.4, "bpr": 0.8, "logistic": 0.8, "squared": 0.25}  # the
 
 @dataclass(frozen=True)
 class Training:
+    """Derives everything that SGD needs from a model's settings and a matrix, and runs it."""
+
     model: "Hybrid"
     matrix: Interactions
 
     def objective(self) -> Objective:
+        """Choose the loss, and the centre and the unit in which the matrix's values are learnt."""
         model = self.model
         matrix = self.matrix
         facts = matrix.facts
@@ -57,9 +60,9 @@ class Training:
         return Examples(objective.loss, purchases, objective.centre, objective.unit)
 
     def _step_rule(self, side: int, sharing: float) -> sgd.StepRule:
-        """sharing: how many rows have a feature, on average; 0 without features.
+        """One side's learning rates and penalties. A feature that more rows share learns faster, and is penalised less.
 
-        The more rows share a feature, the more evidence there is for it: it learns faster, and is penalised less.
+        sharing: how many users or items have a feature, on average. It is 0 without features.
         """
         model = self.model
         rate = model.learning_rate
@@ -71,11 +74,18 @@ class Training:
         if penalty is None:
             penalty = self._usual_penalty()
             penalty *= 1.5 if sharing and side == ITEMS and model.loss != "squared" else 1  # leave more to the features
-        identity, dropout = [(model.user_identity, model.user_dropout), (model.item_identity, model.item_dropout)][side]
-        shared = rate * np.clip(sharing**0.25, 1, 3), penalty * np.clip(5 / max(sharing, 5), 0.1, 1)
-        return sgd.StepRule(*map(np.float32, (rate, penalty, *shared, dropout * (sharing > 0) if identity else 1)))
+        dropout = (model.user_dropout, model.item_dropout)[side] if sharing else 0.0
+        has_identity = (model.user_identity, model.item_identity)[side]
+        return sgd.StepRule(
+            rate=np.float32(rate),
+            penalty=np.float32(penalty),
+            shared_rate=np.float32(rate * np.clip(sharing**0.25, 1, 3)),
+            shared_penalty=np.float32(penalty * np.clip(5 / max(sharing, 5), 0.1, 1)),
+            dropout=np.float32(dropout if has_identity else 1),
+        )
 
     def _usual_penalty(self) -> float:
+        """The default L2 penalty, which falls as the data grows."""
         loss = self.model.loss
         pairs = self.matrix.nnz
         if loss == "squared":
@@ -109,16 +119,16 @@ class Training:
         item_side = stratified.ItemSide(item_weights, len(item_features.encoding), matrix.item_counts > 0)
         sides = user_side, item_side
         layout = self.layout(objective, [features[side].sharing(matrix, side) for side in (USERS, ITEMS)])
-        bounds = stratified.plan(matrix.user_rows, item_side.active, layout.descent.width, self.model.blocks)
-        stratified.require_memory(layout.descent, bounds, matrix.user_rows, sides)
-        examples = self.examples(objective)
-        spans = (engine.span(matrix.by_user, start, stop) for start, stop in pairwise(bounds))
-        pairs = RowBlocks(
-            bounds, engine.persist(engine.task("weigh-users", examples, s, spill="resident") for s in spans)
+        divisions = stratified.user_divisions(
+            matrix.user_rows, item_side.active, layout.descent.width, self.model.blocks
         )
+        stratified.require_memory(layout.descent, divisions, matrix.user_rows, sides)
+        examples = self.examples(objective)
+        spans = (engine.span(matrix.by_user, start, stop) for start, stop in pairwise(divisions))
+        blocks = engine.persist(engine.task("weigh-users", examples, span, spill="resident") for span in spans)
         tables, history = stratified.stratified(
             layout.descent,
-            pairs,
+            RowBlocks(divisions, blocks),
             sides,
             name=self.model.name,
             epochs=epochs,
