@@ -10,11 +10,12 @@ from daskrec.errors import LogError
 from daskrec.ids.matching import match_ids
 from daskrec.ingest import Log
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import AMOUNT, NO_TIMES, RATING, Events
+from daskrec.kernels.events import AMOUNT, DAY, NO_TIMES, RATING, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.overlap import common_rows
 from daskrec.matrix.interactions import Interactions
+from daskrec.matrix.overlap import time_precision
 from daskrec.matrix.pivoting import aligned
 from daskrec.storage.blocks import BlockRef
 
@@ -71,9 +72,11 @@ def _leak(test: Interactions, trained: Interactions, codes: tuple[Array, Array] 
     """What shows that test rows are in training, beyond the doubles that the training log has itself."""
     timed = test.facts.has_time and trained.facts.has_time
     strays = test.facts.stray_times or trained.facts.stray_times  # which the first and last times leave out
-    if timed and not strays and test.facts.first_time > trained.facts.last_time:
+    if timed and not strays and test.facts.first_time // DAY > trained.facts.last_time // DAY:
         return None
-    overlap = _overlap(test, trained, codes)
+    # A spreadsheet drops the seconds, or the time of day, so rows are compared at the coarser of the two precisions.
+    unit = max(time_precision(test), time_precision(trained)) if timed else 1
+    overlap = _overlap(test, trained, codes, unit)
     if not overlap.common:
         return None
     counted = f"{overlap.common:,} of its {overlap.total:,}"
@@ -81,10 +84,10 @@ def _leak(test: Interactions, trained: Interactions, codes: tuple[Array, Array] 
     rows = max(trained.facts.read - sum(trained.facts.dropped.values()) - sum(trained.facts.event_rows.values()), pairs)
     repeated = min(2 * (1 - pairs / rows), 1.0)  # at most this share of the rows shares its pair with another
     if timed:
-        tasks = (engine.task("find-doubles", _count_doubles, block) for block in trained.by_user.blocks)
+        tasks = (engine.task("find-doubles", _count_doubles, block, unit) for block in trained.by_user.blocks)
         doubled = sum(engine.compute(tasks)) / max(trained.facts.ledger_rows, 1)
         if _is_beyond_chance(overlap, doubled):
-            return f"{counted} rows are in training, with the same user, item and time"
+            return f"{counted} rows are in training, with the same user, item and {'date' if unit == DAY else 'time'}"
     elif test.facts.kind == trained.facts.kind == "rating":
         if _is_beyond_chance(overlap, repeated):
             return f"{counted} ratings are in training, with the same user and item"
@@ -103,7 +106,7 @@ def _is_beyond_chance(overlap: Overlap, share: float) -> bool:
     return overlap.common > expected + 3 * math.sqrt(expected) + 2
 
 
-def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Array] | None) -> Overlap:
+def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Array] | None, unit: int) -> Overlap:
     items = None if codes is None else BlockRef.of(codes[1])
     kinds = test.facts.kind, trained.facts.kind
 
@@ -113,7 +116,8 @@ def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Arra
         else:
             users = codes[0][start:stop]
             old, known = BlockRef.spill(trained.by_user.rows(np.maximum(users, 0))), BlockRef.of(users >= 0)
-        return engine.task("find-overlap", _count_overlap, old, block, known, items, kinds, trained.facts.last_time)
+        arguments = known, items, kinds, trained.facts.last_time, unit
+        return engine.task("find-overlap", _count_overlap, old, block, *arguments)
 
     blocks = zip(test.by_user.blocks, test.by_user.ranges(), strict=True)
     counts = list(engine.stream(task(block, start, stop) for block, (start, stop) in blocks if stop > start))
@@ -121,12 +125,18 @@ def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Arra
 
 
 def _count_overlap(
-    old: MatrixBlock, new: MatrixBlock, known: Array | None, items: Array | None, kinds: tuple[str, str], last_time: int
+    old: MatrixBlock,
+    new: MatrixBlock,
+    known: Array | None,
+    items: Array | None,
+    kinds: tuple[str, str],
+    last_time: int,
+    unit: int,
 ) -> Overlap:
     """known, items: where the two have other ids, whether `old` has each user, and its code for each item."""
     if old.events and new.events:
-        mine = _recoded(new.events, known, items)
-        common = common_rows(_without_values(old.events), _without_values(mine))
+        mine = _comparable(_recoded(new.events, known, items), unit)
+        common = common_rows(_comparable(old.events, unit), mine)
         return Overlap(common, int(np.count_nonzero(mine.times <= last_time)), mine.entries.nnz)
     pairs = _recoded(Events(_plain_pairs(new, kinds[0]), NO_TIMES), known, items).entries
     taken_in = _plain_pairs(old, kinds[1])
@@ -138,9 +148,10 @@ def _count_overlap(
     return Overlap(int(contained.sum()), pairs.nnz, pairs.nnz)
 
 
-def _without_values(events: Events) -> Events:
-    """Two logs may have been read with different columns for their values."""
-    return Events(events.entries.with_values(np.zeros(events.entries.nnz, np.float32)), events.times)
+def _comparable(events: Events, unit: int) -> Events:
+    """The rows with their times rounded down to the unit, and without values, which two logs may read differently."""
+    entries, times = events
+    return Events(entries.with_values(np.zeros(entries.nnz, np.float32)), times - times % unit)
 
 
 def _plain_pairs(block: MatrixBlock, kind: str) -> Csr:
@@ -156,10 +167,10 @@ def _recoded(events: Events, known: Array | None, items: Array | None) -> Events
     return Events.sort(entries.entry_rows(), items[entries.indices], entries.values, kept.times, shape)
 
 
-def _count_doubles(block: MatrixBlock) -> int:
+def _count_doubles(block: MatrixBlock, unit: int) -> int:
     """The rows that have the user, item and time of another row."""
     assert block.events
-    entries, times = block.events
+    entries, times = _comparable(block.events, unit)
     same = (np.diff(entries.entry_rows()) == 0) & (np.diff(entries.indices) == 0) & (np.diff(times) == 0)
     return int(np.count_nonzero(np.append(same, False) | np.append(False, same)))
 

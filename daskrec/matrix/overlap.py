@@ -70,7 +70,7 @@ def _is_taken_in_with_times(matrix: Interactions, log: Log, batch: Interactions)
     if common == rows:
         return True
     # A spreadsheet drops the seconds, or the time of day, so rows are compared at the coarser of the two precisions.
-    finest, unit = sorted(min(_each(_block_precision, side)) for side in (matrix, batch))
+    finest, unit = sorted(time_precision(side) for side in (matrix, batch))
     if unit != finest:
         common = sum(_each(partial(_count_common_rows, unit=unit), matrix, new))
     if not common:
@@ -198,6 +198,11 @@ def _each(function: Callable[..., Any], *matrices: Interactions) -> list[Any]:
     """`function` of each block of users, or of those that belong together in matrices that are cut alike."""
     blocks = zip(*(matrix.by_user.blocks for matrix in matrices), strict=True)
     return list(engine.compute(engine.task("find-overlap", function, *matrix_blocks) for matrix_blocks in blocks))
+
+
+def time_precision(matrix: Interactions) -> int:
+    """A day, a minute or a second, if all the matrix's times are whole ones. Otherwise a microsecond."""
+    return min(_each(_block_precision, matrix))
 
 
 def _rows_of(matrix: Interactions) -> int:

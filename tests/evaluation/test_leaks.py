@@ -47,6 +47,22 @@ def test_one_day_on_both_sides_is_a_leak(reading):
         evaluate(ROWS[ROWS["date"] <= "2024-02-01"], ROWS[ROWS["date"] >= "2024-02-01"], reading)
 
 
+@pytest.mark.parametrize("unit", ["min", "D"])
+@pytest.mark.parametrize("coarse_side", [0, 1])
+def test_a_leak_is_found_where_one_side_has_lost_its_seconds_or_its_time_of_day(unit, coarse_side):
+    def sides(train, test):
+        both = [train, test]
+        both[coarse_side] = both[coarse_side].assign(time=both[coarse_side]["time"].dt.floor(unit))
+        return both
+
+    last_day = ROWS["date"] == "2024-02-01"
+    for leaked in ROWS[-200:], ROWS[last_day]:
+        with pytest.raises(LogError, match="already taken in"):
+            evaluate(*sides(ROWS.loc[: leaked.index[-1]], leaked), "times")
+    noon = ROWS["time"].searchsorted(pd.Timestamp("2024-02-01 12:00"))
+    assert evaluate(*sides(ROWS[:noon], ROWS[noon:]), "times").counts["pairs_in_training"] > 0
+
+
 def test_a_leak_is_found_where_the_ids_are_sorted_otherwise():
     with_text = pd.concat([ROWS.astype({"user": str, "item": str}), ROWS[:1].assign(user="guest", item="POST")])
     with pytest.raises(LogError, match="200 of its 200 rows"):
