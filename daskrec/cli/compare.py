@@ -26,7 +26,7 @@ from daskrec.cli.split import Split
 from daskrec.cli.train import FeatureOptions, Weighting
 from daskrec.errors import SettingError
 
-LISTS = {"new": True, "repeats": False, None: None}
+LISTS = {"new": True, "repeats": False, None: None}  # `exclude_seen` for each value of --lists
 
 
 @dataclass
@@ -94,12 +94,18 @@ class ContestOptions:
         with cluster.running():
             rows = columns.read(log)
             catalogue = CatalogueOptions(self.items, self.items_id, self.names, features.table_options)
-            keywords = {name: getattr(self, name) for name in ("n", "metric", "seed", "examples", "liked_from")}
-            keywords |= {"names": catalogue.read(self.names, rows.settings["item"]), "exclude_seen": LISTS[self.lists]}
-            keywords |= {"models": chosen if self.models else None, "exact_ids": columns.exact_ids or None}
-            keywords |= features.read(rows.settings)
-            if test:
-                keywords["test"] = daskrec.read_log(test, **rows.settings)
+            keywords = {
+                "models": chosen if self.models else None,
+                "n": self.n,
+                "exclude_seen": LISTS[self.lists],
+                "metric": self.metric and self.metric.lower(),
+                "liked_from": self.liked_from,
+                "seed": self.seed,
+                "names": catalogue.read(self.names, rows.settings["item"]),
+                "examples": self.examples,
+                "exact_ids": columns.exact_ids or None,
+                **features.read(rows.settings),
+            }
             yield keywords | {"log": daskrec.pivot(rows, **given(weighting)) if given(weighting) else rows}
 
     def show(self, found: Any) -> None:
@@ -130,7 +136,7 @@ def compare(
     import daskrec
 
     with contest.running(log, test, columns, weighting, features, cluster) as keywords:
-        found = daskrec.compare(**keywords, **given(how))
+        found = daskrec.compare(**keywords, test=test, **given(how))
     contest.show(found)
 
 
@@ -157,6 +163,7 @@ def backtest(
 
 
 def _model(text: str) -> Any:
+    """An unfitted model from NAME or NAME:SETTING=X:SETTING=Y."""
     from daskrec.registry import model_type
 
     name, *settings = text.split(":")

@@ -18,14 +18,16 @@ from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.strays import ordinary_times
 
 WAYS = "time", "random", "leave-one-out", "item-cold", "user-cold"
-FRACTION = 0.2
+FRACTION = 0.2  # that is held out by default
 MINUTE = 60_000_000
-BINS, NARROWEST = 1 << 16, 0.005  # of hashes; and the narrowest empty range that tells of an earlier split
-FEW_TIMES = 2_000_000  # up to this many are counted one by one
+LATEST = -int(NEVER) - 1  # no row is later
+HASH_BINS = 1 << 16
+NARROWEST_GAP = 0.005  # the smallest empty share of the hashes' range that is taken for a sign of an earlier split
+FEW_TIMES = 2_000_000  # up to this many times are counted one by one, and more of them in ranges
 
 
 class Keyed(NamedTuple):
-    """Rows as a cut sees them. `users` and `items` give their `id_keys`, for the cuts that ask."""
+    """Rows as a cut sees them. `users` and `items` compute each row's `id_keys`, which a cut by time never needs."""
 
     users: Callable[[], Array]
     items: Callable[[], Array]
@@ -58,6 +60,8 @@ class Redated:
 
 @dataclass(frozen=True)
 class From:
+    """Holds out the rows from this time on."""
+
     time: int
 
     def __call__(self, rows: Keyed) -> Array:
@@ -66,7 +70,7 @@ class From:
 
 @dataclass(frozen=True)
 class Lottery:
-    """Pairs, or whole users or items, whose hash falls from `low` up to `high`, both as shares of 1."""
+    """Holds out the pairs, users or items whose hash lies from `low` up to `high`, both as shares of its range."""
 
     by: str
     seed: int
@@ -92,11 +96,11 @@ def unused_seed(scan: Scan, by: str, seed: int) -> int:
     by a range of hashes that is too wide to be empty by chance. On other data the first block usually settles it.
     """
     while True:
-        taken = np.zeros(BINS, bool)
+        taken = np.zeros(HASH_BINS, bool)
         for part in scan(_bins_taken, by, seed, lazily=True):
             taken |= part
-            gap = (np.diff(np.flatnonzero(taken), prepend=-1, append=BINS).max() - 1) / BINS
-            if gap < NARROWEST:
+            gap = (np.diff(np.flatnonzero(taken), prepend=-1, append=HASH_BINS).max() - 1) / HASH_BINS
+            if gap < NARROWEST_GAP:
                 return seed
         count = int(taken.sum())
         if count < 2 or count * (1 - gap) ** count > 1e-3:
@@ -105,12 +109,12 @@ def unused_seed(scan: Scan, by: str, seed: int) -> int:
 
 
 def _bins_taken(rows: Keyed, by: str, seed: int) -> Array:
-    return np.bincount(_hashes_of(rows, by, seed) // (HASH_RANGE // BINS), minlength=BINS) > 0
+    return np.bincount(_hashes_of(rows, by, seed) // (HASH_RANGE // HASH_BINS), minlength=HASH_BINS) > 0
 
 
 @dataclass(frozen=True)
 class Last:
-    """For each user in the table, the rows from the time in `marks` on or, with a seed, the pair with that hash."""
+    """Holds out each user's rows from the time in `marks` on or, with a seed, their pair that has that hash."""
 
     users: KeyTable
     marks: Array  # with one more, for users who are not in the table, that no row reaches
@@ -132,7 +136,7 @@ class Plan:
     at: int | None
     fraction: float
     seed: int
-    basket: int
+    basket: int  # microseconds before a user's last purchase that count as the same basket
 
     @classmethod
     def of(
@@ -155,12 +159,12 @@ class Plan:
             raise SettingError(f'at= (--at) is the date of a split by time, so it does not go with by="{by}".')
         if fraction is not None and (at is not None or by == "leave-one-out"):
             raise SettingError(f"Give only one of fraction= and {'leave-one-out' if at is None else 'at='}.")
-        if Limits(float, low=0, high=1e9).checked("basket_minutes", basket_minutes) and not (
-            by == "leave-one-out" and has_time and kind != "rating"
-        ):
+        has_baskets = by == "leave-one-out" and has_time and kind != "rating"
+        if Limits(float, low=0, high=1e9).checked("basket_minutes", basket_minutes) and not has_baskets:
             raise SettingError("basket_minutes is for leave-one-out on a log of purchases with times.")
         if isinstance(at, float | np.floating) and 0 < at < 1:
-            at, fraction = None, 1 - at
+            fraction = 1 - at
+            at = None
         fraction = FRACTION if fraction is None else fraction
         if not (isinstance(fraction, float | np.floating) and 0 < fraction < 1):
             raise SettingError(f"fraction is the share to hold out, above 0 and below 1, not {fraction!r}.")
@@ -169,7 +173,7 @@ class Plan:
         return cls(by, kind == "rating", has_time, moment, float(fraction), seed, int(basket_minutes * MINUTE))
 
     def cut(self, scan: Scan, redated: bool = False) -> Cut:
-        """`redated`: whether `scan` has dealt with stray times already, as a matrix can."""
+        """Find the cut. `redated` says that `scan` has replaced stray times already, as it can for a matrix."""
         if self.by not in ("time", "leave-one-out"):
             return Lottery(self.by, unused_seed(scan, self.by, self.seed), 0, self.fraction)
         if self.by == "time" and self.at is not None and redated:
@@ -187,7 +191,7 @@ class Plan:
         return Redated(self.cut(redating_scan, redated=True), strays)
 
     def _cut_in_time(self, scan: Scan) -> tuple[Cut | None, Histogram]:
-        """One pass, which gives the rows of each day and, unless it is at a quantile, the cut."""
+        """Count the rows of each day in one pass. That also gives the cut, unless it lies at a quantile."""
         if self.by == "leave-one-out":
             return self._last(scan)
         return None if self.at is None else From(self.at), Histogram.merge(scan(_days))
@@ -204,7 +208,7 @@ class Plan:
         users, _, last, low, high = _Ends.merge(parts)
         marks = last - self.basket
         keeps_some = low < (marks if seed is None else high)  # a user's only basket or item stays in training
-        cut = Last(KeyTable(users[keeps_some]), np.append(marks[keeps_some], np.iinfo(np.int64).max), seed)
+        cut = Last(KeyTable(users[keeps_some]), np.append(marks[keeps_some], LATEST), seed)
         return cut, Histogram.merge(days)
 
 
@@ -253,14 +257,20 @@ def _ends_and_days(rows: Keyed, ratings: bool, seed: int | None) -> tuple[_Ends,
 
 def _quantile(scan: Scan, days: Histogram, share: float) -> int:
     """The time before which most nearly `share` of the rows lie, with some on each side. Passes narrow it down."""
-    counts, lows, highs = days.counts, days.lows, days.highs
-    total, before, shift = int(counts.sum()), 0, 40
+    counts = days.counts  # of the rows in each range of time, which runs from `lows` to `highs`
+    lows = days.lows
+    highs = days.highs
+    total = int(counts.sum())
     if not total:
         return 0
+    before = 0  # rows that are earlier than all the ranges
+    shift = 40  # a range is 2**shift microseconds long
     while True:
         ends = before + counts.cumsum()
         here = min(int(np.searchsorted(ends, share * total)), len(ends) - 1)
-        before, low, high = int(ends[here] - counts[here]), int(lows[here]), int(highs[here])
+        before = int(ends[here] - counts[here])
+        low = int(lows[here])
+        high = int(highs[here])
         if low == high:
             break
         shift = max(shift - 16, 0) if counts[here] > FEW_TIMES else 0
@@ -269,9 +279,8 @@ def _quantile(scan: Scan, days: Histogram, share: float) -> int:
         counts = np.bincount(places, found[1]).astype(np.int64)
         lows = np.maximum(periods << shift, low)
         highs = np.minimum((periods << shift) + ((1 << shift) - 1), high)
-    options = [
-        (abs(rows - share * total), time) for rows, time in ((before, low), (ends[here], low + 1)) if rows % total
-    ]
+    rows_before = {low: before, low + 1: ends[here]}  # a cut goes just before the rows of that time, or just after
+    options = [(abs(rows - share * total), time) for time, rows in rows_before.items() if 0 < rows < total]
     if not options:
         raise SettingError('All rows of the log have the same time, so it cannot be split by time. Use by="random".')
     return min(options)[1]

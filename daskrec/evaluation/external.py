@@ -1,20 +1,21 @@
 """Judge lists that were made elsewhere: line them up with the training matrix, and rank them as a model's are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskrec import engine
-from daskrec.errors import LogError
+from daskrec.errors import LogError, SettingError
+from daskrec.evaluation.cuts import LATEST
 from daskrec.ids.matching import match_ids
 from daskrec.ids.types import labels
 from daskrec.ids.vocabulary import Vocabulary
 from daskrec.ingest import Rows
-from daskrec.ingest.lists import MADE_LATER, ExternalLists, ListCleaner
+from daskrec.ingest.lists import MADE_LATER, NOT_A_DATE, ExternalLists, ListCleaner
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import NEVER
 from daskrec.kernels.jit import Array
-from daskrec.kernels.list_order import ordered_lists
+from daskrec.kernels.list_order import OrderedLists, ordered_lists
 from daskrec.kernels.matrix_block import MatrixBlock, Strays
 from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.matrix import Interactions
@@ -32,27 +33,41 @@ from daskrec.storage.blocks import BlockRef
 from daskrec.storage.memory import budget
 
 SOURCE = "the lists"
-COUNTS = "users_without_list", "barred_places", "duplicate_rows", "tied_places", "filled_places", "empty_places"
-LATEST = -int(NEVER) - 1
+COUNTS = (
+    "users_without_list",
+    "superseded_rows",
+    "barred_places",
+    "duplicate_rows",
+    "tied_places",
+    "filled_places",
+    "empty_places",
+)
+# Lists that were made after the test leave out what their users bought in it. They are taken to be such lists if they
+# have under a tenth of the hits that they would have for other users, and that is at least this many.
+FEWEST_CHANCE_HITS = 30
 
 
 @dataclass(frozen=True)
 class AlignedLists:
-    """matrix: the lists' rows as `ListCleaner` makes them, in the blocks and with the ids of the training matrix.
+    """Lists that have been read, with the ids and in the blocks of the training matrix.
 
+    matrix: their rows, as `ListCleaner` makes them.
     bestsellers: `Popular` fitted on the training matrix. It holds the users' histories, and fills empty places.
+    fill: as in `read_lists`. dates_checked: whether lists that were made after the test began could be left out.
     """
 
     matrix: Interactions
     bestsellers: Fitted
     fill: bool
+    dates_checked: bool
 
     @classmethod
     def of(cls, lists: ExternalLists, bestsellers: Fitted, test: Interactions, exact_ids: bool) -> "AlignedLists":
         train = bestsellers.matrix
         log = lists.log(train.facts.settings)
         assert isinstance(log.cleaner, ListCleaner)
-        if "time" in log.cleaner.layout and test.facts.has_time:
+        dates_checked = "time" in log.cleaner.layout and test.facts.has_time
+        if dates_checked:
             log = replace(log, cleaner=replace(log.cleaner, made_by=_first_time(test)))
         tasks = log.tasks(_encode, BlockRef.of(train.item_ids.prepared()), exact_ids, name="read-lists")
         with engine.stage("read the lists"):
@@ -64,15 +79,16 @@ class AlignedLists:
             match_ids(labels(some_users), train.user_ids, SOURCE, "user", **options)
         if not matrix.facts.ledger_rows:
             raise LogError(_why_unusable(matrix.facts, train))
-        return cls(matrix, bestsellers, lists.fill)
+        return cls(matrix, bestsellers, lists.fill, dates_checked)
 
     @property
     def fallback(self) -> Popularity:
+        """What fills the empty places: the bestsellers, or without `fill` nothing."""
         popularity = self.bestsellers.popularity
         return popularity if self.fill else replace(popularity, order=popularity.order[:0])
 
     def counts(self) -> dict[str, int]:
-        """Of the rows in the lists. An empty cell of a wide table is no row."""
+        """How many rows the lists have, and how many could not be used. An empty cell of a wide table is no row."""
         dropped = dict(self.matrix.facts.dropped)
         counts = {"list_rows": self.matrix.facts.read - dropped.pop("no item", 0)}
         counts["unknown_user_list_rows"] = dropped.pop(UNKNOWN_USER, 0)
@@ -80,15 +96,24 @@ class AlignedLists:
         counts["later_list_rows"] = dropped.pop(MADE_LATER, 0)
         return counts | {"incomplete_list_rows": sum(dropped.values())}
 
+    def require_made_before(self, counts: Mapping[str, int]) -> None:
+        """Refuse lists without dates that give themselves away as having been made after the test."""
+        own = counts["own_hits"]
+        chance = counts["chance_hits"]
+        if not self.dates_checked and chance >= FEWEST_CHANCE_HITS and 10 * own < chance:
+            raise SettingError(
+                f"The lists avoid what their users bought in the test: they hold {own:,} of those items, where lists "
+                f"that were handed to the wrong users hold {chance:,}. So they were made after those purchases, and "
+                "cannot be judged on them. Give lists from before the test, or a column with the date of each."
+            )
+
     def ranker_for_tasks(self, rules: Rules) -> engine.Call[Ranker]:
         return engine.Call(Ranker, ListScorer(), BlockRef.of(self.fallback), BlockRef.of(rules))
 
     def list_of(self, user: int, query: queries.Query) -> Array:
         """The item codes of one user's list as it is judged."""
         codes = np.array([user])
-        rows = self.matrix.by_user.rows(codes).events
-        assert rows is not None
-        users = _with_places(self.bestsellers.users(codes), ordered_lists(rows).places)
+        users = _with_places(self.bestsellers.users(codes), _ordered(self.matrix.by_user.rows(codes)).places)
         extra = query.exclusions.of(self.matrix.user_ids.take(codes)) if query.exclusions else None
         items = Ranker(ListScorer(), self.fallback, query.rules).lists(users, extra).items[0]
         return items[items >= 0]
@@ -115,25 +140,43 @@ def measure_lists(request: Request, ranker: Ranker, block: Block, lists: MatrixB
     tested = np.flatnonzero(block.truth.counts())
     if not len(tested):
         return Tally()
-    assert lists.events is not None
     block = block.rows(tested)
-    places, duplicates, ties = ordered_lists(lists.events.rows(tested))
+    ordered = _ordered(lists[tested])
+    places = ordered.places
     block = block._replace(users=_with_places(block.users, places))
     tally = measure(replace(request, per_user=True), ranker, None, block, novelty)
     if not tally.each:
         return tally
-    ranked = np.searchsorted(block.codes, tally.each["ndcg"][0][0])
+    [(ranked_codes, _)] = tally.each["ndcg"]
+    ranked = np.searchsorted(block.codes, ranked_codes)
     leading = places.where(places.values <= request.n)
     barred = ranker.rules.excluded(block.users.block, block.extra).find(leading.entry_rows(), leading.indices) >= 0
     if ranker.rules.allowed is not None:
         barred |= ~ranker.rules.allowed[leading.indices]
     tally.counts.update(
         users_without_list=int(np.count_nonzero(places.counts()[ranked] == 0)),
+        superseded_rows=int(ordered.superseded[ranked].sum()),
         barred_places=int(leading.row_sums(barred)[ranked].sum()),
-        duplicate_rows=int(duplicates[ranked].sum()),
-        tied_places=int(ties[ranked].sum()),
+        duplicate_rows=int(ordered.duplicates[ranked].sum()),
+        tied_places=int(ordered.ties[ranked].sum()),
     )
-    return tally if request.per_user else replace(tally, each={})
+    tally.counts.update(_hits_beside_chance(leading, block))
+    return tally if request.per_user else tally.without_users()
+
+
+def _hits_beside_chance(lists: Csr, block: Block) -> dict[str, int]:
+    """How many listed items were first bought in the test by the list's own user, and how many by the next user."""
+    bought = block.users.block.bought
+    lists = lists.where(bought.find(lists.entry_rows(), lists.indices) < 0)
+    new = block.truth.where(bought.find(block.truth.entry_rows(), block.truth.indices) < 0)
+    own = new.find(lists.entry_rows(), lists.indices) >= 0
+    chance = new.find((lists.entry_rows() + 1) % lists.n_rows, lists.indices) >= 0
+    return {"own_hits": int(own.sum()), "chance_hits": int(chance.sum())}
+
+
+def _ordered(lists: MatrixBlock) -> OrderedLists:
+    assert lists.events is not None
+    return ordered_lists(lists.events)
 
 
 def _with_places(users: Users, places: Csr) -> Users:
@@ -170,4 +213,6 @@ def _why_unusable(facts: Facts, train: Interactions) -> str:
         advice = f" Each cell of the item column must hold one id of the log, such as {examples}."
     elif MADE_LATER in facts.dropped:
         advice = " A list that was made after the test began may know the answers, so it is not used."
+    elif NOT_A_DATE in facts.dropped:
+        advice = " Numbers of weeks or runs cannot be compared with the log's times. Give each list its date."
     return f"No row of the lists can be used ({reasons or 'there are none'}).{advice}"

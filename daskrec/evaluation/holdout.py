@@ -1,26 +1,27 @@
-"""Split a matrix without reading its log again."""
+"""Split a matrix without reading its log again. Whatever has a row for each user stays on the workers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from daskrec import engine
 from daskrec.errors import SettingError
-from daskrec.evaluation.cuts import Cut, Keyed, Plan
-from daskrec.evaluation.splits import HELD_OUT, results
-from daskrec.evaluation.truth import COLD
-from daskrec.ids.vocabulary import id_keys
+from daskrec.evaluation.cuts import LATEST, Cut, Keyed, Plan
+from daskrec.evaluation.splits import HELD_OUT, scan_results
+from daskrec.ids.vocabulary import Vocabulary, id_keys
 from daskrec.ingest import filters
+from daskrec.kernels.csr import Csr
 from daskrec.kernels.events import NEVER, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import Aggregation, MatrixBlock, Strays
 from daskrec.matrix import Interactions
+from daskrec.matrix.assembly import UNKNOWN_ITEM, UNKNOWN_USER
+from daskrec.matrix.facts import Facts
 from daskrec.storage.blocks import BlockRef
-
-LATEST = -int(NEVER) - 1
+from daskrec.storage.row_blocks import RowBlocks
 
 
 def hold_out(
@@ -42,117 +43,177 @@ def hold_out(
     """
     if not isinstance(matrix, Interactions):
         raise SettingError(f"hold_out takes a matrix, not a {type(matrix).__name__}. Split a log with daskrec.split.")
-    facts, unit = matrix.facts, matrix.facts.settings.get("time_format")
-    plan = Plan.of(facts.kind, facts.has_time, unit, by, at, fraction, seed, basket_minutes)
+    facts = matrix.facts
+    time_format = facts.settings.get("time_format")
+    plan = Plan.of(facts.kind, facts.has_time, time_format, by, at, fraction, seed, basket_minutes)
     if until is not None and plan.by != "time":
         raise SettingError(f'until ends the window of a split by time, so it does not go with by="{plan.by}".')
-    end = LATEST if until is None else filters.extent(until, "until", unit)[1]
-    sides = matrix.vocabularies if plan.by != "time" else ()
-    keys = [id_keys(side.canonical) for side in sides]
-    reader = BlockRef.of(_Reader(matrix.shape[1], facts.has_time, keys, facts.strays))
-
-    def tasks(name: str, function: Callable[..., Any], *args: Any) -> list[Any]:
-        blocks = zip(matrix.by_user.blocks, matrix.by_user.ranges(), strict=True)
-        return [engine.task(name, function, block, first_user, reader, *args) for block, (first_user, _) in blocks]
+    end = LATEST if until is None else filters.extent(until, "until", time_format)[1]
+    blocks = _keyed_blocks(matrix, with_ids=plan.by != "time")
 
     def scan(function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
-        return results(tasks("find-split", _apply, function, *args), lazily)
+        return scan_results([engine.task("find-split", _apply, block, function, *args) for block in blocks], lazily)
 
     cut = BlockRef.of(plan.cut(scan, redated=True))
-    kept, held, asked, *times = np.array(list(scan(_outline, cut, end))).T
-    if not kept.any() or not asked.any():
-        raise SettingError(f"This split leaves no row {'to test on' if kept.any() else 'to train on'}. Choose another.")
-    first, last = (int(times[0].min()), int(times[1].max())) if facts.has_time else (0, 0)
-    dropped = facts.dropped | {HELD_OUT: facts.dropped.get(HELD_OUT, 0) + int(held.sum())}
-    arguments = reader, cut, replace(facts, first_time=first, last_time=last).aggregation
-    train = matrix.derive("hold-out", _training, *arguments, first_time=first, last_time=last, dropped=dropped)
+    outline = _Outline.merge(engine.compute(engine.task("find-split", _outline, block, cut, end) for block in blocks))
+    if not outline.kept or not outline.tested:
+        raise SettingError(
+            f"This split leaves no row {'to test on' if outline.kept else 'to train on'}. Choose another."
+        )
+
+    train_facts = replace(facts, dropped=facts.dropped | {HELD_OUT: facts.dropped.get(HELD_OUT, 0) + outline.held_out})
+    if facts.has_time:
+        train_facts = replace(train_facts, first_time=outline.first_time, last_time=outline.last_time)
+    calls = [engine.Call(_training_block, block, cut, train_facts.aggregation) for block in blocks]
+    train = _with_blocks(matrix, calls, train_facts)
     if not train.nnz:
         raise SettingError("This split leaves no purchase to train on. Choose another.")
 
-    warm, cold = None, {}
+    test_rows = [engine.Call(_test_rows, block, cut, end) for block in blocks]
+    cold: dict[str, int] = {}
     if not keep_cold and not plan.by.endswith("cold"):
-        warm = BlockRef.of((train.user_counts > 0, train.item_counts > 0))
-        counts = np.sum(engine.compute(tasks("count-cold", _count_cold, cut, end, warm)), axis=0).tolist()
-        cold = {reason: n for reason, n in zip(COLD, counts, strict=True) if n}
-    plain = {"signal": "amount", "half_life": None, "read": int(asked.sum()), "dropped": cold}
+        test_rows, cold = _without_cold(test_rows, train)
     unweighted = Aggregation(plan.ratings, strays=facts.strays)
-    return train, matrix.derive("hold-out", _truth, reader, cut, unweighted, end, warm, **plain)
+    calls = [engine.Call(unweighted, rows, facts.has_time) for rows in test_rows]
+    test_facts = replace(facts, signal="amount", half_life=None, read=outline.tested, dropped=cold)
+    return train, _with_blocks(matrix, calls, test_facts)
+
+
+def items_with_rows(matrix: Interactions) -> Array:
+    """For each item, whether the matrix has a row of any kind for it. A pivot of the rows would know just these."""
+    calls = [engine.Call(_has_items, block, matrix.shape[1]) for block in matrix.by_user.blocks]
+    return engine.tree_reduce("find-items", np.logical_or, calls)
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _KeyedBlock:
+    """A block of users with the `id_keys` of its users and of all items. A cut by time needs no keys."""
+
+    block: MatrixBlock
     n_items: int
-    timed: bool
-    keys: list[Array]  # of users and of items, unless the cut is by time
     strays: Strays
+    user_keys: Array
+    item_keys: Array
 
-    def __call__(self, block: MatrixBlock, first_user: int) -> tuple[Events, Keyed]:
-        events = block.rows_as_read(self.n_items)
-        return events, self.keyed(events, first_user)
+    def purchases(self) -> Events:
+        return self.block.rows_as_read(self.n_items)
 
-    def keyed(self, events: Events, first_user: int, guests: Array | None = None) -> Keyed:
-        """guests: the keys of these rows' orders, if they have no users."""
+    def keyed(self, events: Events, guest_orders: Array | None = None) -> Keyed:
+        """Some of the block's rows as a cut sees them. For the rows of guests, their orders stand in for users."""
         entries = events.entries
 
         def users() -> Array:
-            if guests is not None:
-                return id_keys(pa.array(guests))
-            return np.repeat(self.keys[0][first_user : first_user + entries.n_rows], entries.counts())
+            if guest_orders is not None:
+                return id_keys(pa.array(guest_orders))
+            return np.repeat(self.user_keys, entries.counts())
 
-        return Keyed(
-            users,
-            lambda: self.keys[1][entries.indices],
-            entries.values,
-            self.strays.redated(events.times),
-        )
+        return Keyed(users, lambda: self.item_keys[entries.indices], entries.values, self.strays.redated(events.times))
 
 
-def _apply(block: MatrixBlock, first_user: int, reader: _Reader, function: Callable[..., Any], *args: Any) -> Any:
-    return function(reader(block, first_user)[1], *args)
+def _keyed_blocks(matrix: Interactions, with_ids: bool) -> list[engine.Call[_KeyedBlock]]:
+    user_keys: list[Any] = [None] * len(matrix.by_user.blocks)
+    item_keys = None
+    if with_ids:
+        calls = [engine.Call(_keys_of, ids) for ids in matrix.user_ids.blocks.blocks]
+        user_keys = engine.persist(calls, name="hash-ids")
+        item_keys = BlockRef.of(id_keys(matrix.item_ids.canonical))
+    return [
+        engine.Call(_KeyedBlock, block, matrix.shape[1], matrix.facts.strays, keys, item_keys)
+        for block, keys in zip(matrix.by_user.blocks, user_keys, strict=True)
+    ]
 
 
-def _outline(rows: Keyed, cut: Cut, end: int) -> list[int]:
-    """The rows kept, held out, and held out up to `end`; and the first and the last time that is kept."""
-    held = cut(rows)
-    times = rows.times[~held] if len(rows.times) else rows.times
-    asked = held if end == LATEST else held & (rows.times <= end)
-    counts = [int(np.count_nonzero(flags)) for flags in (~held, held, asked)]
-    return [*counts, times.min(initial=LATEST), times.max(initial=NEVER)]
+def _keys_of(ids: pa.Array) -> Array:
+    return id_keys(Vocabulary(ids).canonical)
 
 
-def _training(block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, aggregation: Aggregation) -> MatrixBlock:
-    def is_kept(events: Events, guests: Array | None) -> Array:
-        return ~cut(reader.keyed(events, first_user, guests))
-
-    return aggregation.again(block, reader.n_items, is_kept)
+def _with_blocks(matrix: Interactions, calls: Sequence[engine.Call[MatrixBlock]], facts: Facts) -> Interactions:
+    by_user = RowBlocks(matrix.by_user.divisions, engine.persist(calls, name="hold-out"))
+    return Interactions.measured(matrix.user_ids, matrix.item_ids, by_user, facts)
 
 
-def _asked(block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, end: int) -> Events:
-    events, rows = reader(block, first_user)
+def _apply(block: _KeyedBlock, function: Callable[..., Any], *args: Any) -> Any:
+    return function(block.keyed(block.purchases()), *args)
+
+
+class _Outline(NamedTuple):
+    """How many purchases a cut keeps, holds out, and holds out within the test window; and the times that it keeps."""
+
+    kept: int
+    held_out: int
+    tested: int
+    first_time: int
+    last_time: int
+
+    @classmethod
+    def merge(cls, parts: Sequence["_Outline"]) -> "_Outline":
+        kept, held_out, tested, firsts, lasts = zip(*parts, strict=True)
+        return cls(sum(kept), sum(held_out), sum(tested), min(firsts), max(lasts))
+
+
+def _outline(block: _KeyedBlock, cut: Cut, end: int) -> _Outline:
+    purchases = block.keyed(block.purchases())
+    held = cut(purchases)
+    held_out = int(np.count_nonzero(held))
+    tested = held_out if end == LATEST else int(np.count_nonzero(held & (purchases.times <= end)))
+    kept_times = [purchases.times[~held] if len(purchases.times) else purchases.times]
+    for rows in map(block.keyed, block.block.interest.values()):  # a pivot's span of time includes views
+        if len(rows.times):
+            kept_times.append(rows.times[~cut(rows)])
+    first_time = min(int(times.min(initial=LATEST)) for times in kept_times)
+    last_time = max(int(times.max(initial=NEVER)) for times in kept_times)
+    return _Outline(len(held) - held_out, held_out, tested, first_time, last_time)
+
+
+def _training_block(block: _KeyedBlock, cut: Cut, aggregation: Aggregation) -> MatrixBlock:
+    def is_kept(events: Events, guest_orders: Array | None) -> Array:
+        return ~cut(block.keyed(events, guest_orders))
+
+    return aggregation.again(block.block, block.n_items, is_kept)
+
+
+def _test_rows(block: _KeyedBlock, cut: Cut, end: int) -> Events:
+    events = block.purchases()
+    rows = block.keyed(events)
     return events.where(cut(rows) if end == LATEST else cut(rows) & (rows.times <= end))
 
 
-def _warm(events: Events, first_user: int, warm: tuple[Array, Array]) -> tuple[Array, Array]:
-    return warm[0][first_user + events.entries.entry_rows()], warm[1][events.entries.indices]
+def _without_cold(
+    test_rows: Sequence[engine.Call[Events]], train: Interactions
+) -> tuple[list[engine.Call[Events]], dict[str, int]]:
+    """Each block's test rows whose user and item have a training row, and the counts of the others by reason."""
+    known_items = BlockRef.of(items_with_rows(train))
+    blocks = [(rows, trained, known_items) for rows, trained in zip(test_rows, train.by_user.blocks, strict=True)]
+    counts = np.sum(engine.compute(engine.task("count-cold", _count_cold, *args) for args in blocks), axis=0).tolist()
+    cold = {reason: count for reason, count in zip((UNKNOWN_USER, UNKNOWN_ITEM), counts, strict=True) if count}
+    return [engine.Call(_warm_rows, *args) for args in blocks], cold
 
 
-def _count_cold(
-    block: MatrixBlock, first_user: int, reader: _Reader, cut: Cut, end: int, warm: tuple[Array, Array]
-) -> list[Any]:
-    users, items = _warm(_asked(block, first_user, reader, cut, end), first_user, warm)
-    return [np.count_nonzero(~users), np.count_nonzero(users & ~items)]
+def _rows_with_users(block: MatrixBlock) -> list[Csr]:
+    """Sparse tables that together have an entry for every pair with a row: bought, returned or only looked at."""
+    rows = [block.events.entries] if block.events else [block.bought, *filter(None, [block.returned])]
+    return rows + [events.entries for events in block.interest.values()]
 
 
-def _truth(
-    block: MatrixBlock,
-    first_user: int,
-    reader: _Reader,
-    cut: Cut,
-    aggregation: Aggregation,
-    end: int,
-    warm: tuple[Array, Array] | None,
-) -> MatrixBlock:
-    events = _asked(block, first_user, reader, cut, end)
-    if warm is not None:
-        events = events.where(np.logical_and(*_warm(events, first_user, warm)))
-    return aggregation(events, reader.timed)
+def _has_items(block: MatrixBlock, n_items: int) -> Array:
+    found = np.zeros(n_items, bool)
+    for table in _rows_with_users(block):
+        found[table.indices] = True
+    if block.guests:
+        found[block.guests.rows.entries.indices] = True
+    return found
+
+
+def _are_known(test: Events, trained: MatrixBlock, known_items: Array) -> tuple[Array, Array]:
+    """For each test row, whether its user has a training row, and whether its item has."""
+    known_users = np.logical_or.reduce([table.counts() > 0 for table in _rows_with_users(trained)])
+    return known_users[test.entries.entry_rows()], known_items[test.entries.indices]
+
+
+def _count_cold(test: Events, trained: MatrixBlock, known_items: Array) -> tuple[int, int]:
+    users, items = _are_known(test, trained, known_items)
+    return int(np.count_nonzero(~users)), int(np.count_nonzero(users & ~items))
+
+
+def _warm_rows(test: Events, trained: MatrixBlock, known_items: Array) -> Events:
+    return test.where(np.logical_and(*_are_known(test, trained, known_items)))

@@ -1,8 +1,11 @@
 """What `evaluate` returns."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from daskrec.kernels.metrics import Moments
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +19,15 @@ def label(metric: str, n: int) -> str:
     """A metric's name in a table."""
     words = metric.upper() if len(metric) <= 4 else metric.replace("_", " ").replace("top20", "top-20")
     return words if metric in (*ERRORS, "auc") else f"{words}@{n}"
+
+
+def mean_with_interval(metric: str, moments: Moments) -> tuple[float, tuple[float, float]]:
+    """A metric's value and its 95% interval, cut to the metric's range. For RMSE the moments are of squared errors."""
+    power = 0.5 if metric == "rmse" else 1
+    highest = math.inf if metric in (*ERRORS, "novelty") else 1.0
+    low = max(moments.mean - moments.margin, 0.0)
+    high = min(moments.mean + moments.margin, highest)
+    return moments.mean**power, (low**power, high**power)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +66,8 @@ class Evaluation(Mapping[str, float]):
 
     def notes(self) -> list[str]:
         """What was measured and what was left out, in sentences."""
-        counts, settings = self.counts, self.settings
+        counts = self.counts
+        settings = self.settings
         notes = [f"{counts['rows']:,} test rows; {counts['pairs']:,} pairs of user and item were evaluated."]
         if counts["cold_rows"]:
             done = "left out" if settings["cold"] == "drop" else "answered by the model's fallback"
@@ -65,13 +78,15 @@ class Evaluation(Mapping[str, float]):
         else:
             notes.append("No rows were cold.")
         if counts["returned_pairs"] and settings["liked_from"] is not None:
-            notes.append(f"{counts['returned_pairs']:,} pairs have only stray ratings, and are no truth.")
+            notes.append(f"{counts['returned_pairs']:,} pairs have only stray ratings, and cannot be hits.")
         elif counts["returned_pairs"]:
-            notes.append(f"{counts['returned_pairs']:,} pairs add up to 0 or less, as returns do, and are no truth.")
+            notes.append(f"{counts['returned_pairs']:,} pairs add up to 0 or less, as returns do, and cannot be hits.")
         if counts["users"]:
             what = "items new to each user" if settings["exclude_seen"] else "all items, repeats included"
             what = "the given candidates" if settings["candidates"] else what
-            notes.append(f"Ranked for {counts['users']:,} users with {counts['relevant_pairs']:,} relevant: {what}.")
+            notes.append(
+                f"Ranked for {counts['users']:,} users with {counts['relevant_pairs']:,} relevant items: {what}."
+            )
         notes += self.list_notes()
         if counts["users_without_candidates"]:
             notes.append(f"{counts['users_without_candidates']:,} users have no candidates and were not ranked.")
@@ -90,7 +105,8 @@ class Evaluation(Mapping[str, float]):
 
     def list_notes(self) -> list[str]:
         """For lists that were made elsewhere: what was done to them, so that they are judged as a model's are."""
-        counts, settings = self.counts, self.settings
+        counts = self.counts
+        settings = self.settings
         if "list_rows" not in counts:
             return []
         barred = "that the user had before or that a rule bars" if settings["exclude_seen"] else "that a rule bars"
@@ -105,6 +121,7 @@ class Evaluation(Mapping[str, float]):
         places = f"of the {counts['users'] * settings['n']:,} places"
         sentences = {
             "users_without_list": f"of the {counts['users']:,} evaluated users have no list.",
+            "superseded_rows": "rows belong to a user's earlier lists, and only the latest list was judged.",
             "barred_places": f"{places} held items {barred}. They were skipped, and later items moved up.",
             "duplicate_rows": "rows repeat an item within a list. Each item kept its best place.",
             "tied_places": "items tie with the one before. The lower item id came first.",
@@ -112,7 +129,10 @@ class Evaluation(Mapping[str, float]):
             "empty_places": f"{places} stayed empty, and count as misses.",
         }
         notes += [f"{counts[name]:,} {sentence}" for name, sentence in sentences.items() if counts[name]]
-        return notes or ["Every evaluated user had a full list, which was judged as it was given."]
+        notes = notes or ["Every evaluated user had a full list, which was judged as it was given."]
+        if not settings["list_dates_checked"]:
+            notes.append("Without dates on both the lists and the test, make sure that the lists were made before it.")
+        return notes
 
     def __repr__(self) -> str:
         lines = [f"{'metric':<18}{'value':>8}  95% interval"]

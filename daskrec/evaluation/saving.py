@@ -14,7 +14,8 @@ PARTITION_BYTES = 100_000_000  # about a million rows, while they are read and w
 class _Partitions(Results):
     def stream(self, then: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """Reading is quicker than writing, so no more partitions are started than can wait in memory."""
-        available, tasks = engine.resources(), (engine.task(self.name, then, call, *args) for call in self.calls)
+        available = engine.resources()
+        tasks = (engine.task(self.name, then, call, *args) for call in self.calls)
         size = max(available.resident_bytes // PARTITION_BYTES, available.worker_threads)
         with engine.stage(self.name, len(self.calls)) as progress:
             while batch := list(islice(tasks, size)):

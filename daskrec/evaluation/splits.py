@@ -17,8 +17,10 @@ from daskrec.ingest.log import require_log
 from daskrec.kernels.events import NO_TIMES
 from daskrec.limits import Limits
 
-HELD_OUT, IN_TRAINING = "held out", "in training"  # the reasons under which each side counts the other's rows
+HELD_OUT = "held out"  # the reason under which a training log counts the test rows as dropped
+IN_TRAINING = "in training"  # and a test log the training rows
 MOST_FOLDS = 1000
+SAMPLED_ROWS = 50_000  # that a scan which may stop early looks at first
 
 
 def split(
@@ -51,7 +53,8 @@ def folds(log: Log, k: int = 5, by: str = "random", *, seed: int = 0) -> list[tu
     """k splits whose test logs share no row and together make up the log. by: "random", "item-cold" or "user-cold"."""
     log = _for_splitting(log)
     Limits(str, choices=("random", "item-cold", "user-cold")).checked("by", by)
-    k, seed = Limits(int, low=2, high=MOST_FOLDS).checked("k", k), Limits(int, low=0).checked("seed", seed)
+    k = Limits(int, low=2, high=MOST_FOLDS).checked("k", k)
+    seed = Limits(int, low=0).checked("seed", seed)
     unused = Deferred(unused_seed, partial(_scan, log), by, seed)
     return [_sides(log, Deferred(_fold, by, unused, fold, k)) for fold in range(k)]
 
@@ -87,15 +90,15 @@ def _keyed(rows: Rows) -> Keyed:
 
 def _scan(log: Log, function: Callable[..., Any], *args: Any, lazily: bool = False) -> Iterable[Any]:
     start = log.map(_first_rows).tasks(_apply, function, *args, name="find-split")[:1] if lazily else []
-    return results([*start, *log.tasks(_apply, function, *args, name="find-split")], lazily)
+    return scan_results([*start, *log.tasks(_apply, function, *args, name="find-split")], lazily)
 
 
 def _first_rows(rows: Rows) -> Rows:
-    return rows.keep(np.arange(len(rows)) < 50_000, HELD_OUT)
+    return rows.keep(np.arange(len(rows)) < SAMPLED_ROWS, HELD_OUT)
 
 
-def results(tasks: list[Any], lazily: bool) -> Iterable[Any]:
-    """`lazily`: no other task starts until the first one's result has been taken."""
+def scan_results(tasks: list[Any], lazily: bool) -> Iterable[Any]:
+    """The tasks' results in order. With `lazily`, no other task starts until the first one's result has been taken."""
     return chain(engine.stream(tasks[:1]), engine.stream(tasks[1:])) if lazily else engine.stream(tasks)
 
 

@@ -8,14 +8,18 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.events import Events
 from daskrec.kernels.jit import Array, kernel
 
+SAME_LIST_SECONDS = 600  # a job may stamp each row of one list with a time of its own
+
 
 class OrderedLists(NamedTuple):
     """places: each user's distinct items, with their places from 1 as values.
 
-    duplicates: for each user, the rows that repeat an item. ties: the items whose key equals that of the one before.
+    The others are counts for each user. superseded: the rows of their earlier lists. duplicates: the rows that repeat
+    an item. ties: the items whose key equals that of the one before.
     """
 
     places: Csr
+    superseded: Array
     duplicates: Array
     ties: Array
 
@@ -27,33 +31,37 @@ def order_keys(numbers: Array) -> Array:
 
 
 def ordered_lists(rows: Events) -> OrderedLists:
-    """`rows.times` holds each row's order key, lowest first, and its values are the day on which its list was made.
+    """`rows.times` holds each row's order key, lowest first, and its values are when its list was made, in seconds.
 
-    Only a user's rows of their latest day count. An item keeps its best key, and a tie goes to the lower item code.
+    Only the rows of a user's latest list count. An item keeps its best key, and a tie goes to the lower item code.
     """
-    users = rows.entries.n_rows
-    places = np.zeros(rows.entries.nnz, np.float32)
-    duplicates, ties = np.zeros(users, np.int32), np.zeros(users, np.int32)
-    _order(*rows.entries, rows.times, np.empty(len(places), np.int64), places, duplicates, ties)
-    return OrderedLists(rows.entries.with_values(places).where(places > 0), duplicates, ties)
+    entries = rows.entries
+    counts = entries.counts()
+    latest = np.maximum.reduceat(entries.values, entries.indptr[:-1][counts > 0])
+    window = np.where(latest < 25_000, 0, SAME_LIST_SECONDS)  # such small times only count the lists: 1, 2, 3
+    current = rows.where(entries.values >= np.repeat(latest - window, counts[counts > 0]))
+    places = current.entries.with_values(np.zeros(current.entries.nnz, np.float32))
+    duplicates = np.zeros(entries.n_rows, np.int32)
+    ties = np.zeros(entries.n_rows, np.int32)
+    _order(places, current.times, np.empty(places.nnz, np.int64), duplicates, ties)
+    return OrderedLists(places.where(places.values > 0), counts - places.counts(), duplicates, ties)
 
 
 @kernel
-def _order(
-    indptr: Array, items: Array, days: Array, keys: Array, kept: Array, places: Array, duplicates: Array, ties: Array
-) -> None:
+def _order(lists: Csr, keys: Array, kept: Array, duplicates: Array, ties: Array) -> None:
+    """Write each entry's place into `lists.values`, where a duplicate keeps its 0.
+
+    lists (m rows, nnz entries): by item, and within an item by key. keys (nnz,). kept (nnz,): scratch.
+    duplicates (m,), ties (m,): counted here.
+    """
+    indptr, items, places = lists
     for user in range(len(indptr) - 1):
-        latest = -np.inf
-        for t in range(indptr[user], indptr[user + 1]):
-            latest = max(latest, days[t])
         count = 0
-        for t in range(indptr[user], indptr[user + 1]):  # by item, and then by key
-            if days[t] < latest:
-                continue
-            if count and items[kept[count - 1]] == items[t]:
+        for entry in range(indptr[user], indptr[user + 1]):
+            if count and items[kept[count - 1]] == items[entry]:
                 duplicates[user] += 1
             else:
-                kept[count] = t
+                kept[count] = entry
                 count += 1
         order = np.argsort(keys[kept[:count]], kind="mergesort")
         for place in range(count):

@@ -191,6 +191,21 @@ def test_ids_that_a_model_knows_without_rows_are_not_cold():
     assert result.counts["users"] >= TEST.query("item == 'sku001'").groupby("user")["value"].sum().gt(0).sum()
 
 
+def test_a_file_is_read_with_the_settings_of_the_training_log(tmp_path):
+    def with_views(rows):
+        others = rows.assign(user=rows["user"] + 1)
+        parts = rows.assign(kind="buy"), others.assign(kind="view"), others.assign(kind="buy", status="void")
+        return pd.concat(parts).fillna({"status": "paid"})
+
+    model = daskrec.ItemKNN().fit(log_of(with_views(TRAIN), event="kind", purchase="buy", where={"status": "paid"}))
+    with_views(TEST).to_csv(tmp_path / "test.csv")
+    assert dict(daskrec.evaluate(model, tmp_path / "test.csv")) == dict(daskrec.evaluate(model, log_of(TEST)))
+
+
+def test_exclude_seen_may_be_any_truth_value(model):
+    assert not daskrec.evaluate(model, log_of(TEST), exclude_seen=np.False_).settings["exclude_seen"]
+
+
 def test_a_result_survives_json_and_pickle(model):
     result = daskrec.evaluate(model, log_of(TEST))
     assert json.loads(json.dumps(result.to_dict()))["ndcg"] == pickle.loads(pickle.dumps(result)).ndcg

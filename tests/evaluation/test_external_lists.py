@@ -33,7 +33,9 @@ def forms(model, lists, folder):
     nested = lists.groupby("user")["item"].agg(list)
     nested.reset_index().to_parquet(folder / "nested.parquet")
     yield from sorted(folder.iterdir())
-    yield from (lists, dd.from_pandas(lists, npartitions=3), nested.to_dict())
+    yield from (lists, dd.from_pandas(lists, npartitions=3), nested.to_dict(), nested, nested.reset_index())
+    structs = nested.map(lambda items: [{"rank": rank, "sku": item} for rank, item in enumerate(items)])
+    yield structs.reset_index()
     yield lists.assign(score=1 - lists["rank"] * 1e-12).drop(columns="rank")  # equal as float32
     yield daskrec.read_lists(lists[["rank", "item", "user"]].set_axis(list("abc"), axis=1), "c", "b", rank="a")
 
@@ -43,7 +45,8 @@ def test_a_models_lists_score_exactly_as_the_model_in_every_form(model, lists, t
     for form in forms(model, lists, tmp_path):
         found = daskrec.evaluate(form, TEST, train=model)
         assert dict(found) == pytest.approx({k: v for k, v in expected.items() if k != "auc"}, abs=1e-12), form
-        assert found.list_notes() == ["Every evaluated user had a full list, which was judged as it was given."]
+        assert found.list_notes()[0] == "Every evaluated user had a full list, which was judged as it was given."
+        assert "Without dates" in found.list_notes()[1]
 
 
 def test_novelty_and_the_top_20_share_follow_their_definitions(model):
@@ -71,6 +74,62 @@ def test_seen_items_duplicates_ties_and_missing_users_are_handled_and_counted():
     assert (bare.mrr, bare.counts["empty_places"]) == (0.5, 2)
 
 
+def test_an_item_column_whose_name_ends_in_a_digit_is_not_taken_for_wide_lists(model, lists):
+    train = daskrec.read_log(FRAME[:2400].rename(columns={"item": "ean13"}), "user", "ean13", "value", time="time")
+    for name in "ean13", "item2":
+        found = daskrec.evaluate(lists.rename(columns={"item": name}), TEST, train=train)
+        assert found.ndcg == pytest.approx(daskrec.evaluate(model, TEST).ndcg)
+
+
+def test_only_the_latest_list_before_the_test_is_judged_whatever_its_hour(model, lists):
+    start = FRAME["time"][2400]
+    row_by_row = start - pd.Timedelta(hours=1) + pd.to_timedelta(lists["rank"], "s")
+    reverse = lists.assign(rank=13 - lists["rank"])
+    runs = [reverse.assign(run_date=start + pd.Timedelta(hours=hours)) for hours in (-30, -2, 1)]
+    found = daskrec.evaluate(pd.concat([*runs, lists.assign(run_date=row_by_row)]), TEST, train=model)
+    assert found.ndcg == pytest.approx(daskrec.evaluate(model, TEST).ndcg)
+    assert found.counts["superseded_rows"] == 2 * 12 * found.counts["users"]
+    assert found.counts["later_list_rows"] == len(lists) and "Without dates" not in str(found)
+
+
+@pytest.mark.parametrize("name", ["email_date", "CampaignWeek", "scored_at", "asof", "batch"])
+def test_a_column_that_may_hold_the_lists_dates_must_be_named_or_ruled_out(model, lists, name):
+    late = lists.assign(rank=13 - lists["rank"], when=pd.Timestamp("2030-01-01"))
+    dated = pd.concat([lists.assign(when=pd.Timestamp("2025-01-01")), late]).rename(columns={"when": name})
+    if name != "batch":  # which only its type gives away
+        dated = dated.astype({name: str})
+    with pytest.raises(LogError, match=f"{name}' may say when"):
+        daskrec.evaluate(dated, TEST, train=model)
+    expected = pytest.approx(daskrec.evaluate(model, TEST).ndcg)
+    assert daskrec.evaluate(daskrec.read_lists(dated, time=name), TEST, train=model).ndcg == expected
+    assert daskrec.evaluate(daskrec.read_lists(dated[: len(lists)], time=False), TEST, train=model).ndcg == expected
+
+
+def test_lists_count_their_days_as_the_log_does(model, lists):
+    rows = FRAME.assign(time=FRAME["time"].dt.day_of_year)
+    train, test = daskrec.split(log_of(rows, time_format="days"), at=160)
+    dated = pd.concat([lists.assign(day=159), lists.assign(day=170, rank=13 - lists["rank"])])
+    assert daskrec.evaluate(dated, test, train=train).ndcg == daskrec.evaluate(lists, test, train=train).ndcg
+
+
+def test_undated_lists_that_were_made_after_the_test_give_themselves_away():
+    rows = shop(9000, users=600, items=120)
+    late = daskrec.ItemKNN().fit(log_of(rows)).recommend(rows["user"].unique())
+    train, test = log_of(rows[:6000]), log_of(rows[6000:])
+    with pytest.raises(SettingError, match="made after those purchases"):
+        daskrec.evaluate(late, test, train=train)
+    assert list(daskrec.compare(train, {"late": late, "plain": "popular"}, test=test).failed) == ["late"]
+    useless = late.assign(user=np.roll(late["user"], 10))
+    own = daskrec.BuyAgain().fit(train).recommend(rows["user"].unique())
+    assert min(daskrec.evaluate(lists, test, train=train).ndcg for lists in (useless, own)) > 0
+
+
+def test_a_saved_model_is_not_read_as_lists(model, tmp_path):
+    model.save(tmp_path / "model")
+    with pytest.raises(SettingError, match="is a saved model"):
+        daskrec.compare(TRAIN, [tmp_path / "model", "popular"])
+
+
 def test_lists_join_a_comparison_and_their_file_is_kept(model, lists, tmp_path):
     lists.to_csv(path := tmp_path / "old.csv")
     found = daskrec.compare(TRAIN, [path, "popular", lists], test=TEST, exclude_seen=True)
@@ -94,6 +153,7 @@ def test_lists_join_a_comparison_and_their_file_is_kept(model, lists, tmp_path):
         (lambda lists: lists.assign(user="0" + lists["user"].astype(str)), {}, "leading zeros"),
         (lambda lists: lists.assign(item="a|b"), {}, "one id of the log"),
         (lambda lists: lists.assign(date=pd.Timestamp("2030-01-01")), {}, "may know the answers"),
+        (lambda lists: lists.assign(week=202_460), {}, "Give each list its date"),
         (lambda lists: lists, {"metrics": "auc"}, "AUC needs"),
         (lambda lists: lists, {"cold": "fallback"}, "leave out cold"),
         (lambda lists: lists, {"novelty": 0.5}, "take neither"),

@@ -32,7 +32,10 @@ class Period:
 
 @dataclass(frozen=True, repr=False)
 class Backtest:
-    """periods: from the earliest on. overall: all of them together. skipped: why a period could not be tested."""
+    """The comparisons of a backtest.
+
+    periods: from the earliest on. overall: all of them together. skipped: by first day, why a period was not tested.
+    """
 
     periods: list[Period]
     overall: Comparison
@@ -79,7 +82,9 @@ class Backtest:
         return " ".join(sentences)
 
     def notes(self) -> list[str]:
-        data, first, last = self.overall.data, self.periods[0], self.periods[-1]
+        data = self.overall.data
+        first = self.periods[0]
+        last = self.periods[-1]
         found = [
             f"Tested on each period from {first.first_day} to {last.last_day}, after training afresh on all the rows "
             f"before that period. The last training had {data['users']:,} users and {data['items']:,} items."

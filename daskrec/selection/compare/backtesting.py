@@ -1,4 +1,4 @@
-"""`backtest`."""
+"""`backtest`: a comparison on each of a log's last periods, and one over all of them."""
 
 from collections import Counter
 from dataclasses import replace
@@ -7,24 +7,23 @@ from typing import Any
 import numpy as np
 
 from daskrec import engine
-from daskrec.errors import SettingError
+from daskrec.errors import LogError, SettingError
 from daskrec.evaluation import Evaluation
-from daskrec.evaluation.evaluate import mean_with_interval
-from daskrec.evaluation.result import ERRORS
+from daskrec.evaluation.result import ERRORS, mean_with_interval
+from daskrec.evaluation.user_values import UserValues
 from daskrec.ingest import Log
 from daskrec.kernels.events import DAY
 from daskrec.kernels.metrics import Moments
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions, pivot
 from daskrec.matrix.strays import day_text
-from daskrec.models.base import Model
 from daskrec.selection.compare import lineup
 from daskrec.selection.compare.backtest_result import Backtest, Period
 from daskrec.selection.compare.comparing import MOST_EXAMPLES, check_metric
 from daskrec.selection.compare.contest import Contest, Scored, ranked
 from daskrec.selection.compare.examples import ExampleLists
 from daskrec.selection.compare.result import Comparison, Standing
-from daskrec.selection.experiment import NEW, RATINGS, REPEATS, SPLITTING, Experiment, grouped_options, kind_of
+from daskrec.selection.experiment import NEW, RATINGS, REPEATS, SPLITTING, Experiment, GroupedOptions, kind_of
 
 MOST_PERIODS = 366
 
@@ -65,8 +64,8 @@ def backtest(
     if splitting := [name for name in SPLITTING if options.get(name) is not None]:
         raise SettingError(f"A backtest is split by periods and days, so leave out {', '.join(splitting)}.")
     entrants = None if models is None else lineup.chosen(models, log)
-    trained = None if entrants is None else [one for one in entrants.values() if isinstance(one, Model)]
-    grouped_options(options, trained)
+    trained = None if entrants is None else lineup.models_among(entrants)
+    GroupedOptions.of(options, trained)  # checks them before the log is read
     if exclude_seen is None:
         exclude_seen = not any(model.lists_seen for model in trained or ())
     task = REPEATS if not exclude_seen or options.get("repeat_after") is not None else NEW
@@ -74,10 +73,13 @@ def backtest(
     metric = metric or "ndcg"
 
     whole = pivot(log) if isinstance(log, Log) else log
-    pool, finished, skipped = _Pool(whole.shape[0]), [], {}
+    finished: list[Period] = []
+    skipped: dict[str, str] = {}
+    pooled: dict[str, UserValues] = {}  # for each entrant, summed over the periods
     starts = _starts(whole, periods, days)
     for start in starts:
-        first_day, last_day = day_text(start), day_text(start + days * DAY - 1)
+        first_day = day_text(start)
+        last_day = day_text(start + days * DAY - 1)
         with engine.stage(f"from {first_day}", plan=lineup.planned_costs(entrants or {})):
             try:
                 experiment = Experiment.of(whole, None, trained, n, seed, options | {"at": first_day}, until=last_day)
@@ -90,13 +92,17 @@ def backtest(
                 entrants = _all_that_suit(experiment, task)
             shown = ExampleLists(experiment, examples if start == starts[-1] else 0, names, task == NEW)
             contest = Contest(experiment, {task: metric}, shown, auc=metric == "auc")
-            finished.append(Period(first_day, last_day, contest.run(entrants)))
-            pool.add(contest, task)
+            try:
+                finished.append(Period(first_day, last_day, contest.run(entrants)))
+            except LogError as error:  # such as lists of which none had been made yet
+                raise LogError(f"In the period from {first_day}: {error}") from None
+            for label, scored in contest.scored[task].items():
+                pooled[label] = pooled[label].plus(scored.by_user) if label in pooled else scored.by_user
     if not finished:
         raise SettingError(f"No period could be tested. {list(skipped.values())[-1]}")
     assert entrants is not None
     inputs = *whole.facts.sources, *lineup.files_of(entrants)
-    return Backtest(finished, _overall(finished, pool, task, metric, inputs), skipped)
+    return Backtest(finished, _overall(finished, pooled, task, metric, inputs), skipped)
 
 
 def _starts(whole: Interactions, periods: int, days: int) -> list[int]:
@@ -117,21 +123,9 @@ def _all_that_suit(experiment: Experiment, task: str) -> dict[str, lineup.Entran
     return {label: one for label, one in models.items() if task != RATINGS or one.predicts_ratings(experiment.train)}
 
 
-class _Pool:
-    """Each entrant's totals and weights for each user, summed over the periods, so that a user is sampled once."""
-
-    def __init__(self, users: int) -> None:
-        self.users = users
-        self.sums: dict[str, Any] = {}
-
-    def add(self, contest: Contest, task: str) -> None:
-        for label, scored in contest.scored[task].items():
-            if label not in self.sums:
-                self.sums[label] = np.zeros((2, self.users))
-            self.sums[label][:, contest.tested] += scored.totals, scored.weights
-
-
-def _overall(periods: list[Period], pool: _Pool, task: str, metric: str, inputs: tuple[str, ...]) -> Comparison:
+def _overall(
+    periods: list[Period], pooled: dict[str, UserValues], task: str, metric: str, inputs: tuple[str, ...]
+) -> Comparison:
     """All the periods as one comparison. An entrant that failed in any of them is left out."""
     each = [period.comparison for period in periods]
     failed = {
@@ -139,22 +133,21 @@ def _overall(periods: list[Period], pool: _Pool, task: str, metric: str, inputs:
         for period in reversed(periods)
         for label, why in period.comparison.failed.items()
     }
-    entries, scored = {}, []
+    entries = {}
+    scored = []
     for label in (label for label in each[-1].entries if label not in failed):
         fits = [comparison.entries[label] for comparison in each]
-        seconds, peak = sum(fit.fit_seconds for fit in fits), max(fit.peak_bytes for fit in fits)
+        seconds = sum(fit.fit_seconds for fit in fits)
+        peak = max(fit.peak_bytes for fit in fits)
         entries[label] = replace(fits[-1], fit_seconds=seconds, peak_bytes=peak)
         standings = [period.standing(label) for period in periods]
-        totals, weights = pool.sums[label]
-        evaluation = _pooled([one.evaluation for one in standings], metric, Moments.of(totals, weights))
-        scored.append(Scored(Standing(label, evaluation, sum(one.seconds for one in standings)), totals, weights))
+        evaluation = _pooled([one.evaluation for one in standings], metric, pooled[label].moments())
+        scored.append(Scored(Standing(label, evaluation, sum(one.seconds for one in standings)), pooled[label]))
     if not scored:
-        raise SettingError(
-            "No model finished every period. " + " ".join(f"{who}: {why}" for who, why in failed.items())
-        )
-    return replace(
-        each[-1], tasks={task: ranked(task, metric, scored, entries)}, entries=entries, failed=failed, inputs=inputs
-    )
+        reasons = " ".join(f"{label}: {why}" for label, why in failed.items())
+        raise SettingError(f"No model finished every period. {reasons}")
+    tasks = {task: ranked(task, metric, scored, entries)}
+    return replace(each[-1], tasks=tasks, entries=entries, failed=failed, inputs=inputs)
 
 
 def _pooled(evaluations: list[Evaluation], metric: str, moments: Moments) -> Evaluation:
@@ -168,8 +161,6 @@ def _pooled(evaluations: list[Evaluation], metric: str, moments: Moments) -> Eva
     counts: Counter[str] = Counter()
     for one in evaluations:
         counts.update(one.counts)
-    if "list_rows" in counts:  # the same file is read for every period
-        counts = Counter(
-            dict(counts) | {name: count for name, count in evaluations[-1].counts.items() if "list_rows" in name}
-        )
-    return Evaluation(values, {metric: interval}, dict(counts), evaluations[-1].settings)
+    last = evaluations[-1]
+    of_the_file = {name: count for name, count in last.counts.items() if "list_rows" in name}  # read for every period
+    return Evaluation(values, {metric: interval}, dict(counts) | of_the_file, last.settings)

@@ -1,19 +1,19 @@
-"""`compare`."""
+"""`compare`: several models, fitted and judged on one split."""
 
 from typing import Any
 
 from daskrec import engine
 from daskrec.errors import SettingError
 from daskrec.evaluation.result import ERRORS, METRICS, OF_ALL_LISTS
+from daskrec.evaluation.truth import as_test_data
 from daskrec.ingest import Log
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
-from daskrec.models.base import Model
 from daskrec.selection.compare import lineup
 from daskrec.selection.compare.contest import Contest
 from daskrec.selection.compare.examples import ExampleLists
 from daskrec.selection.compare.result import Comparison
-from daskrec.selection.experiment import NEW, RATINGS, REPEATS, Experiment, kind_of
+from daskrec.selection.experiment import NEW, RATINGS, REPEATS, Experiment, kind_of, settings_of
 
 MOST_EXAMPLES = 50
 
@@ -22,7 +22,7 @@ def compare(
     log: Log | Interactions,
     models: Any = None,
     *,
-    test: Log | None = None,
+    test: Any = None,
     n: int = 10,
     exclude_seen: bool | None = None,
     metric: str | None = None,
@@ -33,9 +33,9 @@ def compare(
 ) -> Comparison:
     """Fit models on one split of one pivot, and set their accuracy, time and memory side by side.
 
-    models: names, classes or models, as a list or as a dict by label. By default, all that suit the log, as they come.
-        Lists that were made elsewhere may stand among them, in any form that `evaluate` takes.
-    test: a log to test on, in place of a split.
+    models: names, classes or models, as a list or as a dict by label. By default, all that suit the log, untuned.
+        Lists that were made elsewhere may be among them, in any form that `evaluate` takes.
+    test: a log to test on, in place of a split. A file or a frame is read with the settings of `log`.
     exclude_seen: judge only lists of new items, or if False only lists with repeats. By default both, where the test
         data has repeats. Ratings are also judged by their error.
     metric: what decides the order; by default NDCG for lists and RMSE for ratings.
@@ -49,7 +49,8 @@ def compare(
     Limits(bool, optional=True).checked("exclude_seen", exclude_seen)
     examples = Limits(int, low=0, high=MOST_EXAMPLES).checked("examples", examples)
     entrants = None if models is None else lineup.chosen(models, log)
-    trained = None if entrants is None else [one for one in entrants.values() if isinstance(one, Model)]
+    trained = None if entrants is None else lineup.models_among(entrants)
+    test = None if test is None else as_test_data(test, settings_of(log))
     with engine.stage("prepare the split"):
         experiment = Experiment.of(log, test, trained, n, seed, options)
         lists = experiment.list_tasks(exclude_seen)

@@ -8,13 +8,10 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.errors import ClusterError, SettingError, TrainingError
-from daskrec.evaluation import Evaluation
 from daskrec.evaluation.external import AlignedLists
 from daskrec.evaluation.result import ERRORS
-from daskrec.ids.vocabulary import Vocabulary
+from daskrec.evaluation.user_values import UserValues
 from daskrec.ingest.lists import ExternalLists
-from daskrec.kernels.jit import Array
-from daskrec.kernels.metrics import Moments
 from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
 from daskrec.models.explicit_als import ExplicitALS
@@ -27,18 +24,17 @@ from daskrec.selection.models import model_of
 
 
 class Scored(NamedTuple):
-    """One entrant on one task. A user's total over their weight is their value of the metric, squared for RMSE.
-
-    The weight is 1 for a list, the number of ratings for an error, and 0 for a test user who has no value.
-    """
+    """One entrant on one task, with each user's value of the metric that decides the task."""
 
     standing: Standing
-    totals: Array
-    weights: Array
+    by_user: UserValues
 
 
 class Contest:
-    """Only one fitted model is held at a time. metrics: what decides each task. auc: whether AUC is measured."""
+    """Fits and judges the entrants in turn, so that only one fitted model is held at a time.
+
+    metrics: for each task, the metric that decides it. auc: whether AUC is measured too.
+    """
 
     def __init__(
         self, experiment: Experiment, metrics: dict[str, str], examples: ExampleLists, auc: bool = True
@@ -50,8 +46,6 @@ class Contest:
         self.entries: dict[str, Entry] = {}
         self.failed: dict[str, str] = {}
         self.scored: dict[str, dict[str, Scored]] = {task: {} for task in metrics}
-        self.tested = np.flatnonzero(experiment.truth.user_counts)
-        self.users = Vocabulary(experiment.truth.user_ids.take(self.tested)).index
 
     def run(self, entrants: dict[str, Entrant], inputs: tuple[str, ...] = ()) -> Comparison:
         for label in planned_costs(entrants):
@@ -96,7 +90,7 @@ class Contest:
         if not tasks:
             raise SettingError("Lists that were made elsewhere give neither an AUC nor predicted ratings.")
         bestsellers = Popular().fit(experiment.train).fitted
-        aligned = AlignedLists.of(lists, bestsellers, experiment.truth, experiment.rules.get("exact_ids", False))
+        aligned = AlignedLists.of(lists, bestsellers, experiment.truth, experiment.exact_ids)
         self._judge(label, aligned, tasks)
         self.entries[label] = Entry(None, 0.0, 0, 0, [], "")
 
@@ -105,51 +99,42 @@ class Contest:
         ranking = [name for name in RANKING_METRICS if with_auc or name != "auc"]
         scored = {}
         for task in tasks:
+            metric = self.metrics[task]
             with measured() as cost:
-                found = self.experiment.evaluate(entrant, task, None if task == RATINGS else ranking, per_user=True)
-            if (metric := self.metrics[task]) not in found:
+                evaluator = self.experiment.evaluator(entrant, task, ERRORS if task == RATINGS else ranking)
+                evaluation, by_user = evaluator.run_by_user(metric)
+            if metric not in evaluation:
                 raise SettingError(f"The test data gives no {metric} for it.")
-            standing = Standing(label, replace(found, per_user=None), cost.seconds)
-            scored[task] = Scored(standing, *self._by_user(found, metric))
+            scored[task] = Scored(Standing(label, evaluation, cost.seconds), by_user)
             if task != RATINGS:
                 self.examples.add(label, entrant, task)
         for task, one in scored.items():
             self.scored[task][label] = one
 
-    def _by_user(self, found: Evaluation, metric: str) -> tuple[Array, Array]:
-        assert found.per_user is not None
-        column, users = found.per_user[metric], self.users
-        if column.index.dtype != users.dtype:  # a model with features may know more ids, and so have them as text
-            column, users = column.set_axis(column.index.astype(str)), users.astype(str)
-        values = column.reindex(users).to_numpy(np.float64)
-        weights = ~np.isnan(values) * (self.experiment.truth.user_counts[self.tested] if metric in ERRORS else 1)
-        return np.nan_to_num(values) ** (2 if metric == "rmse" else 1) * weights, weights
-
     def _task(self, name: str) -> Task:
         task = ranked(name, self.metrics[name], list(self.scored[name].values()), self.entries)
         if name != RATINGS:
             return task
-        train, truth = self.experiment.train.facts, self.experiment.truth.facts
+        train = self.experiment.train.facts
+        truth = self.experiment.truth.facts
         return replace(task, mean_rmse=float(np.hypot(truth.deviation, truth.mean - train.mean)))
 
 
 def ranked(name: str, metric: str, scored: list[Scored], entries: dict[str, Entry]) -> Task:
     """The standings from the best down, each with its paired gap to the best."""
     best, *others = sorted(scored, key=lambda one: one.standing.evaluation[metric], reverse=metric not in ERRORS)
-    standings = [best.standing, *(replace(one.standing, behind=_gap(one, best, metric)) for one in others)]
+    standings = [best.standing, *(_behind(one, best, metric) for one in others)]
     baselines = [one for one in standings if entries[one.label].baseline and name != RATINGS]
     return Task(name, metric, standings, baselines[0] if baselines else None)
 
 
-def _gap(one: Scored, best: Scored, metric: str) -> tuple[float, float]:
-    """The 95% interval of how far one entrant is behind the best, over the users who have a value from both."""
-    both = (one.weights > 0) & (best.weights > 0)
-    weights = best.weights[both]
-    differences = best.totals[both] - one.totals[both] * (weights / one.weights[both])
-    gap = Moments.of(-differences if metric in ERRORS else differences, weights)
+def _behind(one: Scored, best: Scored, metric: str) -> Standing:
+    """An entrant's standing with the 95% interval of its gap to the best, over the users who have a value from both."""
+    gap = one.by_user.lead_over(best.by_user) if metric in ERRORS else best.by_user.lead_over(one.by_user)
     if not gap.users:
-        return -np.inf, np.inf
-    unit = 1.0
-    if metric == "rmse":  # a − b = (a² − b²) / (a + b)
-        unit = (one.standing.evaluation[metric] + best.standing.evaluation[metric]) or 1.0
-    return (gap.mean - gap.margin) / unit, (gap.mean + gap.margin) / unit
+        return replace(one.standing, behind=(-np.inf, np.inf))
+    scale = 1.0
+    if metric == "rmse":  # the gap is in squared errors, and a − b = (a² − b²) / (a + b)
+        scale = (one.standing.evaluation[metric] + best.standing.evaluation[metric]) or 1.0
+    interval = (gap.mean - gap.margin) / scale, (gap.mean + gap.margin) / scale
+    return replace(one.standing, behind=interval, paired_users=int(gap.users))

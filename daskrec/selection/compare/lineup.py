@@ -51,6 +51,10 @@ def chosen(models: Any, data: Log | Interactions) -> dict[str, Entrant]:
     return found
 
 
+def models_among(entrants: Mapping[str, Entrant]) -> list[Model]:
+    return [entrant for entrant in entrants.values() if isinstance(entrant, Model)]
+
+
 def planned_costs(entrants: Mapping[str, Entrant]) -> dict[str, float]:
     """Roughly how long each entrant takes beside the others, in the order in which they run.
 
@@ -86,7 +90,7 @@ def _label_of_lists(lists: ExternalLists, taken: Mapping[str, Entrant]) -> str:
 
 
 def applicable(train: Interactions, repeats: bool, features: bool) -> dict[str, Model]:
-    """Every model that suits the data, as it comes, and the stronger forms of the baselines.
+    """Every model that suits the data, with its default settings, and the stronger forms of the baselines.
 
     Without features, the factorization machine is the same as Hybrid. The baselines come first, and so win a tie.
     """

@@ -8,6 +8,7 @@ from daskrec.evaluation import Evaluation
 from daskrec.evaluation.result import label
 from daskrec.models.base import Model
 from daskrec.models.baselines import Popular
+from daskrec.models.live_scores import FEWEST_USERS
 from daskrec.selection.compare.examples import Example
 from daskrec.selection.experiment import NEW, RATINGS, REPEATS, notes
 from daskrec.selection.models import model_of
@@ -37,17 +38,22 @@ class Entry:
 
 @dataclass(frozen=True)
 class Standing:
-    """One model on one task. `behind` is the 95% interval of how far it is behind the best, paired by user."""
+    """One model on one task.
+
+    seconds: that the evaluation took.
+    behind: the 95% interval of how far it is behind the best. paired_users: on how many users that rests.
+    """
 
     label: str
     evaluation: Evaluation
     seconds: float
     behind: tuple[float, float] = (0.0, 0.0)
+    paired_users: int = 0
 
     @property
     def tied(self) -> bool:
         """Whether the test data cannot tell it from the best."""
-        return self.behind[0] <= 0
+        return self.behind[0] <= 0 or self.paired_users < FEWEST_USERS
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,11 @@ class Task:
         tied = [other for other in others if other.tied]
         if not others:
             sentences = [f"{best.label} has {figure}."]
+        elif (users := max(other.paired_users for other in others)) < FEWEST_USERS:
+            sentences = [
+                f"The test has too few users to tell the models apart: {users}, where it takes {FEWEST_USERS}."
+            ]
+            sentences.append(f"{best.label} has the best figure, {figure}.")
         elif tied:
             *first, last = (one.label for one in (best, *tied))
             sentences = [f"It is too close to call between {', '.join(first)} and {last}."]
@@ -125,7 +136,8 @@ class Comparison:
         rows = []
         for task in self.tasks.values():
             for standing in task.standings:
-                entry, (low, high) = self.entries[standing.label], standing.evaluation.intervals[task.metric]
+                entry = self.entries[standing.label]
+                low, high = standing.evaluation.intervals[task.metric]
                 row = {"task": task.name, "model": standing.label, "metric": task.metric, **standing.evaluation}
                 row |= {"low": low, "high": high, "tied_with_best": standing.tied}
                 row |= {"behind_low": standing.behind[0], "behind_high": standing.behind[1]}
@@ -185,6 +197,7 @@ class Comparison:
 
 
 def save_page(page: str, path: PathLike, storage_options: dict[str, Any] | None, inputs: tuple[str, ...]) -> None:
-    check_file(place := Place(path, storage_options), inputs)
+    place = Place(path, storage_options)
+    check_file(place, inputs)
     with failing_clearly(place), whole_file(place) as file:
         file.write(page.encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""`tune`."""
+"""`tune`: search for one model's best settings on one split."""
 
 import math
 import time
@@ -25,7 +25,7 @@ def tune(
     seconds: float | None = 60,
     trials: int | None = None,
     space: Mapping[str, Any] | None = None,
-    validation: Log | None = None,
+    validation: Any = None,
     metric: str | None = None,
     n: int = 10,
     exclude_seen: bool = True,
@@ -40,7 +40,7 @@ def tune(
     trials: the most to make. With `seconds=None`, the same seed gives the same search.
     space: by setting, a range `(low, high)`, a list of choices or an Optuna distribution, in place of the usual one.
         None leaves a setting alone. `pivot_signal` and `pivot_half_life` are the weighting of the matrix.
-    validation: a log to judge on, in place of a split.
+    validation: a log to judge on, in place of a split. A file or a frame is read with the settings of `log`.
     metric: by default RMSE for a model that predicts ratings, else NDCG.
     refit: fit the best settings on all of `log`.
     options: as in `compare`.
@@ -48,7 +48,9 @@ def tune(
     from daskrec.selection.tune.search import Search  # both import Optuna, which nothing else needs
     from daskrec.selection.tune.spaces import distributions, usual_space
 
-    began, model, (kind, has_time) = time.monotonic(), model_of(model), kind_of(log)
+    began = time.monotonic()
+    model = model_of(model)
+    kind, has_time = kind_of(log)
     if isinstance(model, Auto):
         raise SettingError("Auto tunes itself whenever it is fitted. Name another model, or just train it.")
     model.check_kind(kind)
@@ -78,5 +80,13 @@ def tune(
     best, weighting = search.candidate(search.best["tried"])
     if refit:
         experiment.fit(best, reweighted(experiment.whole, weighting))
-    values = search.best["value"], search.records[0]["value"]
-    return Tuning(best, weighting, metric, int(n), *values, search.records, experiment.about())
+    return Tuning(
+        model=best,
+        weighting=weighting,
+        metric=metric,
+        n=experiment.n,
+        value=search.best["value"],
+        start_value=search.records[0]["value"],
+        records=search.records,
+        data=experiment.about(),
+    )

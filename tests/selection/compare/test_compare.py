@@ -8,8 +8,11 @@ import pytest
 
 import daskrec
 from daskrec.engine.progress import listening
+from daskrec.engine.remote import OnCluster
 from daskrec.errors import SettingError, TrainingError
+from daskrec.kernels.row_counts import CELLS
 from daskrec.registry import MODELS
+from daskrec.storage.blocks import opened
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, shop
 
@@ -64,6 +67,27 @@ def test_the_gap_to_the_best_is_paired_by_user():
 
 def test_equal_models_are_too_close_to_call():
     assert "too close to call between one" in daskrec.compare(LOG, {"one": ALS, "twin": ALS}).tasks["new"].verdict()
+
+
+def test_a_handful_of_users_gives_no_clear_verdict():
+    few = FRAME[2400:].query("user < 1012")
+    task = daskrec.compare(log_of(FRAME[:2400]), ["item-knn", "popular"], test=few, exclude_seen=False).tasks["repeats"]
+    assert task.standings[1].behind[0] > 0
+    assert task.standings[1].tied and "too few users to tell the models apart: 12" in task.verdict()
+
+
+def test_users_and_items_with_only_returns_views_or_guests_are_judged_as_evaluate_judges_them():
+    rows = FRAME.assign(kind="buy", order=FRAME.index)
+    early = rows.index < 2400
+    rows.loc[early & ((rows["user"] < 1010) | (rows["item"] == "sku001")), "value"] = -1
+    rows.loc[early & ((rows["user"] > 1110) | (rows["item"] == "sku015") | (rows.index > 2300)), "kind"] = "view"
+    rows["user"] = rows["user"].mask(early & (rows["item"] == "sku030"))
+    log = log_of(rows, event="kind", purchase="buy", order="order")
+    train, test = daskrec.split(log, at=rows["time"][2400])
+    expected = daskrec.evaluate(daskrec.Popular(days=14).fit(train), test, metrics=["ndcg", "coverage"])
+    found = daskrec.compare(log, daskrec.Popular(days=14), at=rows["time"][2400]).tasks["new"].standings[0].evaluation
+    assert found.counts == expected.counts
+    assert (found.ndcg, found.coverage) == pytest.approx((expected.ndcg, expected.coverage))
 
 
 def test_the_examples_show_real_histories_and_lists(everything):
@@ -141,7 +165,26 @@ def test_a_model_that_fails_is_reported_and_the_others_go_on():
         daskrec.compare(LOG, Broken)
 
 
-def test_little_memory_and_worker_processes_change_no_figure():
+def bytes_that_a_backtest_fetches(users, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"user": np.tile(np.arange(users), 3), "item": rng.integers(0, 40, 3 * users), "value": 1})
+    rows["time"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(3 * users) // users, "D")
+    matrix = daskrec.pivot(log_of(rows), blocks=2)
+    fetched = []
+    gather = OnCluster.gather
+
+    def measured(locations):
+        values = gather(locations)
+        fetched.extend(len(pickle.dumps(opened(value))) for value in values)
+        return values
+
+    with monkeypatch.context() as patch:
+        patch.setattr(OnCluster, "gather", staticmethod(measured))
+        daskrec.backtest(matrix, ["popular", daskrec.Popular(days=1)], periods=2, days=1)
+    return sum(fetched)
+
+
+def test_little_memory_and_worker_processes_change_no_figure_and_users_stay_on_the_workers(monkeypatch):
     def run():
         found = daskrec.compare(LOG, [ALS, "buy-again"], by="leave-one-out")
         return found.table.sort_index()[["ndcg", "auc", "coverage", "low"]], found.entries["buy-again"].peak_bytes
@@ -151,6 +194,8 @@ def test_little_memory_and_worker_processes_change_no_figure():
         pd.testing.assert_frame_equal(run()[0], here, atol=1e-3)
     with daskrec.cluster(workers=2, threads=1, dashboard_port=None):
         there, together = run()
+        few, many = (bytes_that_a_backtest_fetches(users, monkeypatch) for users in (CELLS, 3 * CELLS))
+    assert 0 < many < few + CELLS  # under a byte for each further user
     pd.testing.assert_frame_equal(there, here, atol=1e-3)
     assert together > alone + 100e6
 
