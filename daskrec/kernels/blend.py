@@ -5,6 +5,8 @@
 Any of the values may be negative. Dense vectors are float32, padded to a multiple of 16 columns.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from daskrec.kernels.csr import Csr
@@ -14,6 +16,7 @@ from daskrec.kernels.top import key_score, make_key, push
 
 AHEAD = 4  # votes between asking for a row of the table and reading it
 UNTOUCHED = np.int32(-(2**31))  # the bits of −0.0, which no sum that has had 0.0 added to it can be
+LOWEST = np.float32(-3e38)  # every score reaches this, apart from the −∞ of an excluded item
 
 
 def voted_cells(votes: Csr, table: Csr, wanted: Csr, n_items: int) -> Array:
@@ -52,35 +55,46 @@ def _voted_cells(
             places[wanted[t]] = -1
 
 
-def offer_blended(
-    heaps: Array,
-    users: Array,
-    items: Array,
-    votes: Csr,
-    table: Csr,
-    leaders: tuple[Array, Array],
-    allowed: Array,
-    excluded: Csr,
-) -> None:
-    """Offer each user's heap the dense leaders, and every item with votes that could reach the heap.
+class NormedVectors(NamedTuple):
+    """vectors (rows, width), and norms (rows,), which are rounded up so that their products bound every score."""
 
-    leaders: the best items by the dense product alone and those products, as `read_heaps` gives them. No other item
-    has a larger product than the last leader, so an item needs its own only if its votes make up the difference.
+    vectors: Array
+    norms: Array
+
+    @classmethod
+    def of(cls, vectors: Array) -> "NormedVectors":
+        vectors = plain(vectors, np.float32)
+        return cls(vectors, np.sqrt(np.vecdot(vectors, vectors)) * np.float32(1.0001) + np.float32(1e-18))
+
+
+def offer_voted(
+    heaps: Array, users: Array, items: NormedVectors, votes: Csr, table: Csr, allowed: Array, excluded: Csr
+) -> None:
+    """Offer each user's heap the items that have a term in votes @ table, with their whole scores.
+
+    A dense product is at most ‖x‖·‖y‖, so it is computed only if the votes and that bound together reach the heap.
     """
-    sums = np.full(len(items), -0.0, np.float32)
-    touched = np.empty(len(items) + 1, np.uint32)
+    sums = np.full(len(items.norms), -0.0, np.float32)
+    space = sums, sums.view(np.int32), np.empty(len(sums) + 1, np.uint32)
     rules = plain(allowed, np.bool_), excluded.indptr, excluded.indices
-    dense = plain(users, np.float32), plain(items, np.float32)
-    _offer_blended(heaps, *dense, *votes, *table, *leaders, *rules, sums, sums.view(np.int32), touched)
+    items = NormedVectors(plain(items.vectors, np.float32), plain(items.norms, np.float32))
+    _offer_voted(heaps, NormedVectors.of(users), items, votes, table, rules, space)
 
 
 @kernel
-def _offer_blended(
-    heaps: Array, users: Array, items: Array, vote_indptr: Array, voters: Array, weights: Array, indptr: Array,
-    indices: Array, values: Array, leaders: Array, products: Array, allowed: Array, skip_indptr: Array, skip: Array,
-    sums: Array, bits: Array, touched: Array,
+def _offer_voted(
+    heaps: Array, users: NormedVectors, items: NormedVectors, votes: Csr, table: Csr,
+    rules: tuple[Array, Array, Array], space: tuple[Array, Array, Array],
 ) -> None:  # fmt: skip
-    width, depth, last_vote = users.shape[1], leaders.shape[1], len(voters) - 1
+    """space: each item's sum of votes, the bits of those sums, and room for a list of the items that have one."""
+    user_vectors, user_norms = users
+    item_vectors, item_norms = items
+    vote_indptr, voters, weights = votes
+    indptr, indices, values = table
+    allowed, skip_indptr, skip = rules
+    sums, bits, touched = space
+    width = user_vectors.shape[1]
+    last_vote = len(voters) - 1
     for user in range(len(heaps)):
         count = np.uint64(0)
         for t in range(vote_indptr[user], vote_indptr[user + 1]):
@@ -88,7 +102,8 @@ def _offer_blended(
             later = indptr[np.uint32(voters[min(t + AHEAD, last_vote)])]
             prefetch(indices, later, (0, 0, 0))
             prefetch(values, later, (0, 0, 0))
-            voter, weight = np.uint32(voters[t]), weights[t]
+            voter = np.uint32(voters[t])
+            weight = weights[t]
             for s in range(np.uint64(indptr[voter]), np.uint64(indptr[voter + 1])):
                 column = np.uint32(indices[s])
                 before = sums[column]
@@ -99,29 +114,19 @@ def _offer_blended(
         for t in range(skip_indptr[user], skip_indptr[user + 1]):
             if bits[skip[t]] != UNTOUCHED:
                 sums[skip[t]] = -np.inf
-        bound = ZERO  # with fewer leaders than places, the other items have no vector
-        for place in range(depth):
-            item = leaders[user, place]
-            if item < 0:
-                break
-            key = make_key(products[user, place] + sums[item], item)
-            if key > heaps[user, 0]:
-                push(heaps, user, key)
-            if bits[item] != UNTOUCHED:
-                sums[item] = -np.inf
-            if place == depth - 1:
-                bound = products[user, place] + np.float32(1e-5) * abs(products[user, place])
 
-        needed = key_score(heaps[user, 0]) - bound
+        norm = user_norms[user]
+        bar = max(key_score(heaps[user, 0]), LOWEST)
         for t in range(count):
             column = touched[t]
             total = sums[column]
             bits[column] = UNTOUCHED
-            if total >= needed and total > -np.inf and allowed[column]:
+            if total + norm * item_norms[column] >= bar and allowed[column]:
                 lanes = splat(ZERO, (0,))
                 for j in range(0, width, LANES):
-                    lanes = lanes + load(users, user * width + j, (0,)) * load(items, np.intp(column) * width + j, (0,))
+                    own = load(user_vectors, user * width + j, (0,))
+                    lanes = lanes + own * load(item_vectors, np.intp(column) * width + j, (0,))
                 key = make_key(dot(lanes, splat(np.float32(1), (0,))) + total, np.int64(column))
                 if key > heaps[user, 0]:
                     push(heaps, user, key)
-                    needed = key_score(heaps[user, 0]) - bound
+                    bar = max(key_score(heaps[user, 0]), LOWEST)
