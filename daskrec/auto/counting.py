@@ -1,12 +1,13 @@
 """The passes over the purchases that components are trained from."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from daskrec import engine
-from daskrec.kernels.csr import offsets
-from daskrec.kernels.habits import Clock, Habits, add_item_sums, baskets
+from daskrec.kernels.csr import balanced, offsets
+from daskrec.kernels.habits import Clock, Habits, add_item_sums, baskets, no_item_sums
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.kernels.row_counts import RowCounts
@@ -16,16 +17,21 @@ from daskrec.models.item_to_item.sequences import transitions
 from daskrec.storage.row_blocks import RowBlocks
 
 DAMPING = 0.5  # a user counts for the length of their history to the power of minus this
+CHUNK_PAIRS = 50_000
 
 
 def item_sums(purchases: Interactions, clock: Clock) -> Array:
-    """`Habits.item_sums` over all users."""
+    """What `Habits.add_to` counts of each item, over all users."""
     calls = [engine.Call(_item_sums, block, clock, purchases.shape[1]) for block in purchases.by_user.blocks]
     return engine.tree_reduce("auto-count", add_item_sums, calls)
 
 
 def _item_sums(block: MatrixBlock, clock: Clock, n_items: int) -> Array:
-    return Habits.of(block, clock).item_sums(n_items)
+    """A few users at a time, so that their counts stay in the cache."""
+    sums = no_item_sums(n_items)
+    for start, stop in pairwise(balanced(block.pairs.counts() + 1, block.pairs.nnz // CHUNK_PAIRS + 1).tolist()):
+        Habits.of(block[start:stop], clock).add_to(sums)
+    return sums
 
 
 def pair_counts(purchases: Interactions, clock: Clock) -> Counts:

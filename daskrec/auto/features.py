@@ -47,7 +47,7 @@ class FeatureColumns(NamedTuple):
 
 
 def item_features(sums: Array, clock: Clock) -> FeatureColumns:
-    """From `Habits.item_sums`. Each is 0 for the item of the average purchase."""
+    """From the sums of `counting.item_sums`. Each is 0 for the item of the average purchase."""
     buyers = sums[:, rows.BUYERS]
     total = max(buyers.sum(), 1)
     usual_repeats = max(sums[:, rows.COUNT].sum(), 1) / total

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskrec.kernels.blend import NormedVectors, offer_voted, voted_cells
+from daskrec.kernels.blend import Leaders, NormedVectors, offer_voted, voted_cells
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import pair_scores
 from daskrec.kernels.jit import Array
 from daskrec.kernels.products import rows_of
-from daskrec.kernels.top import EMPTY, Catalogue, offer, read_heaps
+from daskrec.kernels.top import EMPTY, Catalogue, new_heaps, offer, read_heaps
 from daskrec.ranking.scorer import scaled_catalogue
 from daskrec.ranking.sparse import SparseTable
 from daskrec.storage.blocks import BlockRef
 
 SPARE_LEADERS = 10  # beyond the length of the list, so that a few negative votes do not call for a second scan
+SCAN_SPEED = 8  # a scan scores about this many items in the time that one item's vector takes to fetch and score
 MOST_LEADERS = 2_000_000  # of all users, held at once
 
 
@@ -65,18 +66,27 @@ class BlendIndex:
     def offer(self, heaps: Array, vectors: Array, votes: Csr, allowed: Array | None, excluded: Csr) -> None:
         """Offer each user's best items to their heap.
 
-        The items with votes go first. Any other item has to beat them by its dense product alone, so the scan of the
-        catalogue starts from a high bar, and mostly ends at once. Negative votes can make the best dense products
-        worthless, and for such users it looks deeper.
+        Where votes are few, the items that have any go first. The scan of the catalogue then starts from a high bar,
+        and mostly ends at once. Where they are many, the scan goes first, and its leaders bound the other items' dense
+        products. Negative votes can make the leaders worthless, and for such users it looks deeper.
         """
+        depth = min(heaps.shape[1] + SPARE_LEADERS, self.n_items)
+        scans_first = self.table.lengths[votes.indices].sum() * SCAN_SPEED > len(heaps) * self.n_items
+        by_product = new_heaps(len(heaps), depth if scans_first else 0)
+        if scans_first:
+            self.catalogue.open().offer(by_product, vectors, allowed, excluded)
+        leaders, products = read_heaps(by_product)
         items = NormedVectors(self.vectors.open(), self.norms)
         usable = np.ones(self.n_items, bool) if allowed is None else allowed
         for users, some, table in self.table.named_by(votes):
+            led = Leaders(leaders[users], products[users])
             skipped = excluded.span(users.start, users.stop)
-            offer_voted(heaps[users], vectors[users], items, some, table, usable, skipped)
+            offer_voted(heaps[users], vectors[users], items, some, table, led, usable, skipped)
 
-        depth = min(heaps.shape[1] + SPARE_LEADERS, self.n_items)
-        pending = np.flatnonzero(self._offer_leaders(heaps, vectors, votes, allowed, excluded, depth))
+        if scans_first:
+            pending = np.flatnonzero(heaps[:, 0] < by_product[:, 0])
+        else:
+            pending = np.flatnonzero(self._offer_leaders(heaps, vectors, votes, allowed, excluded, depth))
         while len(pending) and depth < self.n_items:
             depth = min(4 * depth, self.n_items)
             unsettled = []

@@ -67,26 +67,42 @@ class NormedVectors(NamedTuple):
         return cls(vectors, np.sqrt(np.vecdot(vectors, vectors)) * np.float32(1.0001) + np.float32(1e-18))
 
 
-def offer_voted(
-    heaps: Array, users: Array, items: NormedVectors, votes: Csr, table: Csr, allowed: Array, excluded: Csr
-) -> None:
-    """Offer each user's heap the items that have a term in votes @ table, with their whole scores.
+class Leaders(NamedTuple):
+    """Each user's best items by the dense product alone and those products, (users, depth), as from `read_heaps`."""
 
-    A dense product is at most ‖x‖·‖y‖, so it is computed only if the votes and that bound together reach the heap.
+    items: Array
+    products: Array
+
+
+def offer_voted(
+    heaps: Array,
+    users: Array,
+    items: NormedVectors,
+    votes: Csr,
+    table: Csr,
+    leaders: Leaders,
+    allowed: Array,
+    excluded: Csr,
+) -> None:
+    """Offer each user's heap the leaders, if any, and the items that have a term in votes @ table.
+
+    The dense product of an item that is no leader is at most ‖x‖·‖y‖, and at most the last leader's. It is computed
+    only if the item's votes and that bound together reach the heap.
     """
     sums = np.full(len(items.norms), -0.0, np.float32)
     space = sums, sums.view(np.int32), np.empty(len(sums) + 1, np.uint32)
     rules = plain(allowed, np.bool_), excluded.indptr, excluded.indices
     items = NormedVectors(plain(items.vectors, np.float32), plain(items.norms, np.float32))
-    _offer_voted(heaps, NormedVectors.of(users), items, votes, table, rules, space)
+    _offer_voted(heaps, NormedVectors.of(users), items, votes, table, leaders, rules, space)
 
 
 @kernel
 def _offer_voted(
-    heaps: Array, users: NormedVectors, items: NormedVectors, votes: Csr, table: Csr,
+    heaps: Array, users: NormedVectors, items: NormedVectors, votes: Csr, table: Csr, leaders: Leaders,
     rules: tuple[Array, Array, Array], space: tuple[Array, Array, Array],
 ) -> None:  # fmt: skip
     """space: each item's sum of votes, the bits of those sums, and room for a list of the items that have one."""
+    leading, products = leaders
     user_vectors, user_norms = users
     item_vectors, item_norms = items
     vote_indptr, voters, weights = votes
@@ -115,13 +131,26 @@ def _offer_voted(
             if bits[skip[t]] != UNTOUCHED:
                 sums[skip[t]] = -np.inf
 
+        ceiling = -LOWEST
+        for place in range(leading.shape[1]):
+            item = leading[user, place]
+            if item < 0:
+                ceiling = ZERO  # the other items have no vector
+                break
+            key = make_key(products[user, place] + sums[item], item)
+            if key > heaps[user, 0]:
+                push(heaps, user, key)
+            if bits[item] != UNTOUCHED:
+                sums[item] = -np.inf
+            ceiling = max(products[user, place] * np.float32(1.00001), ZERO)
+
         norm = user_norms[user]
         bar = max(key_score(heaps[user, 0]), LOWEST)
         for t in range(count):
             column = touched[t]
             total = sums[column]
             bits[column] = UNTOUCHED
-            if total + norm * item_norms[column] >= bar and allowed[column]:
+            if total + ceiling >= bar and total + norm * item_norms[column] >= bar and allowed[column]:
                 lanes = splat(ZERO, (0,))
                 for j in range(0, width, LANES):
                     own = load(user_vectors, user * width + j, (0,))

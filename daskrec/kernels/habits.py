@@ -10,6 +10,7 @@ from daskrec.kernels.csr import Csr, search
 from daskrec.kernels.events import DAY
 from daskrec.kernels.jit import Array, inline, kernel
 from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.simd import AHEAD, prefetch
 
 HALF_LIVES = 0.125, 0.5, 2, 8  # in periods: with monthly ones about four days, two weeks, two months and most of a year
 
@@ -24,7 +25,7 @@ AMOUNT = 9  # the net amount
 LAST_VISITS = 10  # the occasions, halved for each later visit
 MANY_VISITS = 11  # the occasions, halved for every eight later visits
 CHANCES = 12  # the visits from the first occasion on
-BUYERS = FIRST + 1  # the last column of `Habits.item_sums`
+BUYERS = FIRST + 1  # the last column of the items' sums
 NEVER_SOLD = 1e9
 
 
@@ -74,15 +75,19 @@ class Habits(NamedTuple):
         _count(block.pairs, entries, ages, clock.weights, visits, (found.pairs, found.visits))
         return found
 
-    def item_sums(self, n_items: int) -> Array:
-        """(n_items, BUYERS + 1), for `add_item_sums`.
-
-        In the columns before COUNT each buyer adds at most 1. LAST is minus the age of the item's latest purchase.
-        """
-        sums = np.zeros((n_items, BUYERS + 1))
-        sums[:, LAST] = -NEVER_SOLD
+    def add_to(self, sums: Array) -> None:
+        """Count these users in the sums of each item. In the columns before COUNT, each buyer adds at most 1."""
         _item_sums(self.block.pairs.indices, self.pairs, sums)
-        return sums
+
+
+def no_item_sums(n_items: int) -> Array:
+    """(n_items, BUYERS + 1), with a column for each row of `Habits.pairs` up to FIRST.
+
+    LAST is minus the age of the item's latest purchase, and FIRST is the age of its earliest.
+    """
+    sums = np.zeros((n_items, BUYERS + 1))
+    sums[:, LAST] = -NEVER_SOLD
+    return sums
 
 
 def add_item_sums(sums: Array, more: Array) -> Array:
@@ -180,7 +185,8 @@ def _sort(values: Array, size: int) -> None:
 def _item_sums(items: Array, pairs: Array, sums: Array) -> None:
     """Add each column of `pairs` (rows, nnz) to the row of its item in `sums` (items, BUYERS + 1)."""
     for pair in range(len(items)):
-        item = items[pair]
+        prefetch(sums, np.intp(items[min(pair + AHEAD, len(items) - 1)]) * sums.shape[1], (0,))
+        item = np.uint32(items[pair])
         for row in range(COUNT):
             sums[item, row] += min(pairs[row, pair], 1)
         sums[item, COUNT] += pairs[COUNT, pair]

@@ -43,7 +43,9 @@ def test_habits_and_baskets_are_what_the_rows_say(seed):
     for row, values in expected.items():
         np.testing.assert_allclose(found.pairs[row], values, rtol=1e-5, atol=1e-6)
     recent = (pairs["recent"].sum() > 0).groupby("item").sum().reindex(matrix.items, fill_value=0)
-    np.testing.assert_allclose(found.item_sums(matrix.shape[1])[:, habits.RECENT], recent)
+    sums = habits.no_item_sums(matrix.shape[1])
+    found.add_to(sums)
+    np.testing.assert_allclose(sums[:, habits.RECENT], recent)
 
     baskets = habits.baskets(block, clock)
     listed = [matrix.items[items].tolist() for items in np.split(baskets.indices, baskets.indptr[1:-1]) if len(items)]

@@ -326,18 +326,26 @@ def _strongest(
             first, last, middles, weights, indptr, indices, values, support, with_support, sums, supports, touched
         )
         sums[item] = ZERO
-        for t in range(count):
-            cells[t] = max(sums[touched[t]], ZERO)
-            sums[touched[t]] = ZERO
+        for t in range(count):  # the first selection's strengths are made on the way, which saves a pass
+            column = touched[t]
+            cell = max(sums[column], ZERO)
+            sums[column] = ZERO
+            cells[t] = cell
+            strengths[t] = cell * scales[0, column]
         for t in range(count if with_support else 0):
             cell_supports[t] = supports[touched[t]]
             supports[touched[t]] = ZERO
         for s in range(len(scales)):
-            own_scale = scales[s, item] if triangular[s] else np.float32(np.inf)
-            for t in range(count):
-                scale = scales[s, touched[t]]
-                before = (scale < own_scale) | ((scale == own_scale) & (columns[t] < item))
-                strengths[t] = cells[t] * scale * np.float32(before)
+            column_scales = scales[s]
+            if triangular[s]:
+                own_scale = column_scales[item]
+                for t in range(count):
+                    scale = column_scales[touched[t]]
+                    before = (scale < own_scale) | ((scale == own_scale) & (columns[t] < item))
+                    strengths[t] = cells[t] * scale * np.float32(before)
+            elif s > 0:
+                for t in range(count):
+                    strengths[t] = cells[t] * column_scales[touched[t]]
             shrinkage = shrinkages[s]
             for t in range(count if shrinkage else 0):
                 strengths[t] *= cell_supports[t] / (cell_supports[t] + shrinkage)

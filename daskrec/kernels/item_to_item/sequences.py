@@ -11,8 +11,10 @@ from daskrec.kernels.draws import hash_pairs
 from daskrec.kernels.item_to_item.counts import ItemTotals, Product, Shard, join_indexes, total_of
 from daskrec.kernels.jit import Array, kernel, plain, uncounted
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
+from daskrec.kernels.simd import prefetch
 
 FAINTEST = 1e-3  # a past item that has faded below this no longer counts
+AHEAD = 8  # purchases between asking for one's surroundings and reading them
 
 
 class Window(NamedTuple):
@@ -101,7 +103,7 @@ class SequenceShard(Shard):
         size = places.nnz * 2 * self.window.size
         near = Csr(np.zeros_like(places.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
         fades = plain(self.window.fade ** np.arange(self.window.size), np.float32)
-        _windows(places.indptr, places.indices, self.items, self.moments, fades, float(self.window.backwards), *near)
+        _windows(places, self.items, self.moments, fades, float(self.window.backwards), near)
         return Product(Csr.one_each(np.arange(near.n_rows)), near.span(0, near.n_rows))
 
 
@@ -135,6 +137,7 @@ def _order(indptr: Array, times: Array, draws: Array, pairs: Array, moments: Arr
 
 @uncounted
 def _fade(indptr: Array, pairs: Array, moments: Array, fade: float, factors: Array) -> None:
+    """factors[pair] = fade^m, where m is the number of its user's moments after the pair's last purchase."""
     for user in range(len(indptr) - 1):
         factor = 1.0
         for t in range(indptr[user + 1] - 1, indptr[user] - 1, -1):
@@ -146,24 +149,32 @@ def _fade(indptr: Array, pairs: Array, moments: Array, fade: float, factors: Arr
 
 
 @kernel
-def _windows(
-    indptr: Array, places: Array, items: Array, moments: Array, fades: Array, backwards: float,
-    to_indptr: Array, to_items: Array, to_weights: Array,
-) -> None:  # fmt: skip
-    """For each item, the purchases within the window around each of its own."""
+def _windows(by_item: Csr, items: Array, moments: Array, fades: Array, backwards: float, out: Csr) -> None:
+    """For each item, list the purchases around each of its own in `out`, with the weights that `Window` defines.
+
+    by_item: each item's places in the timelines `items` and `moments`. fades (window size,): fade^(d − 1).
+    """
+    indptr, places, _ = by_item
+    to_indptr, to_items, to_weights = out
     end = 0
     for row in range(len(indptr) - 1):
         for t in range(indptr[row], indptr[row + 1]):
+            later = np.int64(places[min(t + AHEAD, len(places) - 1)]) - len(fades)
+            prefetch(items, later, (0, 0))
+            prefetch(moments, later, (0, 0))
             place = np.int64(places[t])
             for step in (1, -1):
                 for distance in range(len(fades)):
                     other = place + step * (distance + 1)
-                    if other < 0 or other >= len(items) or abs(moments[other] - moments[other - step]) > 1:
+                    if other < 0 or other >= len(items):
+                        break
+                    moment = moments[np.uint64(other)]
+                    if abs(moment - moments[np.uint64(other - step)]) > 1:
                         break
                     share = 1.0 if step == 1 else backwards
-                    if moments[other] == moments[place]:
+                    if moment == moments[np.uint64(place)]:
                         share = (1 + backwards) / 2
-                    to_items[end] = items[other]
-                    to_weights[end] = share * fades[distance]
+                    to_items[np.uint64(end)] = items[np.uint64(other)]
+                    to_weights[np.uint64(end)] = share * fades[distance]
                     end += 1
         to_indptr[row + 1] = end
