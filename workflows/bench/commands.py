@@ -13,6 +13,7 @@ from workflows.bench.harness import Row, Run, benchmark
 from workflows.bench.pipeline import ALS_OPTIONS, peer_command
 from workflows.bench.processes import DASKREC, measured
 
+QUERIES = "recommend, one user", "similar", "explain"  # mostly start-up, which is longer with Numba
 LONG = 10  # seconds. A script that takes longer runs once.
 
 
@@ -45,7 +46,8 @@ def commands(run: Run) -> Iterator[Row]:
         others += [peer_command(run, *peer).seconds for _ in range(run.repeats - 1) if others and others[0] < LONG]
         quality = f"peak {max(done.peak for done in runs) / 1e9:.2f} GB"
         ours = [done.seconds for done in runs]
-        yield Row(f"daskrec {name}", quality, True, ours, "a script" * bool(peer), others, 1 if peer else None)
+        target = None if not peer else 0.8 if name in QUERIES else 1
+        yield Row(f"daskrec {name}", quality, True, ours, "a script" * bool(peer), others, target)
 
 
 @benchmark
@@ -71,3 +73,15 @@ def small_job(run: Run) -> Iterator[Row]:
         yield Row(f"Compiling for {name}, once", "under 15 s", extra < 15, [extra])
     seconds = [measured([*DASKREC, "--help"]).seconds for _ in range(5)]
     yield Row("daskrec --help", "under 0.3 s", max(seconds) < 0.3, seconds)
+
+
+@benchmark
+def first_run(run: Run) -> Iterator[Row]:
+    """What the first `daskrec train` ever takes more than the second, with the default model."""
+    log = run.log, "--user", "customer_id", "--item", "product_id", "--value", "quantity", "--time", "timestamp"
+    command = *DASKREC, "train", *log, "--out", run.work / "first"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(run.work / "first-cache")}
+    first = measured(command, env=environment)
+    second = measured(command, env=environment)
+    extra = first.seconds - second.seconds
+    yield Row("Compiling for the default model, once", "of 14 s", extra <= 14, [extra])

@@ -1,9 +1,11 @@
 """Implicit ALS, explicit ALS and NMF beside their peers."""
 
 import io
+import statistics
 import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -17,6 +19,7 @@ from workflows.bench.harness import Row, Run, benchmark
 from workflows.bench.peer_commands import ALPHA, LAMBDA
 
 ITERATIONS = 8
+NMF_SEEDS = 5
 
 
 def products(matrix: Any, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -110,34 +113,47 @@ def explicit_als(run: Run) -> Iterator[Row]:
 
 @benchmark
 def nmf(run: Run) -> Iterator[Row]:
-    """Our time to come within 0.01% of the error of 50 iterations of `cd`, and the time of a multiplicative update."""
+    """Our time to come within 0.01% of the error of 50 iterations of `cd`, and the time of a multiplicative update.
+
+    The first is timed once for each of five seeds, on both sides. A seed of ours that never gets there counts with
+    the time of 100 iterations.
+    """
     from sklearn.decomposition import NMF
 
     def error(users: np.ndarray, items: np.ndarray) -> float:
         data = run.csr.data.astype(float)
         return (data @ data - 2 * data @ products(run.csr, users, items) + all_squares(users, items)) ** 0.5
 
-    def scikit(rank: int, solver: str) -> tuple[np.ndarray, np.ndarray]:
-        model = NMF(rank, init="random", solver=solver, max_iter=50, tol=0, random_state=0)
+    def scikit(rank: int, solver: str, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        model = NMF(rank, init="random", solver=solver, max_iter=50, tol=0, random_state=seed)
         with warnings.catch_warnings(action="ignore"), threadpool_limits(run.threads):
             return model.fit_transform(run.csr), np.ascontiguousarray(model.components_.T)
 
+    once = replace(run, repeats=1)
     for rank in run.ranks or (16,):
         ours = partial(daskrec.NMF, factors=rank, scale="linear", tol=0)
-        theirs, peer = run.time(partial(scikit, rank, "cd"))
-        goal = error(*peer)
+        theirs, errors = [], []
+        for seed in range(NMF_SEEDS):
+            seconds, peer = once.time(partial(scikit, rank, "cd", seed))
+            theirs += seconds
+            errors.append(error(*peer))
+        goal = statistics.median(errors)
+        times, needed, gaps = [], [], []
         with run.cluster():
-            close = ours(iterations=100).fit(run.amounts).history["loss"] ** 0.5 <= goal * 1.0001
-            needed = int(close.argmax()) + 1 if close.any() else 100
-            seconds, model = run.time(partial(ours(iterations=needed).fit, run.amounts))
-        reached = error(*factors(model))
-        quality = f"error {reached:.1f} in {needed} iterations against {goal:.1f}"
-        yield Row(f"NMF, k {rank}", quality, reached <= goal * 1.0001, seconds, "scikit-learn cd", theirs, 10)
+            for seed in range(NMF_SEEDS):
+                close = ours(iterations=100, seed=seed).fit(run.amounts).history["loss"] ** 0.5 <= goal * 1.0001
+                needed.append(int(close.argmax()) + 1 if close.any() else 100)
+                seconds, model = once.time(partial(ours(iterations=needed[-1], seed=seed).fit, run.amounts))
+                times += seconds
+                gaps.append(error(*factors(model)) / goal - 1)
+        reached = sum(gap <= 0.0001 for gap in gaps)
+        quality = f"{reached} of {NMF_SEEDS} seeds reach its median error, {goal:.1f}; iterations {needed}"
+        yield Row(f"NMF, k {rank}", quality, reached > NMF_SEEDS / 2, times, "scikit-learn cd", theirs, 10)
 
         theirs, peer = run.time(partial(scikit, rank, "mu"))
         with run.cluster():
             seconds, model = run.time(partial(ours(iterations=50, solver="mu").fit, run.amounts))
-        reached, goal = error(*factors(model)), error(*peer)
-        times = each(seconds, 50), "scikit-learn mu", each(theirs, 50)
-        quality = f"error {reached:.1f} against {goal:.1f}"
-        yield Row(f"NMF mu, k {rank}, an iteration", quality, reached <= goal * 1.001, *times, target=2)
+        mine, goal = error(*factors(model)), error(*peer)
+        sides = each(seconds, 50), "scikit-learn mu", each(theirs, 50)
+        quality = f"error {mine:.1f} against {goal:.1f}"
+        yield Row(f"NMF mu, k {rank}, an iteration", quality, mine <= goal * 1.001, *sides, target=2)
