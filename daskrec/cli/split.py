@@ -71,7 +71,8 @@ def split(
             splits = [daskrec.split(rows, seed=seed, **given(how))]
         written = []
         for (train, _), (train_path, test_path) in zip(splits, paths, strict=True):
-            kept, dropped = train.counts.used, dict(train.counts.dropped)
+            kept = train.counts.used
+            dropped = dict(train.counts.dropped)
             held = dropped.pop(HELD_OUT, 0)
             if not kept or not held:
                 raise SettingError(f"This split leaves no row to {'test' if kept else 'train'} on. Choose another.")
@@ -89,13 +90,19 @@ def split(
     print_table(["file", "rows"], files)
     if dropped:
         say("Dropped " + ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items()) + ".")
-    options = [word for role, name in names.items() for word in (f"--{role}", name)]
-    if rows.cleaner.purchase:
-        options += ["--purchase", ",".join(rows.cleaner.purchase)]
-    if columns.event_weights:
-        options += ["--event-weights", columns.event_weights]
+    options = _reading_options(names, rows.cleaner.purchase, columns.event_weights)
     say(f"\nNext: {command_line('train', paths[0][0], *options, '--out', 'model')}")
     say(f"      {command_line('evaluate', 'model', paths[0][1])}")
+
+
+def _reading_options(names: dict[str, str], purchase: tuple[str, ...], event_weights: str | None) -> list[str]:
+    """The options with which another command reads the files that were written."""
+    options = [word for role, name in names.items() for word in (f"--{role}", name)]
+    if purchase:
+        options += ["--purchase", ",".join(purchase)]
+    if event_weights:
+        options += ["--event-weights", event_weights]
+    return options
 
 
 def _refuse_other_folds(out: str, staying: set[str], form: str) -> None:

@@ -109,6 +109,7 @@ def _values(name: str, text: Any) -> Any:
 
 
 def _as_options(found: "Tuning", weighting: dict[str, Any]) -> str:
+    """The options with which `daskrec train` trains the best model."""
     from daskrec.selection.models import changed_settings
 
     words = ["--model", found.model.name]

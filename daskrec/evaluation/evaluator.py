@@ -77,7 +77,7 @@ class EvaluationOptions:
         query = queries.parse_query(fitted, self.n, self.exclude_seen is not False, **self.list_rules)
         if self.candidates is not None and query.rules.categories is not None:
             raise SettingError("candidates are ranked as they are, so max_per_category does not go with them.")
-        if self.exclude_seen:  # asked for in so many words, it also holds for a model that lists only seen items
+        if self.exclude_seen:  # where it is given, it also holds for a model that lists only seen items
             return replace(query, rules=replace(query.rules, exclude_seen=True))
         return query
 
@@ -266,7 +266,7 @@ def _novelty_of_items(trained: Interactions) -> Array:
 
 def _why_nothing(counts: dict[str, int], repeats: bool) -> str:
     if not counts["rows"]:
-        return "the test data has no rows. Check the split"
+        return "the test data has no purchases or ratings. Check the split and the filters"
     if not counts["pairs"] and counts["cold_rows"]:
         return (
             f"{counts['cold_rows']:,} of the {counts['rows']:,} test rows have a user or an item that the model does "

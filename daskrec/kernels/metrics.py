@@ -19,25 +19,36 @@ def list_metrics(lists: Array, relevant: Csr, n: int) -> Array:
     """
     gains = 1 / np.log2(np.arange(n) + 2)
     found = np.zeros((len(LIST_METRICS), len(lists)))
-    _list_metrics(plain(lists, np.int32), relevant.indptr, relevant.indices, gains, gains.cumsum(), found)
+    _list_metrics(plain(lists, np.int32), relevant.indptr, relevant.indices, gains, found)
     return found
 
 
 @kernel
-def _list_metrics(lists: Array, indptr: Array, relevant: Array, gains: Array, ideal: Array, found: Array) -> None:
+def _list_metrics(lists: Array, indptr: Array, relevant: Array, gains: Array, found: Array) -> None:
+    """lists (m, at most n). indptr (m + 1,), relevant: each R, sorted. gains (n,): of each rank. found (6, m)."""
     n = len(gains)
     for user in range(len(lists)):
         first, last = indptr[user], indptr[user + 1]
-        hits, gain, precisions, reciprocal = 0, 0.0, 0.0, 0.0
+        hits = 0
+        gain = 0.0
+        precisions = 0.0
+        reciprocal_rank = 0.0
         for place in range(lists.shape[1]):
             if search(relevant, first, last, lists[user, place]) >= 0:
                 hits += 1
                 gain += gains[place]
                 precisions += hits / (place + 1)
-                reciprocal = max(reciprocal, 1 / (place + 1))
-        best = min(n, last - first)
-        found[0, user], found[1, user], found[2, user] = hits / n, hits / (last - first), hits > 0
-        found[3, user], found[4, user], found[5, user] = gain / ideal[best - 1], precisions / best, reciprocal
+                reciprocal_rank = max(reciprocal_rank, 1 / (place + 1))
+        most_hits = min(n, last - first)
+        ideal_gain = 0.0
+        for place in range(most_hits):
+            ideal_gain += gains[place]
+        found[0, user] = hits / n
+        found[1, user] = hits / (last - first)
+        found[2, user] = hits > 0
+        found[3, user] = gain / ideal_gain
+        found[4, user] = precisions / most_hits
+        found[5, user] = reciprocal_rank
 
 
 def auc(relevant: Csr, others: Csr) -> Array:
@@ -52,12 +63,11 @@ def auc(relevant: Csr, others: Csr) -> Array:
 
 @kernel
 def _auc(indptr: Array, scores: Array, other_indptr: Array, other_scores: Array, found: Array) -> None:
+    """Two CSR blocks of m users' scores, of which the first is sorted in place where that helps. found (m,)."""
     for user in range(len(found)):
-        mine, theirs = (
-            scores[indptr[user] : indptr[user + 1]],
-            other_scores[other_indptr[user] : other_indptr[user + 1]],
-        )
-        halves = np.int64(0)
+        mine = scores[indptr[user] : indptr[user + 1]]
+        theirs = other_scores[other_indptr[user] : other_indptr[user + 1]]
+        halves = np.int64(0)  # a win counts 2, and a tie 1
         if min(len(mine), len(theirs)) <= 256:  # comparing all pairs runs on vector lanes
             for score in mine:
                 for t in range(len(theirs)):
@@ -84,7 +94,8 @@ class Moments(NamedTuple):
         """Users with a NaN total or no weight are left out. Weights default to 1, which gives the plain mean."""
         weights = np.ones(len(totals)) if weights is None else np.asarray(weights, np.float64)
         counted = ~np.isnan(totals) & (weights > 0)
-        y, w = totals[counted], weights[counted]
+        y = totals[counted]
+        w = weights[counted]
         return cls(len(y), *map(float, (y.sum(), w.sum(), y @ y, y @ w, w @ w)))
 
     def plus(self, other: "Moments") -> "Moments":

@@ -22,10 +22,11 @@ class BaselineScore:
 
 @dataclass(frozen=True)
 class LiveScore:
-    """rows: in the update. until: the date of the latest, if they have dates.
+    """How the model and the baselines did on the rows of one update.
 
-    users: who were scored: known to the model, with a relevant item among the new rows. sampled: whether they were
-        drawn from more such users.
+    rows: how many the update had. until: the date of the latest, if they have dates.
+    users: how many were scored. Each is known to the model, and has a relevant item among the new rows.
+    sampled: whether they were drawn from more such users.
     repeats: whether the lists could hold what their users had before.
     ndcg: of the model's lists of n; None if no user could be scored. rmse: for a model that predicts ratings.
     """
@@ -62,7 +63,7 @@ class LiveScore:
 
     def verdict(self) -> str:
         if self.users < FEWEST_USERS:
-            return f"The new rows test the lists of only {self.users} known users, which is too few to judge the model."
+            return f"The new rows test too few known users for a verdict: {self.users}, where it takes {FEWEST_USERS}."
         name = self.beaten_by or max(self.baselines, key=lambda name: self.baselines[name].ndcg)
         standing = {
             "clearly behind": "the model was clearly behind the baseline",
@@ -75,6 +76,7 @@ class LiveScore:
 
 
 def as_frame(scores: Sequence[LiveScore]) -> "pd.DataFrame":
+    """A row for each update."""
     import pandas as pd
 
     rows = []
@@ -83,7 +85,8 @@ def as_frame(scores: Sequence[LiveScore]) -> "pd.DataFrame":
         row |= {} if score.rmse is None else {"rmse": score.rmse}
         for name, baseline in score.baselines.items():
             column = name.replace(" ", "_")
-            row |= {column: baseline.ndcg, f"{column}_lead_low": baseline.lead_low}
+            row[column] = baseline.ndcg
+            row[f"{column}_lead_low"] = baseline.lead_low
             row[f"{column}_lead_high"] = baseline.lead_high
         rows.append(row)
     return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="update"))
@@ -95,11 +98,13 @@ def as_text(scores: Sequence[LiveScore]) -> str:
         return ""
     shown = scores[-SHOWN:]
     names = list(dict.fromkeys(name for score in shown for name in score.baselines))
-    rated = any(score.rmse is not None for score in shown)
-    rows = [["update", "rows until", "lists", "users", "model", *names, *["RMSE"] * rated, "the model was"]]
+    has_rmse = any(score.rmse is not None for score in shown)
+    rows = [["update", "rows until", "lists", "users", "model", *names, *["RMSE"] * has_rmse, "the model was"]]
     for number, score in enumerate(shown, len(scores) - len(shown) + 1):
         figures = [score.ndcg, *(score.baselines[name].ndcg if name in score.baselines else None for name in names)]
-        cells = ["" if figure is None else f"{figure:.4f}" for figure in [*figures, *[score.rmse] * rated]]
+        if has_rmse:
+            figures.append(score.rmse)
+        cells = ["" if figure is None else f"{figure:.4f}" for figure in figures]
         lists = f"{score.n} {'with repeats' if score.repeats else 'new'}"
         outcome = score.outcome if score.users >= FEWEST_USERS else "not judged"
         rows.append([str(number), score.until or "", lists, f"{score.users:,}", *cells, outcome])

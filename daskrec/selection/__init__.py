@@ -1,1 +1,1 @@
-"""Choosing models and their settings: compare, tune and Auto."""
+"""Choosing models and their settings: compare, backtest and tune."""

@@ -16,6 +16,6 @@ def model_of(given: Any) -> Model:
 
 
 def changed_settings(model: Model) -> dict[str, Any]:
-    """Those that are not the defaults."""
+    """The model's settings that differ from its defaults."""
     usual = type(model)().get_params()
     return {name: value for name, value in model.get_params().items() if value != usual[name]}

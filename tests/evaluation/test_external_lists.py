@@ -4,9 +4,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import daskrec
 from daskrec.errors import LogError, SettingError, StoreError
+from daskrec.kernels.events import Events
+from daskrec.kernels.list_order import ordered_lists
 from tests.samples import log_of, quick, shop, table
 
 FRAME = shop()
@@ -63,15 +67,32 @@ def test_seen_items_duplicates_ties_and_missing_users_are_handled_and_counted():
     past = [(1, "a"), (2, "a"), (3, "a"), (4, "b"), (5, "b"), (6, "c"), (7, "d")]
     train, test = (daskrec.read_log(table(rows), "user", "item") for rows in (past, [(1, "d"), (2, "b"), (3, "d")]))
     rows = [(1, "a", 1), (1, "x", 2), (1, "d", 3), (1, "c", 4), (1, "d", 5), (3, "d", 1), (3, "c", 1), (9, "a", 1)]
-    given = table(rows, ["user", "item", "rank"])
-    found = daskrec.evaluate(given, test, n=2, train=train, per_user=True)
+    lists = table(rows, ["user", "item", "rank"])
+    found = daskrec.evaluate(lists, test, n=2, train=train, per_user=True)
     assert found.per_user["mrr"].to_dict() == {1: 1, 2: 1, 3: 0.5}
     names = "users_without_list", "barred_places", "duplicate_rows", "tied_places", "filled_places"
     assert [found.counts[name] for name in names] == [1, 1, 1, 1, 2]
     assert found.counts["unknown_user_list_rows"] == found.counts["unknown_item_list_rows"] == 1
     assert "1 of the 3 evaluated users have no list" in str(found)
-    bare = daskrec.evaluate(daskrec.read_lists(given, fill=False), test, n=2, train=train)
+    bare = daskrec.evaluate(daskrec.read_lists(lists, fill=False), test, n=2, train=train)
     assert (bare.mrr, bare.counts["empty_places"]) == (0.5, 2)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5), st.integers(-2, 2), st.sampled_from([1, 2, 9000]))))
+def test_the_order_of_lists_matches_its_twin(rows):
+    users, items, keys, made = np.array(rows, np.int64).reshape(-1, 4).T.copy()
+    made += 10**9
+    found = ordered_lists(Events.sort(np.int32(users), np.int32(items), np.float32(made), keys, (5, 6)))
+    for user in range(5):
+        mine = users == user
+        latest = mine & (made > made[mine].max(initial=0) - 100)
+        expected = list(dict.fromkeys(items[latest][np.lexsort((items[latest], keys[latest]))]))
+        places = found.places.span(user, user + 1)
+        assert places.indices[np.argsort(places.values)].tolist() == expected
+        assert (found.superseded[user], found.duplicates[user]) == (
+            (mine & ~latest).sum(),
+            latest.sum() - len(expected),
+        )
 
 
 def test_an_item_column_whose_name_ends_in_a_digit_is_not_taken_for_wide_lists(model, lists):

@@ -86,7 +86,7 @@ def backtest(
                 if task != RATINGS:
                     experiment.list_tasks(None if "repeat_after" in experiment.rules else exclude_seen)
             except SettingError as error:  # such as a week in which the shop was closed
-                skipped[first_day] = str(error)
+                skipped[first_day] = str(error).removesuffix(" Choose another.")
                 continue
             if entrants is None:
                 entrants = _all_that_suit(experiment, task)

@@ -16,7 +16,8 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.base import Model
 
-LOOK_EVERY, ASK_WORKERS_EVERY = 0.02, 0.25  # seconds
+LOOK_EVERY = 0.02  # seconds between samples of this process's memory
+ASK_WORKERS_EVERY = 0.25  # or of the workers' memory
 
 
 @dataclass
@@ -29,8 +30,12 @@ class Cost:
 
 @contextmanager
 def measured() -> Iterator[Cost]:
-    cost, done, compiling = Cost(), threading.Event(), [0.0]
-    process, client = psutil.Process(), None if engine.resources().local else active_client()
+    """Measure the work inside the `with` block. The Cost is complete when the block ends."""
+    cost = Cost()
+    done = threading.Event()
+    compiling = [0.0]  # Numba appends the seconds that it took
+    process = psutil.Process()
+    client = None if engine.resources().local else active_client()
 
     def watch() -> None:
         while True:
@@ -59,7 +64,7 @@ def _block_bytes(block: Array | MatrixBlock) -> int:
 
 
 def model_bytes(model: Model) -> int:
-    """What a model has learnt, without the users' histories, which all models hold alike."""
+    """The size of a model's parameters, without the users' histories, which all models hold alike."""
     named = model.fitted.named
     tables = *named.users.values(), *named.items.values()
     block_sizes = [table.map(_block_bytes) for table in tables]

@@ -21,7 +21,7 @@ from daskrec.models.item_to_item.knn import ItemKNN
 from daskrec.registry import MODELS
 from daskrec.selection.models import changed_settings, model_of
 
-HALF_LIFE = 60  # days
+HALF_LIFE = 60  # days, of the recent form of "buy again"
 Entrant = Model | ExternalLists
 
 
@@ -35,6 +35,8 @@ def chosen(models: Any, data: Log | Interactions) -> dict[str, Entrant]:
     """The models and the lists that were asked for, by label, each checked against the data."""
     found: dict[str, Entrant] = {}
     if isinstance(models, Mapping):
+        if any(isinstance(given, list | tuple) and not all(map(_is_path, given)) for given in models.values()):
+            raise SettingError('A dict of models has labels for keys. Give lists by user as {"label": lists}.')
         found = {str(label): _entrant(given) for label, given in models.items()}
     else:
         several = isinstance(models, Iterable) and not isinstance(models, str) and not is_frame(models)
@@ -74,6 +76,10 @@ def names_lists(text: str) -> bool:
 
 def files_of(entrants: Mapping[str, Entrant]) -> list[str]:
     return [name for one in entrants.values() if isinstance(one, ExternalLists) for name in one.open().files]
+
+
+def _is_path(given: Any) -> bool:
+    return isinstance(given, os.PathLike) or (isinstance(given, str) and names_lists(given))
 
 
 def _entrant(given: Any) -> Entrant:

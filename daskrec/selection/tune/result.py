@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """model: the best found, fitted on all the data unless `refit` was False. settings: its hyperparameters.
+    """The outcome of a search.
 
+    model: the best found, fitted on all the data unless `refit` was False.
     weighting: the `signal` and `half_life` to give to `pivot`, where the search chose them.
     value, start_value: the metric on the validation data, of the best and of the model as it was given.
     records: one for each trial, in order.
@@ -39,7 +40,7 @@ class Tuning:
         """trial, state ("done", "failed" or "out of time"), value, seconds, and a column for each setting searched."""
         import pandas as pd
 
-        return pd.DataFrame([{k: v for k, v in one.items() if k != "tried"} | one["tried"] for one in self.records])
+        return pd.DataFrame([record | record["tried"] for record in self.records]).drop(columns="tried")
 
     def to_dict(self) -> dict[str, Any]:
         """The settings, the scores and the trials, ready for JSON."""
@@ -48,7 +49,8 @@ class Tuning:
         return found | values | {"trials": self.records, "data": self.data}
 
     def __repr__(self) -> str:
-        done, metric = sum(one["state"] == "done" for one in self.records), label(self.metric, self.n)
+        done = sum(one["state"] == "done" for one in self.records)
+        metric = label(self.metric, self.n)
         lines = notes(self.data)
         if done == 1:
             alone = f"Only {self.model.name} as it was given was measured, at {metric} {self.value:.4f}."
@@ -59,6 +61,5 @@ class Tuning:
         best = next(one["tried"] for one in self.records if one["value"] == self.value)
         lines.append(f"{metric} went from {self.start_value:.4f} to {self.value:.4f} with")
         lines.append("  " + ", ".join(f"{name}={value}" for name, value in best.items()))
-        return "\n".join(
-            [*lines, "The best score of many trials is optimistic. Check it on rows that tuning never saw."]
-        )
+        lines.append("The best score of many trials is optimistic. Check it on rows that tuning never saw.")
+        return "\n".join(lines)

@@ -18,7 +18,7 @@ from daskrec.matrix.pivoting import reweighted
 from daskrec.models.base import Model
 from daskrec.selection.experiment import Experiment
 from daskrec.selection.models import model_of
-from daskrec.selection.tune.spaces import WEIGHTING, middle, openers, rounded
+from daskrec.selection.tune.spaces import WEIGHTING, first_changes, nearest_point, rounded
 
 MOST_REPEATS = 200  # proposals in a row that have been tried already, as in a small space
 
@@ -28,10 +28,16 @@ class _OutOfTimeError(Exception):
 
 
 class Search:
+    """The trials of one model on one experiment. `records` has a dict for each, as `Tuning.trials` describes."""
+
     def __init__(self, experiment: Experiment, model: Model, task: str, metric: str, space: dict[str, Any]) -> None:
-        self.experiment, self.model, self.task, self.metric, self.space = experiment, model, task, metric, space
+        self.experiment = experiment
+        self.model = model
+        self.task = task
+        self.metric = metric
+        self.space = space
         self.records: list[dict[str, Any]] = []
-        self.last_call = math.inf  # when trials must stop. The first always finishes.
+        self.stop_at = math.inf  # when trials must stop. The first always finishes.
 
     @property
     def best(self) -> dict[str, Any]:
@@ -45,48 +51,59 @@ class Search:
     def candidate(self, tried: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
         """A model and a weighting of the matrix, for a point of the space."""
         settings = {name: value for name, value in tried.items() if name not in WEIGHTING}
-        return model_of(self.model).set_params(**settings), {WEIGHTING[n]: tried[n] for n in WEIGHTING if n in tried}
+        weighting = {option: tried[name] for name, option in WEIGHTING.items() if name in tried}
+        return model_of(self.model).set_params(**settings), weighting
 
     def run(self, deadline: float, trials: int | None, seed: int, refit: bool) -> None:
-        """`refit`: leave the time to fit the best model on all the data."""
+        """Run trials until the deadline. With `refit`, leave the time to fit the best model on all the data."""
         growth = self.experiment.whole.nnz / self.experiment.train.nnz if refit else 0
         seconds = deadline - time.monotonic()
         with _quiet(), engine.stage(f"tune {self.model.name}", trials, time_limit=seconds) as progress:
             for tried in self._proposals(seed):
                 self._try(tried)
-                self.last_call = deadline - growth * self.best["fit_seconds"]
+                self.stop_at = deadline - growth * self.best["fit_seconds"]
                 progress.advance(**{f"best_{self.metric}": self.best["value"]})
-                if len(self.records) == trials or time.monotonic() >= self.last_call:
+                if len(self.records) == trials or time.monotonic() >= self.stop_at:
                     break
 
     def _proposals(self, seed: int) -> Iterator[dict[str, Any]]:
-        """Each is tried before the next is asked for. The sampler starts from the openers that paid, together."""
+        """The points to try, each of which must be tried before the next is asked for.
+
+        The model as it was given comes first, and then single changes. The sampler starts from those that helped.
+        """
         yield {}
-        yield from openers(self.space)
+        yield from first_changes(self.space)
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=4)
         study = optuna.create_study(direction="minimize" if self.metric in ERRORS else "maximize", sampler=sampler)
-        paid = [one["tried"] for one in self.records if self._merit(one) > self._merit(self.records[0])]
-        study.enqueue_trial(middle(self.space, dict(ChainMap(*paid, self.model.get_params()))))
+        helped = [one["tried"] for one in self.records if self._merit(one) > self._merit(self.records[0])]
+        study.enqueue_trial(nearest_point(self.space, dict(ChainMap(*helped, self.model.get_params()))))
         size = math.prod(len(getattr(values, "choices", ())) or math.inf for values in self.space.values())
-        known, asked, repeats = {repr(one["tried"]): one["value"] for one in self.records}, set[str](), 0
-        while len(asked) < size and repeats < MOST_REPEATS and time.monotonic() < self.last_call:
+        known = {repr(one["tried"]): one["value"] for one in self.records}
+        asked: set[str] = set()
+        repeats = 0
+        while len(asked) < size and repeats < MOST_REPEATS and time.monotonic() < self.stop_at:
             trial = study.ask(self.space)
             tried = {name: rounded(value, self.space[name]) for name, value in trial.params.items()}
-            asked.add(key := repr(tried))
+            key = repr(tried)
+            asked.add(key)
             if key in known:
                 repeats += 1
             else:
                 yield tried
-                known[key], repeats = self.records[-1]["value"], 0
+                known[key] = self.records[-1]["value"]
+                repeats = 0
             study.tell(trial, known[key], optuna.trial.TrialState.FAIL if known[key] is None else None)
 
     def _try(self, tried: dict[str, Any]) -> None:
-        began, (model, weighting) = time.monotonic(), self.candidate(tried)
-        state, value, fitting = "done", None, None
+        began = time.monotonic()
+        model, weighting = self.candidate(tried)
+        state = "done"
+        value = None
+        fit_seconds = None
         try:
-            with _until(self.last_call):
+            with _until(self.stop_at):
                 self.experiment.fit(model, reweighted(self.experiment.train, weighting))
-                fitting = time.monotonic() - began
+                fit_seconds = time.monotonic() - began
                 value = self.experiment.evaluate(model, self.task, self.metric)[self.metric]
         except _OutOfTimeError:
             state = "out of time"
@@ -94,7 +111,7 @@ class Search:
             if not tried:
                 raise
             state = "failed"
-        record = {"trial": len(self.records) + 1, "state": state, "value": value, "fit_seconds": fitting}
+        record = {"trial": len(self.records) + 1, "state": state, "value": value, "fit_seconds": fit_seconds}
         self.records.append(record | {"seconds": time.monotonic() - began, "tried": tried})
 
 

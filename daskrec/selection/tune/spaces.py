@@ -21,9 +21,14 @@ HALF_LIVES = [None, 14, 30, 60, 120, 240, 480]  # days
 
 
 def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, Any]:
-    """A pair is a range and a list is a choice. `errors`: the aim is to predict ratings, not to list items."""
-    facts, spread = matrix.facts, max(matrix.facts.deviation, 1e-3)
-    amounts, timed = facts.kind == "amount", facts.has_dates
+    """The settings to search by default, each with a range as a pair or its choices as a list.
+
+    errors: the aim is to predict ratings, and not to list items.
+    """
+    facts = matrix.facts
+    spread = max(facts.deviation, 1e-3)
+    amounts = facts.kind == "amount"
+    timed = facts.has_dates
     scale = {"scale": [name for name in SCALES if name != "linear"]} if amounts else {}
     weighting = {}
     if amounts and timed and facts.signal == "amount" and facts.half_life is None:
@@ -60,40 +65,41 @@ def usual_space(model: Model, matrix: Interactions, errors: bool) -> dict[str, A
 
 
 def _around(model: Model, matrix: Interactions) -> dict[str, tuple[float, float]]:
-    """Implicit ALS knows what suits a matrix, so the search stays near that."""
+    """Implicit ALS derives alpha and regularization from the matrix, so the search stays near those values."""
     if not isinstance(model, ImplicitALS):
         return {}
     pairs = zip(("alpha", "regularization"), model.strengths(matrix), strict=True)
     return {name: (float(f"{value / 5:.2g}"), float(f"{value * 5:.2g}")) for name, value in pairs if value > 0}
 
 
-def openers(space: Mapping[str, BaseDistribution]) -> list[dict[str, Any]]:
-    """Changes that often pay, to try alone before the search begins."""
+def first_changes(space: Mapping[str, BaseDistribution]) -> list[dict[str, Any]]:
+    """Changes that often help, to try alone before the search begins."""
     first = ("pivot_half_life", 60), ("factors", 128), ("similarity", "bm25")
     return [{name: value} for name, value in first if value in getattr(space.get(name), "choices", ())]
 
 
-def middle(space: Mapping[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+def nearest_point(space: Mapping[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """A point of the space near these settings. Where it lacks a setting's value, the middle of the range."""
     point = {}
     for name, values in space.items():
         if isinstance(values, CategoricalDistribution):
             point[name] = settings[name] if settings.get(name, ...) in values.choices else values.choices[0]
         elif values.log:
-            value, centre = settings.get(name), type(values.low)((values.low * values.high) ** 0.5)
+            value = settings.get(name)
+            centre = type(values.low)((values.low * values.high) ** 0.5)
             point[name] = value if value is not None and values.low <= value <= values.high else centre
     return point
 
 
 def rounded(value: Any, distribution: Any) -> Any:
-    """Three digits are as good as sixteen, and can be typed again."""
+    """A value to three digits, so that a user can type the best settings again."""
     if not isinstance(value, float) or hasattr(distribution, "choices") or distribution.step:
         return value
     return min(max(float(f"{value:.3g}"), distribution.low), distribution.high)
 
 
 def distributions(space: Mapping[str, Any], model: Model, kind: str, has_time: bool) -> dict[str, BaseDistribution]:
-    """A range above 0 is searched on a log scale. Each end and each choice must suit the model and the log."""
+    """A space as Optuna takes it, with each end and choice checked. A range above 0 is searched on a log scale."""
     found = {}
     for name, given in space.items():
         if given is None:

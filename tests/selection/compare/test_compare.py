@@ -205,6 +205,7 @@ def test_little_memory_and_worker_processes_change_no_figure_and_users_stay_on_t
     [
         ({"models": ["als"]}, "no model 'als'"),
         ({"models": []}, "empty"),
+        ({"models": {1000: ["sku001"]}}, "labels for keys"),
         ({"models": ["explicit-als"]}, "has amounts"),
         ({"models": "buy-again", "exclude_seen": True}, "no such lists"),
         ({"models": "nmf", "item_features": AISLES}, "No model here takes"),
