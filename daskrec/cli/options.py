@@ -94,7 +94,8 @@ def conditions(texts: list[str]) -> dict[str, Any]:
             raise SettingError(
                 f"--where takes COLUMN=VALUE or COLUMN!=VALUE, with commas between values, not {text!r}."
             )
-        name, negated = found[1], found[2] == "!="
+        name = found[1]
+        negated = found[2] == "!="
         if name in where and isinstance(where[name], dict) != negated:
             raise SettingError(f"--where has both = and != for {name!r}. Name only the values to keep.")
         entry = where.setdefault(name, {"not": []} if negated else [])
@@ -151,7 +152,9 @@ def showing_matches() -> Iterator[None]:
     import logging
 
     logger = logging.getLogger("daskrec.matching")
-    handlers, level, propagate = logger.handlers, logger.level, logger.propagate
+    handlers = logger.handlers
+    level = logger.level
+    propagate = logger.propagate
     logger.handlers = [logging.StreamHandler()]
     logger.propagate = False
     logger.setLevel(logging.DEBUG)
@@ -216,7 +219,7 @@ class ColumnOptions:
         return [*paths, *filter(None, [self.exclude_items, self.join])]
 
     def read(self, paths: list[str], saved: dict[str, Any] | None = None) -> "Log":
-        """`saved`: a model's reading settings, which apply wherever no option is given."""
+        """Open the log. `saved` has a model's reading settings, which apply wherever no option is given."""
         from daskrec.ingest import read_log
 
         options = given(self)

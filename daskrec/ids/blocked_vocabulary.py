@@ -53,7 +53,7 @@ class BlockedVocabulary(SortedIds):
 
     @property
     def ids(self) -> pa.Array:  # type: ignore[override]
-        """All of them, gathered in this process."""
+        """All the ids, gathered in this process."""
         return self.blocks.whole()
 
     def take(self, codes: Any) -> pa.Array:

@@ -24,10 +24,11 @@ def text_type() -> Any:
 
 
 def to_pandas(table: pa.Table) -> "pd.DataFrame":
-    """With "nullable" in its metadata, a missing id does not turn a column of integers into floats."""
+    """The table as a DataFrame. With "nullable" in its metadata, a missing id does not turn integers into floats."""
     import pandas as pd
 
-    metadata, small = table.schema.metadata or {}, len(table) <= FEW_ROWS and table.num_columns <= 8
+    metadata = table.schema.metadata or {}
+    small = len(table) <= FEW_ROWS and table.num_columns <= 8
     nullable = b"nullable" in metadata
     simple = small and metadata.keys() <= {b"nullable"} and hasattr(pd.api, "internals")
     if simple and (frame := _quickly(table, nullable)) is not None:
@@ -39,7 +40,7 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
 
 
 def _quickly(table: pa.Table, nullable: bool) -> "pd.DataFrame | None":
-    """Arrow's conversion would be a third of the time of a query for one user. This way is new in pandas 3."""
+    """Build a small DataFrame directly, as pandas 3 allows. Arrow's conversion would take a third of a query's time."""
     import pandas as pd
 
     blocks = []

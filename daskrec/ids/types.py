@@ -203,7 +203,7 @@ def text_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _from_text(text: pa.Array) -> pa.Array:
-    """Each rule is first ruled out on the raw bytes, which is far cheaper than applying it to every id."""
+    """Canonical ids from text. A look at the raw bytes skips most rules, which is far cheaper than applying them."""
     if text.null_count == len(text):
         return pa.nulls(len(text), pa.int64())
     offsets, data = text_bytes(text)

@@ -127,7 +127,7 @@ def _highest_code(values: Any, known: SortedIds) -> int:
 
 
 def _is_series(values: Any) -> bool:
-    """Without importing pandas, which a plain query does not need."""
+    """Whether this is a pandas Series. It does not import pandas, which a plain query does not need."""
     return "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series)
 
 
@@ -161,7 +161,7 @@ def _has_ids_in_index(series: Any, ids: pa.Array, known: SortedIds) -> bool:
 
 
 def _names_a_file(text: str) -> bool:
-    """A web address is left out, because it may be the id of a page."""
+    """Whether text looks like the name of a file. A web address does not count, because it may be the id of a page."""
     return has_table_suffix(text) or bool(_STORE_URL.match(text))
 
 

@@ -28,7 +28,10 @@ RESIDENT_SHARE = 0.25  # of the memory for blocks. The matrix needs the rest
 
 @dataclass(eq=False)
 class StreamInput(Input):
-    """blocks: the kept columns by position, each block with its number of rows. first: the start of every column."""
+    """A stream that has been copied into blocks.
+
+    blocks: the kept columns by position, each block with its number of rows. first: the start of every column.
+    """
 
     blocks: list[tuple[BlockRef[dict[int, pa.Array]], int]] = field(repr=False)
     first: Arrays = field(repr=False)
@@ -71,7 +74,7 @@ class StreamInput(Input):
 
 @contextmanager
 def naming_errors(name: str) -> Iterator[None]:
-    """Each library and database has errors of its own, and they may quote a password."""
+    """Turn any error of a library or a database into a LogError that names the source and quotes no password."""
     try:
         yield
     except (DaskrecError, MemoryError):

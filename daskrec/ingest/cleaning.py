@@ -1,4 +1,4 @@
-"""From the columns of a file, in whatever types, to Rows."""
+"""Convert the columns of a file, in whatever types it has them, to Rows."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -66,7 +66,7 @@ class Converted:
 
 @dataclass(frozen=True)
 class Cleaner:
-    """The columns that are read are one for each role, and then one for each condition.
+    """Turns a file's columns into Rows. It takes a column for each role, and then one for each condition.
 
     roles: user and item, then value or rating, time, event and order where they are given.
     purchase: the kinds of event that are purchases.
@@ -158,7 +158,8 @@ class Cleaner:
 
     def complete(self, converted: Converted) -> Rows:
         """Drop the rows that lack something, each under the first thing that it lacks."""
-        found, dropped = converted.columns, converted.dropped
+        found = converted.columns
+        dropped = converted.dropped
         extra = {role: found[role] for role in (EVENT, ORDER) if role in found}
         if EVENT in extra:
             is_interest = np.array([*(kind not in self.purchase for kind in extra[EVENT].dictionary.to_pylist()), True])

@@ -23,7 +23,10 @@ _FLAGS = {"true": ("1", "t", "y", "yes"), "false": ("0", "f", "n", "no")}
 
 @dataclass(frozen=True)
 class Condition:
-    """values: as `spelt` gives them, with "" for an empty cell. negated: the rows with these values are left out."""
+    """One column of `where`. A row is kept if its cell is among `values` or, if `negated`, if it is not.
+
+    The values are as `spelt` gives them, with "" for an empty cell.
+    """
 
     column: Column
     values: tuple[str, ...]
@@ -31,7 +34,7 @@ class Condition:
 
     @property
     def reason(self) -> str:
-        """Under which the rows that fail are counted."""
+        """The reason under which the rows that fail are counted as dropped."""
         values = " or ".join(value or "empty" for value in self.values[:5]) + (" or ..." if self.values[5:] else "")
         return f"{self.column} is {'' if self.negated else 'not '}{values}"
 
@@ -90,7 +93,7 @@ def refuse_first_line_column(source: Input, position: int, condition: Condition)
 
 
 def parse_where(where: Any) -> tuple[Condition, ...]:
-    """From a dict by column, whose entries are a value, a list of values, or {"not": values}."""
+    """The conditions in a dict by column, whose entries are a value, a list of values, or {"not": values}."""
     if where is None:
         return ()
     if not isinstance(where, Mapping):
@@ -135,5 +138,5 @@ def categories(cells: pa.Array) -> pa.DictionaryArray:
 
 
 def _folded(text: str) -> str:
-    """In lower case, and with one spelling for accents and for full-width letters."""
+    """The text in lower case, with one spelling for accents and for full-width letters."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).lower()

@@ -143,7 +143,7 @@ def _sales(rows: Rows, places: np.ndarray) -> tuple[tuple[Any, ...], ...]:
 
 
 def _groups(exports: Iterable[_Export], key: Callable[[_Export], Hashable]) -> list[list[_Export]]:
-    """The sets of two or more that have one key."""
+    """The groups of two or more files that have the same key."""
     groups = defaultdict(list)
     for export in exports:
         groups[key(export)].append(export)

@@ -35,7 +35,7 @@ def is_event_column(name: str, kinds: Iterable[str]) -> bool:
 
 
 def purchase_kinds(kinds: Iterable[str]) -> list[str]:
-    """Those whose names say that they are purchases."""
+    """The kinds whose names say that they are purchases."""
     return [kind for kind in kinds if _PURCHASE.fullmatch(kind.replace(" ", "_"))]
 
 

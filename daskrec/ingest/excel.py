@@ -27,7 +27,7 @@ class ExcelInput(Input):
 
     @classmethod
     def open(cls, file: File, options: Options, wanted: Sequence[str]) -> Self | None:
-        """None if the workbook is empty."""
+        """Read the sheet. The result is None if the workbook is empty."""
         sheets = {name: rows[options.skip_rows or 0 :] for name, rows in _sheets(file, options.sheet).items()}
         sheets = {name: [row for row in rows if any(map(_text, row))] for name, rows in sheets.items()}
         tops = {name: [[_text(cell) for cell in row] for row in rows[:64]] for name, rows in sheets.items() if rows}

@@ -1,4 +1,4 @@
-"""From a path, folder, glob, list or URL to the files that it stands for."""
+"""List the files that a path, a folder, a glob, a list or a URL stands for."""
 
 import os
 import re
@@ -90,7 +90,7 @@ class File:
         )
 
     def require_unchanged(self) -> None:
-        """A log is read several times and in pieces, which only add up if all are of the same file."""
+        """Fail if the file has changed since it was listed. A log is read in pieces, which must be of one version."""
         self.fs.invalidate_cache(self.path)
         try:
             info = self.fs.info(self.path)
@@ -213,5 +213,5 @@ def _version(info: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 
 def _natural(path: str) -> list[Any]:
-    """part.2 comes before part.10, which matters where the last rating in file order wins."""
+    """A sort key by which part.2 comes before part.10, which matters where the last rating in file order wins."""
     return [(int(word), word) if i % 2 else word for i, word in enumerate(re.split(r"([0-9]+)", path))]

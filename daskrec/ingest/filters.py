@@ -29,7 +29,8 @@ class Deferred:
     """An argument of a step that takes a pass over the log to find, and so is found once, on first use."""
 
     def __init__(self, find: Callable[..., Any], *args: Any) -> None:
-        self._find, self._args = find, args
+        self._find = find
+        self._args = args
         self._held: BlockRef | None = None
 
     def get(self) -> Any:

@@ -75,7 +75,8 @@ def _dayfirst(places: Places) -> bool | None:
     needed = start.null_count == len(start) or (is_text(start.type) and bool(times.numbered_days(start)))
     proofs, doubt = _investigate(places, lambda array: times.clues(times.numbered_days(array)), needed)
     if len(proofs) == 2:
-        ((one, position), day), ((other, _), month) = proofs[True], proofs[False]
+        ((one, position), day) = proofs[True]
+        ((other, _), month) = proofs[False]
         with blame(one, position):
             raise LogError(
                 f"{day!r} has the day first, but {month!r}{'' if other is one else f' in {other.name}'} has the month "

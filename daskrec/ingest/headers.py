@@ -21,7 +21,7 @@ _NAME = re.compile(rf"(?:(?:{_WORDS})s?\.?){{1,4}}")
 
 @dataclass(frozen=True)
 class Start:
-    """row: the header's or else the first data row's position. header: None where nothing tells."""
+    """The `row` at which a table starts, and whether that row is a `header`, or None where nothing tells."""
 
     row: int
     header: bool | None
@@ -46,7 +46,7 @@ def usual_width(rows: Sequence[Cells]) -> tuple[int, int]:
 
 
 def find_start(rows: Sequence[Cells], wanted: Sequence[str], header: bool | None) -> Start:
-    """`rows` has at least one that is not blank. A row that looks like data is never passed over as a title."""
+    """Where the table starts among `rows`, not all of which are blank. A row that looks like data is never a title."""
     if header is not False and (row := named_row(rows, wanted)) is not None:
         return Start(row, True)
     width = usual_width(rows)[0]

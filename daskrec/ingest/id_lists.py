@@ -50,7 +50,9 @@ def read_ids(
     A first line is a header if it is a usual name of a column, such as customer_id or SKU.
     prefer: names to look for, such as that of the log's own column. known: ids that exist, and so are no header.
     """
-    chosen, asked, prefer = Options.check(**options), listed(column), listed(prefer)
+    chosen = Options.check(**options)
+    asked = listed(column)
+    prefer = listed(prefer)
     try:
         opened = open_source(path, chosen, asked, storage_options, spaces=False)
         if len(opened.first.names) == 1 and not is_stream(path) and chosen.header is None and not names_in(asked):
@@ -71,7 +73,7 @@ def read_ids(
 
 
 def _without_header(ids: pa.Array, header: str, known: Any) -> pa.Array:
-    """Files that were joined end to end repeat their header."""
+    """The ids without the header, which files that were joined end to end repeat."""
     if ids.type != TEXT or pc.is_in(*alike(labels([header]), labels([] if known is None else known)))[0].as_py():
         return ids
     return labels(ids.filter(pc.not_equal(pc.utf8_ltrim(ids, "\ufeff"), header))).unique()
@@ -111,7 +113,7 @@ def table_id_column(path: Any, in_log: Any, **options: Any) -> Column:
 
 
 def _below_header(opened: Source, prefer: Sequence[Column], known: Any) -> pa.Array:
-    """To take an id for a header would lose it, so it takes more than a word above numbers, like POST above 22423."""
+    """The ids below a header, if there is one. A word above numbers, like POST above 22423, is not enough for that."""
     one = opened.first
     if len(one.names) > 1:
         raise LogError(f"{one.name}: a list of ids has one column, but this has {len(one.names)}.")

@@ -1,4 +1,4 @@
-"""What every format offers: named columns, and pieces that can be read apart."""
+"""The interface of every file format: named columns, and pieces of rows that tasks can read independently."""
 
 import math
 import re
@@ -30,7 +30,7 @@ class Piece:
     """A stretch of one input: `input.read(fields, span)` yields about `rows` rows.
 
     span: rows that are held in memory or in a scratch file are a BlockRef.
-    weight: as how many rows each counts, for the length of its text.
+    weight: the memory that one of its rows takes, in ordinary rows. Long text makes it more than 1.
     """
 
     input: "Input"
@@ -41,7 +41,8 @@ class Piece:
 
     def batches(self) -> Iterator[Arrays]:
         """The columns at `fields`, in one or more batches."""
-        names, constants = self.input.names, list(self.input.constants.values())
+        names = self.input.names
+        constants = list(self.input.constants.values())
         stored = sorted({i for i in self.fields if i < len(names)}) or [0]
         for arrays in self.input.read(stored, opened(self.span)):
             found = dict(zip(stored, arrays, strict=True))
@@ -83,7 +84,7 @@ class Input(ABC):
 
     @abstractmethod
     def head(self, fields: list[int]) -> Arrays:
-        """The same columns for the first rows, cheaply."""
+        """The first rows of the columns at `fields`, without reading a whole span."""
 
     @property
     def columns(self) -> list[str]:
@@ -123,7 +124,7 @@ class Input(ABC):
             yield from Piece(self, tuple(fields), span, rows).batches()
 
     def pieces(self, fields: Sequence[int], weight: float) -> list[Piece]:
-        """Stretches that can be read apart, in any process."""
+        """Its rows in pieces that can be read independently, in any process."""
         return [Piece(self, tuple(fields), span, rows, weight) for span, rows in self.spans(weight)]
 
     def text_bytes(self, fields: Sequence[int]) -> float:
@@ -195,8 +196,9 @@ def spread(things: Sequence[T], count: int) -> list[T]:
 
 
 def partition_rows(total: float, weight: float = 1.0) -> float:
-    """Up to PARTITION_ROWS, and fewer if rows have a `weight`, or if that gives each core a share of a small log."""
-    most, cores = PARTITION_ROWS / weight, machine_cores()
+    """The rows in a partition: up to PARTITION_ROWS, and fewer for long rows or to share a small log among cores."""
+    most = PARTITION_ROWS / weight
+    cores = machine_cores()
     rounds = max(math.ceil(total / (1.1 * most * cores)), 1)
     return float(np.clip(total / (rounds * cores), most / 5, most))
 

@@ -68,14 +68,14 @@ def side_of(column: Column, option: str, tables: Sequence[Input], on: tuple[str,
 
 
 class _Index(Vocabulary):
-    """Ids in any order. The hash table is pickled too, because every partition of lines needs it."""
+    """A vocabulary in file order. Its hash table is pickled too, because every partition of lines needs it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Index, (self.ids,), {"_table": self._table}
 
 
 class _Orders(NamedTuple):
-    """Some orders. `failed` is as in `Cleaner.failed_conditions`."""
+    """Rows of the table of orders, with their columns by role. `failed` is as in `Cleaner.failed_conditions`."""
 
     ids: pa.Array
     columns: dict[str, Any]
@@ -111,8 +111,9 @@ class OrderIndex(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Join:
-    """lines, orders: how each side is read. The first role of both is JOIN_KEY.
+    """The plan of a join, which reads the orders when it is first used.
 
+    lines, orders: how each side is read. The first role of both is JOIN_KEY.
     partitions, name, files: of the orders.
     exact_ids: order ids that differ only by leading zeros really are different.
     """
@@ -125,7 +126,7 @@ class Join:
     exact_ids: bool
 
     def cleaner(self, whole: Cleaner) -> "JoiningCleaner":
-        """What makes the rows of `whole` from the columns of the lines. The first call reads the orders."""
+        """A cleaner that fills the roles of `whole` from lines and their orders. The first call reads the orders."""
         sides = {"lines": self.lines, "orders": self.orders}
         return JoiningCleaner(**vars(whole) | sides, index=self._index, exact_ids=self.exact_ids)
 
@@ -158,7 +159,7 @@ def _with_span(piece: Piece, span: Any) -> Partition:
 
 
 def _read_orders(pieces: Partition, cleaner: Cleaner) -> _Orders:
-    """Orders that fail a condition stay, so that their lines are counted under it."""
+    """Read a partition of the orders. Those that fail a condition stay, so that their lines are counted under it."""
     unconditional = replace(cleaner, conditions=())
     parts = [_orders(cleaner.no_columns(), np.empty(0, np.int16))]
     for piece in pieces:
@@ -211,7 +212,8 @@ class JoiningCleaner(Cleaner):
         if orders.failed.any():
             dropped.update(self.orders.count_failures(orders.failed))
             passed = np.flatnonzero(orders.failed == 0)
-            rows, orders = rows[passed], orders.take(passed)
+            rows = rows[passed]
+            orders = orders.take(passed)
         own = {role: column.take(rows) if dropped else column for role, column in lines.columns.items()}
         return Converted(own | orders.columns, dict(dropped))
 

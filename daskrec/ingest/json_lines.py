@@ -60,7 +60,10 @@ def is_json(start: bytes) -> bool:
 
 @dataclass(eq=False)
 class JsonInput(TextInput):
-    """Its `types` say text for every plain value, since any line may differ. `shape` is what the first lines show."""
+    """A file of JSON Lines.
+
+    Its `types` say text for every plain value, since any line may differ. `shape` is what the first lines show.
+    """
 
     shape: dict[str, Shape] = field(default_factory=dict)
     first_objects: list[dict[str, Any]] = field(default_factory=list, repr=False)
@@ -123,7 +126,7 @@ class JsonInput(TextInput):
         return _as_columns(self.first_objects, self._shape_at(fields))
 
     def read(self, fields: list[int], span: Any) -> Iterator[Arrays]:
-        """On a copy, because `_parse` keeps the types that it last saw."""
+        """Read a span through a copy of this input, because `_parse` keeps the types that it last saw."""
         return TextInput.read(replace(self, shape=self._shape_at(fields)), fields, span)
 
     def _shape_at(self, fields: list[int]) -> dict[str, Shape]:
@@ -207,7 +210,7 @@ def _common_shape(values: list[Any]) -> Shape:
 
 
 def _merged(ours: Shape, theirs: Shape) -> Shape:
-    """Our shape, with whatever only theirs knows."""
+    """The first shape, extended by the keys and types that only the second has."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return {key: _merged(ours.get(key), theirs.get(key)) for key in ours | theirs}
     if isinstance(ours, list) and isinstance(theirs, list):
@@ -226,7 +229,7 @@ def _without_respelt(theirs: Shape, ours: Shape) -> Shape:
 
 
 def _retyped(ours: Shape, theirs: Shape) -> Shape:
-    """Our keys and nesting, with their types."""
+    """The keys and nesting of the first shape, with the types of the second."""
     if isinstance(ours, dict):
         return (
             {key: _retyped(part, theirs.get(key)) for key, part in ours.items()} if isinstance(theirs, dict) else ours

@@ -26,7 +26,7 @@ def library_of(source: Any) -> str | None:
 
 
 def load_table(library: str, location: str) -> Any:
-    """`location` is the table's folder or, for Iceberg, a metadata file."""
+    """Open a table with its library. `location` is its folder or, for Iceberg, a metadata file."""
     try:
         module = import_module(_TABLE_CLASSES[library][0])
     except ImportError:
@@ -58,13 +58,13 @@ def open_table(table: Any, keep: Sequence[Column] | None) -> StreamInput:
 
 
 def _delta_rows(table: Any, names: list[str]) -> Any:
-    """Unlike `to_pyarrow_dataset`, a query also applies deletion vectors and renamed columns."""
+    """The live rows, by a query. `to_pyarrow_dataset` would not apply deletion vectors or renamed columns."""
     quoted = ", ".join('"' + column.replace('"', '""') + '"' for column in names)
     return import_module("deltalake").QueryBuilder().register("log", table).execute(f"select {quoted} from log")
 
 
 def _iceberg_rows(table: Any, names: list[str]) -> pa.RecordBatchReader:
-    """One data file at a time. The scan's own reader runs ahead without a limit, and holds all that it has read."""
+    """The live rows, one data file at a time. The scan's own reader would run ahead and hold the whole table."""
     arrow = import_module("pyiceberg.io.pyarrow")
     scan = table.scan(selected_fields=tuple(names))
     reader = arrow.ArrowScan(scan.table_metadata, scan.io, scan.projection(), scan.row_filter)
@@ -74,7 +74,7 @@ def _iceberg_rows(table: Any, names: list[str]) -> pa.RecordBatchReader:
 
 
 def _columns_to_read(names: list[str], keep: Sequence[Column] | None) -> list[str]:
-    """All of them where positions count, or where a name is not found and a message is to list them."""
+    """The columns to ask the table for. Positions need all of them, and so does the error about a missing name."""
     if not keep or any(str(column).isdecimal() or not needed_columns(names, [column]) for column in keep):
         return names
     return [names[position] for position in with_event_columns(names, needed_columns(names, keep))]

@@ -58,7 +58,7 @@ class Log:
     join: Join | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the frames, which are made again."""
+        """Pickle the log without its cached frames, which are made again."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property

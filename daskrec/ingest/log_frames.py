@@ -32,7 +32,8 @@ def read_frame(partitions: Sequence[Partition], cleaner: Cleaner) -> "dd.DataFra
     types = [pa.int64() if plain and has_integer_ids(partitions, side) else TEXT for side in (0, 1)]
     nothing = cleaner.nothing()
     meta = replace(nothing, users=pa.array([], types[0]), items=pa.array([], types[1])).to_frame(cleaner.number)
-    first, how = partitions[0][0], Opaque(cleaner)
+    first = partitions[0][0]
+    how = Opaque(cleaner)
     if (source := given_frame(partitions)) is not None:
         return _map(source, _clean_given, Opaque(replace(first, span=None)), how, meta=meta)
     # Our checks extend Dask's Parquet engine, which Dask does not promise to keep. `from_map` reads the same rows.
@@ -89,8 +90,9 @@ def _clean_given(partition: "pd.DataFrame", piece: Opaque[Piece], cleaner: Opaqu
 
 
 def _clean_parquet(partition: "pd.DataFrame", first: Opaque[Piece], cleaner: Opaque[Cleaner]) -> "pd.DataFrame":
-    """Ordinary files have the same columns, so the first stands for any of them but for its name."""
-    source, fields = first.value.input, first.value.fields
+    """Clean a partition of `dd.read_parquet`. All its files have the same columns, so `first` describes this one."""
+    source = first.value.input
+    fields = first.value.fields
     assert isinstance(source, ParquetInput)
     arrays = [to_arrow(partition[source.names[position]]) for position in fields]
     rows = cleaner.value.clean(replace(source, name=partition.attrs["file"]), fields, arrays)

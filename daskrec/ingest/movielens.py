@@ -105,7 +105,7 @@ def fetch_movielens(name: str = "100k", folder: PathLike = "data", *, url: str =
 
 
 def _unpack(edition: Edition, target: Path, url: str, work: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Unpack the archive, so that the folder appears whole or not at all."""
     archive = by_hand = target.with_name(f"{target.name}.zip")
     if not by_hand.is_file():
         archive = work / by_hand.name
@@ -125,7 +125,7 @@ def _unpack(edition: Edition, target: Path, url: str, work: Path) -> None:
 
 
 def _download(url: str, size: int, path: Path, remedy: str) -> None:
-    """Stops reading once there is more than `size`, which fails the checksum anyway."""
+    """Download the archive. Reading stops beyond `size`, which fails the checksum anyway."""
     with engine.stage(f"download {path.stem}", -(-size // CHUNK)) as progress, path.open("wb") as file:
         try:
             with urlopen(url, timeout=TIMEOUT) as response:

@@ -33,7 +33,8 @@ def leaves(kind: pa.DataType, path: Path = ()) -> Iterator[tuple[Path, pa.DataTy
 
 def flattened(source: Input) -> Input:
     """The input with a further column for each nested field, such as items.item_id, or itself if it has none."""
-    names, types = source.columns, [source.type_of(i) for i in range(len(source.columns))]
+    names = source.columns
+    types = [source.type_of(i) for i in range(len(source.columns))]
     paths: dict[int, tuple[int, Path]] = {i: (i, ()) for i in range(len(names))}
     fields = [(top, *leaf) for top, kind in enumerate(types) if pa.types.is_nested(kind) for leaf in leaves(kind)]
     for top, path, kind, mark in fields:
@@ -45,7 +46,10 @@ def flattened(source: Input) -> Input:
 
 @dataclass(eq=False)
 class FlattenedInput(Input):
-    """paths: for each of its columns, the position of the column of `inner` that holds it, and the way from there."""
+    """Another input, with its nested fields as further columns.
+
+    paths: for each column, the position of the column of `inner` that holds it, and the field names from there.
+    """
 
     inner: Input
     paths: dict[int, tuple[int, Path]]

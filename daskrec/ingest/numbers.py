@@ -39,7 +39,8 @@ def to_numbers(array: pa.Array, decimal: str | None, usual: str | None = None, d
     here show, or else by `usual`, the mark that its kind of file has unless shown otherwise.
     """
     array = flat(array)
-    kind, target = array.type, pa.from_numpy_dtype(dtype)
+    kind = array.type
+    target = pa.from_numpy_dtype(dtype)
     if is_text(kind):
         text = to_text(array)
         if decimal == "." or not has_byte(text, "."):

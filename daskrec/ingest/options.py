@@ -13,7 +13,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " ", "comm
 
 @dataclass(frozen=True)
 class Options:
-    """None means "find out from the data"."""
+    """How a file is to be read. An option that is None is found from the data."""
 
     separator: str | None = None
     header: bool | None = None
@@ -53,7 +53,7 @@ class Options:
 
 
 def listed(given: Any) -> list[Any]:
-    """An option that takes none, one, or any collection of values."""
+    """The values of an option that takes none, one, or a collection of them, as a list."""
     if given is None:
         return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]

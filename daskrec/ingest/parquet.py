@@ -34,8 +34,9 @@ class Span(NamedTuple):
 
 @dataclass(eq=False)
 class ParquetInput(Input):
-    """row_ids: a named RangeIndex, which pandas stores as metadata alone. It is the last of `names`.
+    """A Parquet file, as its footer describes it.
 
+    row_ids: a named RangeIndex, which pandas stores as metadata alone. It is the last of `names`.
     pandas_types: by position, the name and the parameters of each type that only pandas gives a meaning.
     codec, extremes: the compression of its first row group and a hash of the columns' ranges there, to tell a copy.
     leaves: where it has nested columns, Parquet's paths of the fields within them.
@@ -56,10 +57,12 @@ class ParquetInput(Input):
         """Read the footer, which a truncated file lacks."""
         with file.open() as handle:
             reader = _reader(handle)
-            schema, metadata = reader.schema_arrow, reader.metadata
+            schema = reader.schema_arrow
+            metadata = reader.metadata
             indexes = (schema.pandas_metadata or {}).get("index_columns", [])
         rows = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-        names, types = schema.names, schema.types
+        names = schema.names
+        types = schema.types
         pandas_types = {i: found for i, column in enumerate(schema) if (found := _pandas_type(column))}
         for position, (name, _) in pandas_types.items():
             types[position] = _PANDAS_TYPES[name]
@@ -197,7 +200,7 @@ class ParquetInput(Input):
 
 
 def _reader(handle: Any, **options: Any) -> pq.ParquetFile:
-    """As nanoseconds, Spark's and Hive's INT96 times would wrap around outside the years 1677 to 2262."""
+    """A reader that takes INT96 times as microseconds. As nanoseconds they would wrap outside 1677 to 2262."""
     return pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
 
 
@@ -221,9 +224,10 @@ def _looks(metadata: pq.FileMetaData) -> tuple[str, int]:
 
 
 def _pandas_type(column: pa.Field) -> tuple[str, dict[str, Any]] | None:
-    """Arrow shows these as extension types once pandas has registered them, and as metadata until then."""
+    """The name and parameters of a period or an interval. Until pandas registers them, Arrow has them as metadata."""
     if isinstance(column.type, pa.ExtensionType):
-        name, parameters = column.type.extension_name, column.type.__arrow_ext_serialize__()
+        name = column.type.extension_name
+        parameters = column.type.__arrow_ext_serialize__()
     else:
         metadata = column.metadata or {}
         name = metadata.get(b"ARROW:extension:name", b"").decode()

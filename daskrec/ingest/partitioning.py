@@ -10,7 +10,8 @@ from daskrec.ingest.sources import Located
 
 THREADS = 8
 MOST_PIECES = 128  # in one partition
-SMALL_ROWS, SMALL_STEP = 20_000, 16  # of the files with fewer rows than this, one in so many is measured
+SMALL_ROWS = 20_000
+SMALL_STEP = 16  # of the files with fewer rows than this, one in so many is measured
 
 
 def plan_partitions(located: Located) -> tuple[Partition, ...]:
@@ -27,7 +28,7 @@ def plan_partitions(located: Located) -> tuple[Partition, ...]:
 
 
 def _weights(located: Located, each: Callable[..., Iterable[Any]]) -> list[float]:
-    """As how many rows each input's rows count. A small file that is not measured is taken to be like the last."""
+    """The `Piece.weight` of each input. A small file that is not measured gets that of the last one that was."""
     measured = [i for i, (one, _) in enumerate(located) if i % SMALL_STEP == 0 or one.estimated_rows >= SMALL_ROWS]
     widths = dict(zip(measured, each(lambda i: located[i][0].text_bytes(located[i][1]), measured), strict=True))
     weights = []

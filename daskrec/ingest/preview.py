@@ -29,7 +29,9 @@ MOST_TABLES = 12  # with different columns, among which lines and their orders a
 
 @dataclass(frozen=True)
 class ColumnPreview:
-    """kind: what its first values look like: "number", "time", "text" or "empty".
+    """One column of a source, with a few of its values.
+
+    kind: what its first values look like: "number", "time", "text" or "empty".
     undecoded: its name or one of those values, if that is not text in the encoding used, with its bytes spelt out.
     """
 
@@ -42,9 +44,10 @@ class ColumnPreview:
 
 @dataclass(frozen=True)
 class Preview:
-    """suggested: keywords for `read_log`. It lacks user or item where no column looks like one.
+    """The columns of a source, and a guess at how to read it as a log.
 
-    Its "purchase" is empty where none of the first rows looks like one.
+    suggested: keywords for `read_log`. It lacks user or item where no column looks like one.
+        Its "purchase" is empty where none of the first rows looks like one.
     lines: the files to read, if the source holds both lines and their orders.
     """
 
@@ -188,7 +191,7 @@ def _sample(source: Input, position: int) -> tuple[Sample, str | None]:
 
 
 def _kind(name: str, cells: list[str], spelt: bool) -> str:
-    """`spelt`: whether the column's type is one that can hold a date that is written out."""
+    """What the cells look like. `spelt` says whether the column's type can hold a date that is written out."""
     if not cells:
         return "empty"
     if all(map(readings, cells)):
@@ -200,6 +203,6 @@ def _kind(name: str, cells: list[str], spelt: bool) -> str:
 
 
 def _is_unix_time(cell: str) -> bool:
-    """From 1985 to 2065, in seconds or in a finer unit."""
+    """Whether this is a time from 1985 to 2065, in seconds or in a finer unit."""
     number = next(iter(readings(cell).values()))
     return any(5e8 < number / unit < 3e9 for unit in (1, 1e3, 1e6, 1e9))

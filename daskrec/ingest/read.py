@@ -1,4 +1,4 @@
-"""`read_log`."""
+"""`read_log`, which opens a log's files, finds its columns and formats, and plans its partitions."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -117,7 +117,7 @@ class Rows:
         )
 
     def purchases(self) -> Self:
-        """Without the rows of other kinds of event, which are then counted as dropped."""
+        """The purchases alone. Rows of other kinds of event are counted as dropped."""
         return self.keep(~self.extra[INTEREST], NO_PURCHASE) if INTEREST in self.extra else self
 
     def after(self, step: Callable[..., "Rows"], *args: Any) -> "Rows":

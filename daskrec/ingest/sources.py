@@ -37,7 +37,7 @@ _DATABASES = {  # by the bytes at a place in the file, the name and the two line
 
 @dataclass(frozen=True)
 class Source:
-    """inputs: those files that have anything in them, at least one. files: the names of all."""
+    """The opened files of a path, or one table. `inputs` leaves out empty files, and `files` names them all."""
 
     name: str
     inputs: list[Input]
@@ -49,7 +49,7 @@ class Source:
         return next((one for one in self.inputs if one.has_rows), self.inputs[0])
 
     def with_nested_fields(self) -> "Source":
-        """With a further column for each field within a nested column."""
+        """The same source with a further column for each field within a nested column."""
         return replace(self, inputs=[flattened(one) for one in self.inputs])
 
     def locate(self, columns: Mapping[str, Column]) -> Located:
@@ -108,8 +108,10 @@ def open_source(
     spaces: bool = True,
     keep: Sequence[Column] | None = None,
 ) -> Source:
-    """`columns` helps to find the header. With `spaces`, a text file's columns may be separated by them.
+    """Open any kind of source that a log or a table may be.
 
+    columns: those that the caller will ask for, which help to find the header.
+    spaces: whether the columns of a text file may be separated by spaces.
     keep: the only columns whose rows will be read, if that is known. A stream cannot be asked for others later.
     """
     for column in columns:
@@ -125,7 +127,8 @@ def open_source(
         path = _only_local_path(source)
         if path is None or table.library == "hudi" or os.path.realpath(path) != os.path.realpath(table.root):
             raise
-        source, files = lakehouse.load_table(table.library, path), []
+        source = lakehouse.load_table(table.library, path)
+        files = []
     if lakehouse.library_of(source):
         live = lakehouse.open_table(source, keep)
         return Source(live.name, [live], (live.name,))
@@ -170,7 +173,7 @@ def names_in(columns: Sequence[Column]) -> list[str]:
 
 
 def _each(function: Callable[[File], Input | None], files: list[File]) -> list[Input | None]:
-    """Threads pay off where the time goes on waiting for a server or on decompression."""
+    """`function` of each file. Threads are used where the time goes on waiting for a server or on decompression."""
     if len(files) == 1 or (files[0].local and not files[0].path.endswith(".gz")):
         return [function(file) for file in files]
     pool = ThreadPoolExecutor(4 if files[0].local else 16)

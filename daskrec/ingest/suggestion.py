@@ -86,7 +86,7 @@ class Sample:
 
     @cached_property
     def plain_name(self) -> str:
-        """In lower case, without punctuation or a remark in brackets, as in "Email (Billing)"."""
+        """The name in lower case, without punctuation or a remark in brackets, as in "Email (Billing)"."""
         name = re.sub(r"\s+\(.*\)\s*$", "", self.name.rpartition(".")[2] if self.nested else self.name).replace(
             "#", "no"
         )
@@ -206,11 +206,13 @@ def _is_on_first_lines_only(sample: Sample, orders: Sample) -> bool:
     """Whether the further lines of an order leave this column empty, although its first line has it."""
     named = _order_column([orders]) is not None
     further: list[str | None] = []
-    order, first_cell = None, None
+    order = None
+    first_cell = None
     for key, cell in zip(orders.cells, sample.cells, strict=False):
         continues = named if key is None else key == order
         if not continues:
-            order, first_cell = key, cell
+            order = key
+            first_cell = cell
         elif first_cell is not None:
             further.append(cell)
     return bool(further) and not any(further)
@@ -248,7 +250,7 @@ def _restarts_often(sample: Sample) -> bool:
 
 
 def _likeliest_full(role: str, candidates: list[Sample]) -> Sample:
-    """Guests have an e-mail address but no customer number, and some products a name but no SKU."""
+    """The likeliest column that is nearly as full as any. Guests have an e-mail address but no customer number."""
 
     def usable(sample: Sample) -> int:
         return sum(role not in ("user", "item") or cell.lower() not in _NOBODY for cell in sample.filled)

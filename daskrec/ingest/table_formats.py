@@ -85,7 +85,8 @@ class TableCheck:
                     f"{without_secrets(shown)}: this is {name} table, whose files include deleted and superseded "
                     f"rows. {_ADVICE[library]}"
                 )
-                error.root, error.library = root, library
+                error.root = root
+                error.library = library
                 raise error
 
 

@@ -47,7 +47,8 @@ def read_table(
     if isinstance(columns, Mapping):
         opened = open_source(source, chosen, list(columns.values()), storage_options)
         return read_columns(opened, columns, list(map(str, listed(ids))), numeric, chosen)
-    columns, ids = None if columns is None else listed(columns), listed(ids)
+    columns = None if columns is None else listed(columns)
+    ids = listed(ids)
     opened = open_source(source, chosen, [*listed(columns), *ids], storage_options)
     named = _by_name(opened.first, _positions(opened, columns))
     id_positions = {opened.first.find(column, "ids") for column in ids}
@@ -90,7 +91,8 @@ def read_features(
     """
     if repeats not in ("error", "first", "last"):
         raise SettingError(f"repeats must be 'error', 'first' or 'last', not {repeats!r}.")
-    chosen, columns = Options.check(**options), None if columns is None else listed(columns)
+    chosen = Options.check(**options)
+    columns = None if columns is None else listed(columns)
     opened = open_source(path, chosen, [id, *listed(columns)], storage_options)
     first = opened.first
     key = first.find(id, "id")
@@ -134,7 +136,7 @@ def _without_notes(parts: dict[str, list[Part]], key: str) -> dict[str, list[Par
 
 
 def _refuse_stray_text(table: pa.Table, source: str) -> None:
-    """One "on request" among prices would make a category of each price. Sizes such as 8, 8.5 and XL are categories."""
+    """Fail if a word such as "on request" would turn prices into categories. Sizes such as 8.5 and XL may stay."""
     for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
         if column.type != TEXT:
             continue
@@ -152,7 +154,7 @@ def _refuse_stray_text(table: pa.Table, source: str) -> None:
 
 
 def _positions(opened: Source, columns: Sequence[Column] | None) -> list[int]:
-    """Of the columns named, or else of all but those from folder names that every file shares."""
+    """The positions of the columns named, or else of all but those from folder names that every file shares."""
     first = opened.first
     if columns is not None:
         return [first.find(column, "columns") for column in columns]

@@ -21,7 +21,8 @@ HOUR = DAY // 24
 NO_TIME = NEVER
 _EPOCH = date(1970, 1, 1)
 _EXCEL_EPOCH = 25_569
-_UNIX_UNITS, _UNIT_STEPS = ("s", "ms", "us", "ns"), (1e11, 1e14, 1e17)  # the next unit begins at each step
+_UNIX_UNITS = ("s", "ms", "us", "ns")
+_UNIT_STEPS = (1e11, 1e14, 1e17)  # the next unit begins at each step
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:size]: i for i, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
@@ -158,7 +159,7 @@ def _like_dates(numbers: np.ndarray, scale: int) -> np.ndarray:
 
 
 def _from_numbers(array: pa.Array, unit: str | None) -> np.ndarray:
-    """Unless a unit is given, a number's size shows it: no two units overlap between 1973 and 5138."""
+    """Times from numbers. Without a unit, their size shows it: no two units overlap between 1973 and 5138."""
     exact = pa.types.is_integer(array.type)
     if array.type == pa.float32() and abs(pc.max(array).as_py()) >= 2**24 and unit is None:
         raise LogError("32-bit floats are too coarse to hold these times exactly. Store them as integers")
@@ -194,7 +195,7 @@ def _scaled(numbers: np.ndarray, factor: float) -> np.ndarray:
 
 
 def _from_compact(numbers: np.ndarray, scale: int) -> np.ndarray:
-    """20240131, 202401311830 or 20240131183000."""
+    """Times from numbers such as 20240131, 202401311830 or 20240131183000."""
     days, clock = np.divmod(numbers * (10**6 // scale), 10**6)
     year, month, day = days // 10**4, days // 100 % 100, days % 100
     hour, minute, second = clock // 10**4, clock // 100 % 100, clock % 100
@@ -242,7 +243,10 @@ def _from_text(text: pa.Array, dayfirst: bool | None, unit: str | None) -> np.nd
     days, hours, problem = _read_heads(heads.dictionary.to_pylist(), dayfirst, unit)
     clocks = np.array([_clock(tail) for tail in tails.dictionary.to_pylist()], np.int64)
     head, tail = heads.indices.to_numpy(), tails.indices.to_numpy()
-    days, hours, offset, half = days[head], hours[head], clocks[tail, 0], clocks[tail, 1]
+    days = days[head]
+    hours = hours[head]
+    offset = clocks[tail, 0]
+    half = clocks[tail, 1]
     absent = days == NO_TIME
     has_clock = tails.dictionary.is_valid().to_numpy(zero_copy_only=False)[tail]
     wrong = problem[head] | ((offset == NO_TIME) | (has_clock & (hours < 0)) | ((half >= 0) & (hours > 12))) & ~absent
@@ -256,7 +260,9 @@ def _read_heads(heads: list[str], dayfirst: bool | None, unit: str | None) -> tu
     """For each head its midnight, its hour or -1, and whether it is unreadable."""
     if dayfirst is None and (doubtful := clues(heads)[1]):
         raise undecided(doubtful)
-    days, hours, problem = np.full(len(heads), NO_TIME), np.full(len(heads), -1), np.zeros(len(heads), bool)
+    days = np.full(len(heads), NO_TIME)
+    hours = np.full(len(heads), -1)
+    problem = np.zeros(len(heads), bool)
     numbers = {}
     for i, head in enumerate(heads):
         plain = head.strip().lower()
@@ -281,7 +287,8 @@ def _day(head: str, dayfirst: bool) -> tuple[int, int] | None:
     found = match.groupdict()
     if "a" in found:
         found["day"], found["month"] = (found["a"], found["b"]) if dayfirst else (found["b"], found["a"])
-    year, hour = int(found["year"]), int(found["hour"] or -1)
+    year = int(found["year"])
+    hour = int(found["hour"] or -1)
     if len(found["year"]) == 2:
         year += 2000 if year < 69 else 1900
         if year > date.today().year + 1:  # 24/01/31 has the year first, which takes a time_format

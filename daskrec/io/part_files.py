@@ -25,7 +25,7 @@ class Delivery(NamedTuple):
 
 
 def deliver(files: Files, folder: SharedFolder | None) -> Delivery:
-    """The end of each task. `folder` is None if workers are not to write."""
+    """Write a task's files, or leave them for the client if `folder` is None or cannot be reached."""
     written = {}
     for name, data in files.items():
         if folder and name not in SUMMARIES and (report := folder.write_on_worker("part", _fill, data)):

@@ -103,7 +103,7 @@ def check_output(place: Place, form: str | None, inputs: Iterable[PathLike]) -> 
 
 
 def _parquet_options(schema: pa.Schema) -> dict[str, Any]:
-    """Scores hardly repeat, so a dictionary or compression for them would only cost time."""
+    """The writer's options. Scores hardly repeat, so a dictionary or compression for them would only cost time."""
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
     compression = {name: "snappy" if name in repeating else "none" for name in schema.names}
     return {"use_dictionary": repeating, "compression": compression, "write_statistics": schema.names[:1]}

@@ -27,6 +27,10 @@ def _end_of_run(indices: Array, times: Array, start: int, stop: int) -> int:
 
 @kernel
 def _count_repeats(indptr: Array, indices: Array, values: Array, times: Array) -> int:
+    """Σ (size − 1) over the groups of entries with one row, item, time and value.
+
+    indptr (m + 1,), indices, values, times (nnz,): events in CSR form, sorted by item and time within each row.
+    """
     repeats = 0
     for row in range(len(indptr) - 1):
         start = indptr[row]
@@ -42,6 +46,7 @@ def _count_repeats(indptr: Array, indices: Array, values: Array, times: Array) -
 
 @kernel
 def _count_shared_values(first: Array, second: Array) -> int:
+    """The size of the intersection of two multisets."""
     if len(first) == 1 and len(second) == 1:
         return 1 if first[0] == second[0] else 0
     left, right = np.sort(first), np.sort(second)
@@ -65,12 +70,18 @@ def _count_common(
     new_values: Array,
     new_times: Array,
 ) -> int:
+    """Σ min(old entries, new entries) over the groups with one row, item, time and value, by a merge of each row.
+
+    Both sets of arrays are as in `_count_repeats`, and have the same m rows.
+    """
     common = 0
     for row in range(len(indptr) - 1):
-        old, stop = indptr[row], indptr[row + 1]
+        old = indptr[row]
+        stop = indptr[row + 1]
         new = new_indptr[row]
         while new < new_indptr[row + 1]:
-            item, time = new_indices[new], new_times[new]
+            item = new_indices[new]
+            time = new_times[new]
             new_end = _end_of_run(new_indices, new_times, new, new_indptr[row + 1])
             while old < stop and (indices[old] < item or (indices[old] == item and times[old] < time)):
                 old += 1

@@ -49,7 +49,7 @@ def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None) -> Block
 def assemble_like(
     tasks: list[Any], facts: Facts, like: BlockedMatrix, scale: Histogram
 ) -> tuple[BlockedMatrix, pa.Array]:
-    """The same with another matrix's ids and blocks. Rows of other users and items are counted as dropped.
+    """Pivot the parts with another matrix's ids and blocks. Rows of other users and items are counted as dropped.
 
     scale: other ratings that help to tell which of these are strays.
     Also returns some of the users as text, among them unknown ones; none if all are known.

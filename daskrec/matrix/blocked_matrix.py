@@ -93,7 +93,7 @@ class BlockedMatrix:
 
     @cached_property
     def row_counts(self) -> tuple[RowCounts, RowCounts]:
-        """By user, and by item."""
+        """The numbers of pairs in the users' rows, and in the items' columns."""
         return self.user_rows, RowCounts.of(self.item_counts)
 
     @property
@@ -112,7 +112,7 @@ def pair_counts(block: MatrixBlock) -> Array:
 
 
 class _Totals(NamedTuple):
-    """Of one block or of several. `values`, `squares` and `logs` are sums over the pairs."""
+    """Statistics of one block or of several. `values`, `squares` and `logs` are sums over the pairs."""
 
     lowest: float
     highest: float

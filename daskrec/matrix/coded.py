@@ -51,8 +51,9 @@ class Outline(NamedTuple):
 
 @dataclass(frozen=True)
 class Coded:
-    """users: the canonical id in each row. items: distinct ids, in which `codes` has each row's place.
+    """The rows of one partition, with their items as codes.
 
+    users: the canonical id in each row. items: distinct ids, in which `codes` has each row's place.
     ratings: empty where the values are amounts.
     tags: where the log has events or orders. A purchase has the key of its order, which is not above 0, and any other
         row the place of its kind in `kinds`, from 1.
@@ -89,7 +90,8 @@ class Coded:
         tags = order_keys(rows.extra[ORDER]) if ORDER in rows.extra else None
         kinds: tuple[str, ...] = ()
         if EVENT in rows.extra:
-            interest, events = rows.extra[INTEREST], rows.extra[EVENT]
+            interest = rows.extra[INTEREST]
+            events = rows.extra[EVENT]
             tags = np.where(interest, events.indices.to_numpy() + np.int64(1), NO_ORDER if tags is None else tags)
             values = np.where(interest, np.float32(1), values)
             kinds = tuple(events.dictionary.to_pylist())

@@ -51,7 +51,8 @@ class Facts:
 
     def judged(self, times: Histogram, ratings: Histogram) -> "Facts":
         """These facts with the time span, the rating scale and the strays of a log that has these histograms."""
-        span, scale = ordinary_times(times), ordinary_ratings(ratings)
+        span = ordinary_times(times)
+        scale = ordinary_ratings(ratings)
         examples = {"times": span.examples, "ratings": scale.examples}
         return replace(
             self,

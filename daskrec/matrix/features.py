@@ -129,7 +129,8 @@ def _tokens(cells: pa.Array, separator: str | None) -> tuple[Array, pa.Array]:
             cells = pc.split_pattern(text, separator)
     rows = np.arange(len(cells))
     if _is_list(cells):
-        rows, cells = np.repeat(rows, pc.list_value_length(cells).fill_null(0).to_numpy()), cells.flatten()
+        rows = np.repeat(rows, pc.list_value_length(cells).fill_null(0).to_numpy())
+        cells = cells.flatten()
     values = _texts(cells)
     if separator:
         values = _texts(pc.utf8_trim(values, " []{}'\""))
@@ -164,7 +165,7 @@ class Column:
 
     @classmethod
     def of(cls, name: str, cells: pa.Array, warm: Array) -> "Column":
-        """Only values of the `warm` rows, which the log has, can be learnt."""
+        """Choose the column's encoding from the `warm` rows, which the log has. Only their values can be learnt."""
         labels_only = _is_list(cells) or _CODE.search(name)
         dates = None if labels_only else _dates(cells, name)
         numbers = None if labels_only else _numbers(cells if dates is None else dates)
@@ -278,7 +279,9 @@ class Encoding:
 
         Each column weighs the same, however many tags it has, and a row's weights have length 1 at most.
         """
-        parts, unseen, first = [(np.empty(0, np.intp),) * 3], {}, 0
+        parts = [(np.empty(0, np.intp),) * 3]
+        unseen = {}
+        first = 0
         for column in filter(len, self.columns):
             if column.name in table.columns:
                 rows, features, weights, unseen[column.name] = column.entries(table.columns[column.name])

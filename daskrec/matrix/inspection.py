@@ -89,7 +89,10 @@ class Inspection:
 
 
 class _Tally(NamedTuple):
-    """Of one partition, or of several. items: id, rows and positive amount. values: coarse value and rows."""
+    """What `inspect` counts in one partition, or in several.
+
+    items: each id with its rows and its positive amount. values: each rounded value with its rows.
+    """
 
     read: int
     dropped: Counter[str]
@@ -172,7 +175,8 @@ def _tally(kind: str, every_row: Rows) -> _Tally:
             extremes.append((_short(values[i]), rows.users[i].as_py(), rows.items[i].as_py()))
     coarse, counts = np.unique((values.view(np.uint32) & _COARSE).view(np.float32), return_counts=True)
     items = rows.items.dictionary_encode()
-    codes, size = items.indices.to_numpy(), len(items.dictionary)
+    codes = items.indices.to_numpy()
+    size = len(items.dictionary)
     sums = {"rows": np.bincount(codes, minlength=size), "amount": np.bincount(codes, np.maximum(values, 0), size)}
     return _Tally(
         rows.read,
@@ -221,13 +225,15 @@ def _id(value: Any, like: SortedIds) -> Any:
 
 
 def _with_values(found: Inspection, total: _Tally, matrix: Interactions) -> Inspection:
-    values, rows = total.values["key"].to_numpy(), total.values["rows"].to_numpy()
+    values = total.values["key"].to_numpy()
+    rows = total.values["rows"].to_numpy()
     median = _quantile(values, rows, 0.5)
     summary = {"lowest": total.extremes[0][0], "median": float(f"{median:.3g}"), "highest": total.extremes[-1][0]}
     found = replace(found, values=summary, returns=int(rows[values < 0].sum()) if found.kind == "amount" else 0)
     if not values.any():
         return found
-    sizes, rows = np.abs(values[values != 0]), rows[values != 0]
+    sizes = np.abs(values[values != 0])
+    rows = rows[values != 0]
     # Rounded as the values are, which makes the count exact.
     far = np.float32(min(_quantile(sizes, rows, 0.99) * (10 if found.kind == "amount" else 3), 3e38))
     threshold = (far.view(np.uint32) & _COARSE).view(np.float32)
@@ -243,10 +249,12 @@ def _with_values(found: Inspection, total: _Tally, matrix: Interactions) -> Insp
 def _dominant(items: pa.Table, matrix: Interactions) -> Record | None:
     """Goods sold in bulk, such as fuel by the millilitre, if they hold most of the amount; else the very largest."""
     items = items.sort_by([("amount", "descending"), ("key", "ascending")])
-    amounts, rows = items["amount"].to_numpy(), items["rows"].to_numpy()
+    amounts = items["amount"].to_numpy()
+    rows = items["rows"].to_numpy()
     if not len(amounts) or not amounts[0]:
         return None
-    shares, per_row = amounts / amounts.sum(), amounts / rows
+    shares = amounts / amounts.sum()
+    per_row = amounts / rows
     chosen = np.flatnonzero((per_row >= 20 * np.median(per_row[per_row > 0])) & (shares >= 1e-4))
     if shares[chosen].sum() <= 0.5:
         chosen = np.arange(np.searchsorted(np.cumsum(shares), 0.5, "right") + 1)
@@ -273,7 +281,7 @@ def _lookalikes(ids: pa.Array) -> Record | None:
 
 
 def _memory(matrix: Interactions, rows: int, has_time: bool, factors: int) -> dict[str, int]:
-    """The parts add up, because allocators keep much of what reading and pivoting took.
+    """Estimate the bytes of training. The parts add up, because allocators keep much of what reading took.
 
     The matrix is held by user and by item, 8 bytes an entry, beside the dated rows. Factors are held old and new.
     """

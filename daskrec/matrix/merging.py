@@ -97,6 +97,6 @@ def _count_buckets(groups: list[list[Any]], size: int, room: int) -> int:
 
 
 def _sorted(parts: Sequence[pa.Array]) -> pa.Array:
-    """Of parts that share no ids."""
+    """Merge parts that share no ids."""
     ids = narrow(pa.concat_arrays(alike(*parts)))
     return ids.take(in_order(ids))

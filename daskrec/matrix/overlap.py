@@ -24,7 +24,8 @@ from daskrec.matrix.pivoting import aligned
 from daskrec.storage.blocks import BlockRef
 
 # A batch that repeats this share of a matrix of at least this many pairs is an export of the whole log.
-WHOLE_LOG, ENOUGH_PAIRS = 0.9, 50
+WHOLE_LOG = 0.9
+ENOUGH_PAIRS = 50
 SLACK = 0.1  # how far a batch's repeat rate may differ from the log's, as a share of the way to 0 or to 1
 FALSE_ALARMS = 0.01  # the most that chance alone may cause
 SECOND = 1_000_000
@@ -206,7 +207,7 @@ def time_precision(matrix: Interactions) -> int:
 
 
 def _rows_of(matrix: Interactions) -> int:
-    """Of every kind, in a log with times."""
+    """The number of rows of every kind of event, in a log with times."""
     return matrix.facts.ledger_rows + sum(matrix.facts.event_rows.values())
 
 

@@ -28,7 +28,8 @@ _CHARGE = (
 )
 
 OUTSIZE = 10  # times the rows of the average other user
-RESERVED_SHARE, LEADER_SHARE = 0.01, 0.5  # of all rows
+RESERVED_SHARE = 0.01  # of all rows
+LEADER_SHARE = 0.5  # of all rows
 LEAD = 3  # times the items of the next user
 NUMBERED_SHARE = 0.98  # of a catalogue's ids are long numbers, for one that is not to stand out
 
@@ -39,7 +40,8 @@ def placeholder_users(log: Log, matrix: Interactions, rows_used: int) -> list[di
     A word such as "guest" tells that by itself. A number such as 0 must also hold an outsize share of the rows,
     and any other id most of them.
     """
-    ids, counts = matrix.user_ids.canonical, matrix.user_counts
+    ids = matrix.user_ids.canonical
+    counts = matrix.user_counts
     words = _matching(ids, _NOBODY)
     least_shares = dict.fromkeys(words.tolist(), 0.0)
     if len(counts) > 1:

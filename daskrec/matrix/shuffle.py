@@ -45,7 +45,7 @@ def block_count(rows: int, blocks: int | None = None, row_bytes: float = ROW_BYT
 
 
 def row_bytes(outlines: Sequence[Outline]) -> float:
-    """The pivot holds a row's user id up to three times."""
+    """The working memory for one row. The pivot holds a row's user id up to three times."""
     size = max(sum(outline.size for outline in outlines), 1)
     tags = TAG_BYTES * any(outline.kinds or outline.has_orders for outline in outlines)
     return ROW_BYTES + tags + 3 * max(sum(outline.user_bytes for outline in outlines) / size - 8, 0)
@@ -108,7 +108,7 @@ class Shuffled(NamedTuple):
 
 
 def by_user(parts: list[BlockRef[Coded]], outlines: Sequence[Outline], routing: Routing, progress: Stage) -> Shuffled:
-    """Empties `parts` as it goes, so that their memory is freed."""
+    """Shuffle the rows into blocks of users. This empties `parts` as it goes, so that their memory is freed."""
     count = len(routing.splitters) + 1
     sizes = np.array([outline.size + 1 for outline in outlines])
     groups = list(pairwise(balanced(sizes, max(count, 8 * engine.resources().threads))))
@@ -173,10 +173,12 @@ class _Partitioned(NamedTuple):
         for part, checksum in zip(parts, checksums, strict=True):
             if checksum and part.checksum() != checksum:  # it was lost with its worker, and has been read again
                 raise LogError("The log changed while it was being read. Run the job again once it is stable.")
-        kind, runs = splitters.type, len(splitters) + 1
+        kind = splitters.type
+        runs = len(splitters) + 1
         routed = [_routed(part, splitters) for part in parts]
         starts = offsets(np.array([tally(blocks, runs) for _, blocks, _ in routed], np.int64).sum(axis=0))
-        columns, cursors = Columns.empty(int(starts[-1]), timed), starts[:-1].copy()
+        columns = Columns.empty(int(starts[-1]), timed)
+        cursors = starts[:-1].copy()
         tags = np.empty(int(starts[-1]) if tagging else 0, np.int64)
         done = 0
         for part, (users, blocks, fitting) in zip(parts, routed, strict=True):
@@ -236,11 +238,15 @@ def _assemble(
         ids, rows = numbered(users)
         arrivals = Arrivals(len(rows), len(ids), pa.concat_arrays([ids[-1:]]))
     else:
-        ids, rows = known, find_in_block(known, users)
+        ids = known
+        rows = find_in_block(known, users)
         arrivals = _account(users, rows, items, misfits, len(ids))
     del users
     if not (kept := (rows >= 0) & (items >= 0)).all():
-        rows, items, values, times = rows[kept], items[kept], values[kept], times[kept] if timed else times
+        rows = rows[kept]
+        items = items[kept]
+        values = values[kept]
+        times = times[kept] if timed else times
         tags = tags[kept] if tagging else tags
     shape = len(ids), n_items
     if tagging:

@@ -49,7 +49,8 @@ def day_text(time: float) -> str:
 def ordinary_times(days: Histogram) -> Ordinary:
     if not len(days.keys):
         return Ordinary(0, 0, 0, [])
-    middle, end = _middle(days.counts), len(days.keys) - 1
+    middle = _middle(days.counts)
+    end = len(days.keys) - 1
     instant = days.lows == days.highs
     # Where a day's rows usually have many times, rows that share one are a single order, or a placeholder.
     dates_only = _weight(days.counts[instant]) > _weight(days.counts[~instant])
@@ -69,7 +70,8 @@ def _last_ordinary_day(days: Array, counts: Array, events: Array, middle: int, d
         gap = days[start] - days[last]
         nearby = slice(max(last + 1 - NEARBY_DAYS, 0), last + 1)
         usual_rate = events[nearby].sum() / (days[last] - days[nearby.start] + 1)
-        rows, length = events[start:stop].sum(), days[stop - 1] - days[start] + 1
+        rows = events[start:stop].sum()
+        length = days[stop - 1] - days[start] + 1
 
         too_heavy = _weight(events[start:stop]) > MINORITY * _weight(counts[: last + 1])
         quiet_anyway = gap * usual_rate < SILENT_ROWS
@@ -94,7 +96,8 @@ def _last_before_trickle(days: Array, counts: Array) -> int:
 
     That is what scattered rows look like when their year is one too high. A real tail thins out by degrees.
     """
-    last, rows_so_far = len(days) - 1, counts.cumsum()
+    last = len(days) - 1
+    rows_so_far = counts.cumsum()
     nearly_last = int(np.searchsorted(rows_so_far, (1 - IDLE) * rows_so_far[-1]))
     usual = _usual_day(days, counts, nearly_last)
     cliff = int(np.flatnonzero(counts > BUSY * usual)[-1])
@@ -114,7 +117,8 @@ def _usual_day(days: Array, counts: Array, place: int) -> float:
 def closures(days: Histogram, span: Ordinary) -> list[list[int]]:
     """Where steady trade stopped for a month or more: the day before and the day after, as days since 1970."""
     inside = (days.lows >= span.low) & (days.highs <= span.high)
-    keys, counts = days.keys[inside], days.counts[inside]
+    keys = days.keys[inside]
+    counts = days.counts[inside]
     if not len(keys):
         return []
     # A few returns or late orders do not end a closure, but the last day does, however small its first batch.
@@ -140,7 +144,8 @@ def ordinary_ratings(ratings: Histogram) -> Ordinary:
     first, last = 0, len(ratings.keys) - 1
     # Strays at one end widen the scale against which the other end is judged, so go on until neither end moves.
     while ratings.counts.sum() >= FEWEST_RATINGS:
-        values, counts = ratings.lows[first : last + 1].astype(np.float64), ratings.counts[first : last + 1]
+        values = ratings.lows[first : last + 1].astype(np.float64)
+        counts = ratings.counts[first : last + 1]
         above = _count_stray_ratings(values, counts, middle - first)
         below = _count_stray_ratings(values[::-1], counts[::-1], last - middle)
         if not above and not below:
@@ -151,11 +156,14 @@ def ordinary_ratings(ratings: Histogram) -> Ordinary:
 
 def _count_stray_ratings(values: Array, counts: Array, middle: int) -> int:
     """How many of the last values are strays. The values may rise or fall; those before `middle` are not judged."""
-    total, steps = counts.sum(), np.abs(np.diff(values))
+    total = counts.sum()
+    steps = np.abs(np.diff(values))
     # On a continuous scale, nearly every step is too small to matter.
     for step in np.flatnonzero(steps >= np.abs(values[1:]) / 20):
         start = int(step) + 1
-        body, value, edge = values[:start], values[start], values[step]
+        body = values[:start]
+        value = values[start]
+        edge = values[step]
         if start <= middle or _weight(counts[start:]) > MINORITY * _weight(counts[:start]):
             continue
         if STARS[0] <= value <= STARS[1] or (0 <= value < edge and edge != 1):
@@ -177,7 +185,7 @@ def _count_stray_ratings(values: Array, counts: Array, middle: int) -> int:
 
 
 def _weight(counts: Array) -> float:
-    """Square roots make many bins outweigh one crowded bin, which is what a placeholder makes."""
+    """The weight of some bins. Square roots make many bins outweigh the one crowded bin of a placeholder."""
     return float(np.sqrt(counts).sum())
 
 

@@ -19,14 +19,14 @@ MOST_KINDS = 100
 
 
 class Tagging(NamedTuple):
-    """kinds: of all the log's events. A tag above 0 is a place among them, from 1, and any other an order's key."""
+    """What the rows' tags mean. A tag above 0 is a place among `kinds`, from 1, and any other is an order's key."""
 
     kinds: tuple[str, ...]
     has_orders: bool
 
     @classmethod
     def of(cls, outlines: Sequence[Outline]) -> "Tagging | None":
-        """None if the rows need no tags."""
+        """The tagging for all these partitions, or None if their rows need no tags."""
         kinds = sorted({kind for outline in outlines for kind in outline.kinds})
         if len(kinds) > MOST_KINDS:
             raise LogError(
@@ -80,7 +80,8 @@ class GuestRuns(NamedTuple):
     def of(cls, parts: Sequence[Coded], items: Vocabulary, runs: int, timed: bool) -> "GuestRuns":
         routed = [(part, part.guests, (part.guests.users % runs).astype(np.int32)) for part in parts if part.guests]
         starts = offsets(sum((tally(blocks, runs) for *_, blocks in routed), np.zeros(runs, np.int64)))
-        columns, cursors = Columns.empty(int(starts[-1]), timed), starts[:-1].copy()
+        columns = Columns.empty(int(starts[-1]), timed)
+        cursors = starts[:-1].copy()
         for part, guests, blocks in routed:
             partition(guests, blocks, items.codes(part.items), cursors, columns)
         return cls(starts, columns)

@@ -16,13 +16,13 @@ ID_COST = 8  # a row takes as long to solve as this many of its pairs
 
 
 def even_divisions(counts: Array) -> Array:
-    """Blocks of equal cost, for rows with so many pairs each."""
+    """The divisions of blocks of equal cost, from the number of pairs in each row."""
     costs = counts.astype(np.int64) + ID_COST
     return balanced(costs, block_count(int(costs.sum())))
 
 
 def transposed(blocks: RowBlocks[MatrixBlock], column_counts: Array) -> RowBlocks[MatrixBlock]:
-    """`column_counts` has the pairs in each column."""
+    """The matrix in blocks of items. `column_counts` has the number of pairs in each column."""
     divisions = even_divisions(column_counts)
     columns = engine.persist(
         engine.task("transpose", _transpose, block, len(column_counts), start, spill="shuffle")

@@ -10,8 +10,9 @@ from daskrec.reporting.views import block_map, card
 
 
 def matrix_view(matrix: BlockedMatrix, item_divisions: Array | None) -> Markup:
-    """`item_divisions` are None until the matrix has been cut into blocks of items."""
-    (users, items), known = matrix.shape, matrix.facts
+    """The matrix as HTML. `item_divisions` is None until it has been cut into blocks of items."""
+    users, items = matrix.shape
+    known = matrix.facts
     facts: dict[str, object] = {
         "shape": f"{users:,} users × {items:,} items",
         "pairs": f"{matrix.nnz:,} ({100 * matrix.nnz / max(users * items, 1):.3g}% of the cells)",

@@ -22,8 +22,9 @@ MAX_COLUMNS = 2**16
 
 @dataclass(frozen=True)
 class Dialect:
-    """skip: the lines before the first data row.
+    """How a text file is written.
 
+    skip: the lines before the first data row.
     padded: spaces follow each separator. escaped: a quote inside quotes is written \\", as Spark does.
     """
 
@@ -47,7 +48,10 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Sniffed:
-    """header: its cells, if there is one. certain: whether that is known. rows: the first rows of data."""
+    """What a file's first lines show.
+
+    header: its cells, if there is one. certain: whether that is known. rows: the first rows of data.
+    """
 
     dialect: Dialect
     header: Cells | None
@@ -56,7 +60,10 @@ class Sniffed:
 
 
 def sniff(sample: bytes, whole: bool, options: Options, wanted: Sequence[str], spaces: bool) -> Sniffed | None:
-    """None for a file with nothing in it. `whole`: the sample is all of the file. `spaces` may separate columns."""
+    """Find the dialect and the header in a file's first bytes, or return None if they hold nothing.
+
+    whole: the sample is all of the file. spaces: they may separate columns.
+    """
     encoding = encoding_of(sample, options.encoding)
     text = decode(sample, encoding).lstrip("\ufeff")
     if not whole:
@@ -118,7 +125,8 @@ def _choose(
         rows, ends = _split(text, separator, quoted is not False)
         quotes = quoted is not False
         if quoted is None and separator not in ",;" and '"' in text and not _well_quoted(text, separator):
-            (rows, ends), quotes = _split(text, separator, False), False
+            rows, ends = _split(text, separator, False)
+            quotes = False
         width, count = usual_width(rows)
         named = named_row(rows, wanted)
         share = count / max(sum(1 for row in rows if any(map(str.strip, row))), 1)
@@ -150,7 +158,8 @@ def _split(text: str, separator: str, quoted: bool) -> tuple[list[Cells], list[i
         skipinitialspace=True,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    rows, ends = [], []
+    rows = []
+    ends = []
     if len(text) > csv.field_size_limit():
         csv.field_size_limit(len(text))
     for row in islice(reader, _SAMPLE_ROWS):

@@ -38,8 +38,9 @@ class _Unpacked(NamedTuple):
 
 @dataclass(eq=False)
 class TextInput(Input):
-    """size: in bytes, decompressed; an estimate for a compressed file.
+    """A file of delimited text.
 
+    size: in bytes, decompressed; an estimate for a compressed file.
     undecoded_names: those of its names that hold bytes which did not decode, and show them as in Gr\\xf6\\xdfe.
     """
 
@@ -56,8 +57,10 @@ class TextInput(Input):
     def open(
         cls, file: File, start: bytes, compression: str | None, options: Options, wanted: Sequence[str], spaces: bool
     ) -> Self | None:
-        """None if the file is empty. `start` is its first SAMPLE_BYTES, as stored."""
-        sample, size, asked = start, file.size, SAMPLE_BYTES
+        """Open the file, or return None if it is empty. `start` is its first SAMPLE_BYTES, as stored."""
+        sample = start
+        size = file.size
+        asked = SAMPLE_BYTES
         if compression or (len(start) == asked and len(start.splitlines()) < 8 + (options.skip_rows or 0)):
             with reading(file, compression) as read:
                 sample = read(asked)
@@ -213,7 +216,8 @@ class TextInput(Input):
         line = line.splitlines()[0] if line else line
         line = line.replace(UNIT.encode(), self.dialect.separator.encode())
         shown = repr(line.decode("utf-8", "replace")[:100])
-        before, tail = 0, b"\n"
+        before = 0
+        tail = b"\n"
         pattern = re.compile(b"\n" + re.escape(line) + (rb"[\r\n]" if len(line) < 60 else b""))
         with reading(self.file, self.compression) as read:
             for _ in range(64):
@@ -223,7 +227,8 @@ class TextInput(Input):
                     return f"line {before + data.count(10, 0, found.start()) + 1:,} ({shown})"
                 if not more:
                     break
-                before, tail = before + data[:-256].count(10), data[-256:]
+                before = before + data[:-256].count(10)
+                tail = data[-256:]
         return f"the line {shown}"
 
 

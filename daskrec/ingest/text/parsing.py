@@ -80,7 +80,8 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
             ),
         )
     except pa.ArrowInvalid as error:
-        table, failure = None, str(error)
+        table = None
+        failure = str(error)
     if quotes:
         records.require_closed_quotes(block, dialect.delimiter, None if table is None else len(table))
     if ragged:

@@ -25,7 +25,8 @@ class Malformed(Exception):
     """Text that cannot be parsed. `line` is its start, by which it can be found."""
 
     def __init__(self, problem: str, line: bytes = b"") -> None:
-        self.problem, self.line = problem, line
+        self.problem = problem
+        self.line = line
 
 
 def lookahead(dialect: Dialect) -> int:
@@ -49,7 +50,9 @@ def blocks(read: Callable[[int], bytes], start: int, stop: int | None, dialect: 
         following = more[-ahead:]
         end = _cut(following, dialect)
         yield b"".join((memoryview(window)[begin:], memoryview(more)[: step - ahead + end]))
-        window, begin, start = following, end, start + step
+        window = following
+        begin = end
+        start = start + step
 
 
 def _cut(window: bytes, dialect: Dialect) -> int:
@@ -73,12 +76,17 @@ def _cut(window: bytes, dialect: Dialect) -> int:
         return first.end() * unit
     # Walk on from that quote's line until enough records in a row have the right number of fields.
     record = _record(dialect.separator, dialect.width, dialect.padded)
-    at, good, run = _line_start(window, odd.start()), first.end(), 0
+    at = _line_start(window, odd.start())
+    good = first.end()
+    run = 0
     while run < _ENOUGH_RECORDS:
         if match := record.match(window, at):
-            at, good, run = match.end(), match.end(), run + 1
+            at = match.end()
+            good = match.end()
+            run = run + 1
         elif (skip := _BREAK.search(window, at)) and not (run and at > MAX_LINE):
-            at, run = skip.end(), 0
+            at = skip.end()
+            run = 0
         else:
             break
     return good * unit
