@@ -127,8 +127,9 @@ class Join:
 
     def cleaner(self, whole: Cleaner) -> "JoiningCleaner":
         """A cleaner that fills the roles of `whole` from lines and their orders. The first call reads the orders."""
-        sides = {"lines": self.lines, "orders": self.orders}
-        return JoiningCleaner(**vars(whole) | sides, index=self._index, exact_ids=self.exact_ids)
+        return JoiningCleaner(
+            **vars(whole), lines=self.lines, orders=self.orders, index=self._index, exact_ids=self.exact_ids
+        )
 
     @cached_property
     def _index(self) -> OrderIndex:
