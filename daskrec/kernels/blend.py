@@ -9,14 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskrec.kernels.byte_tiles import LARGEST_OF_USER, SHIFT, TILE, WORD, ByteTiles, quantise, tile_products
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.jit import Array, kernel, plain
-from daskrec.kernels.simd import LANES, ZERO, dot, load, prefetch, splat
-from daskrec.kernels.top import key_score, make_key, push
+from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
+from daskrec.kernels.simd import LANES, ZERO, above, dot, lanes, load, lowest_bit, prefetch, splat, store
+from daskrec.kernels.top import EMPTY, LOW, key_score, make_key, push
 
 AHEAD = 4  # votes between asking for a row of the table and reading it
-UNTOUCHED = np.int32(-(2**31))  # the bits of −0.0, which no sum that has had 0.0 added to it can be
-LOWEST = np.float32(-3e38)  # every score reaches this, apart from the −∞ of an excluded item
+UNTOUCHED = np.float32(-0.0)  # no sum that has had 0.0 added to it can be this
+UNTOUCHED_BITS = UNTOUCHED.view(np.int32)
+CLOSED = np.float32(-np.inf)  # the sum of an item that is excluded, or has been offered
+LOWEST = np.float32(-3e38)
+_LINE = lanes(LANES)
+_TILE = lanes(TILE)
 
 
 def voted_cells(votes: Csr, table: Csr, wanted: Csr, n_items: int) -> Array:
@@ -25,137 +30,242 @@ def voted_cells(votes: Csr, table: Csr, wanted: Csr, n_items: int) -> Array:
     votes.values is (nnz, sets). Returns (wanted.nnz, sets) float32.
     """
     cells = np.zeros((wanted.nnz, votes.values.shape[1]), np.float32)
-    weights = plain(votes.values, np.float32)
-    places = np.full(n_items, -1, np.int32)
-    _voted_cells(votes.indptr, votes.indices, weights, *table, wanted.indptr, wanted.indices, places, cells)
+    votes = votes.with_values(votes.values)
+    _voted_cells(votes, table, (wanted.indptr, wanted.indices), np.full(n_items, -1, np.int32), cells)
     return cells
 
 
 @kernel
-def _voted_cells(
-    vote_indptr: Array, voters: Array, weights: Array, indptr: Array, indices: Array, values: Array,
-    wanted_indptr: Array, wanted: Array, places: Array, cells: Array,
-) -> None:  # fmt: skip
+def _voted_cells(votes: Csr, table: Csr, pairs: tuple[Array, Array], entries: Array, cells: Array) -> None:
+    """entries (items,): all −1, as it is left. While a row is summed, it has each wanted item's entry."""
+    vote_indptr, voters, weights = votes
+    indptr, indices, values = table
+    wanted_indptr, wanted = pairs
     for row in range(len(wanted_indptr) - 1):
         first, last = wanted_indptr[row], wanted_indptr[row + 1]
         if first == last:
             continue
         for t in range(first, last):
-            places[wanted[t]] = t
+            entries[wanted[t]] = t
         for t in range(vote_indptr[row], vote_indptr[row + 1]):
             for s in range(np.uint64(indptr[voters[t]]), np.uint64(indptr[voters[t] + 1])):
-                place = places[np.uint32(indices[s])]
-                if place >= 0:
+                entry = entries[np.uint32(indices[s])]
+                if entry >= 0:
                     for k in range(cells.shape[1]):
-                        cells[place, k] += weights[t, k] * values[s]
-        for t in range(first, last):  # an item that is wanted twice was summed at its last place
+                        cells[entry, k] += weights[t, k] * values[s]
+        for t in range(first, last):  # an item that is wanted twice was summed at its last entry
             for k in range(cells.shape[1]):
-                cells[t, k] = cells[places[wanted[t]], k]
+                cells[t, k] = cells[entries[wanted[t]], k]
         for t in range(first, last):
-            places[wanted[t]] = -1
+            entries[wanted[t]] = -1
 
 
-class NormedVectors(NamedTuple):
-    """vectors (rows, width), and norms (rows,), which are rounded up so that their products bound every score."""
+class BlendUsers(NamedTuple):
+    """vectors (m, width), votes (m, voters), and the items that each of the m users must not get."""
 
     vectors: Array
-    norms: Array
-
-    @classmethod
-    def of(cls, vectors: Array) -> "NormedVectors":
-        vectors = plain(vectors, np.float32)
-        return cls(vectors, np.sqrt(np.vecdot(vectors, vectors)) * np.float32(1.0001) + np.float32(1e-18))
+    votes: Csr
+    excluded: Csr
 
 
-class Leaders(NamedTuple):
-    """Each user's best items by the dense product alone and those products, (users, depth), as from `read_heaps`."""
+class BlendItems(NamedTuple):
+    """vectors (items, width) and their tiles. table (voters, places): its columns are places in the tiles.
 
-    items: Array
-    products: Array
-
-
-def offer_voted(
-    heaps: Array,
-    users: Array,
-    items: NormedVectors,
-    votes: Csr,
-    table: Csr,
-    leaders: Leaders,
-    allowed: Array,
-    excluded: Csr,
-) -> None:
-    """Offer each user's heap the leaders, if any, and the items that have a term in votes @ table.
-
-    The dense product of an item that is no leader is at most ‖x‖·‖y‖, and at most the last leader's. It is computed
-    only if the item's votes and that bound together reach the heap.
+    allowed: a flag for each item, or no flags if all are allowed.
     """
-    sums = np.full(len(items.norms), -0.0, np.float32)
-    space = sums, sums.view(np.int32), np.empty(len(sums) + 1, np.uint32)
-    rules = plain(allowed, np.bool_), excluded.indptr, excluded.indices
-    items = NormedVectors(plain(items.vectors, np.float32), plain(items.norms, np.float32))
-    _offer_voted(heaps, NormedVectors.of(users), items, votes, table, leaders, rules, space)
+
+    vectors: Array
+    tiles: ByteTiles
+    table: Csr
+    allowed: Array
 
 
-@kernel
-def _offer_voted(
-    heaps: Array, users: NormedVectors, items: NormedVectors, votes: Csr, table: Csr, leaders: Leaders,
-    rules: tuple[Array, Array, Array], space: tuple[Array, Array, Array],
-) -> None:  # fmt: skip
-    """space: each item's sum of votes, the bits of those sums, and room for a list of the items that have one."""
-    leading, products = leaders
-    user_vectors, user_norms = users
-    item_vectors, item_norms = items
-    vote_indptr, voters, weights = votes
-    indptr, indices, values = table
-    allowed, skip_indptr, skip = rules
-    sums, bits, touched = space
-    width = user_vectors.shape[1]
-    last_vote = len(voters) - 1
+class _Scratch(NamedTuple):
+    """sums: the votes for each place. touched: the places that have votes. seeds (1, n): a heap of those with most.
+
+    masks: a bit for each allowed item of each tile, once `is_masked` says so. rounded: the user's vector in bytes.
+    bounds: of the scores in one tile.
+    """
+
+    sums: Array
+    touched: Array
+    seeds: Array
+    masks: Array
+    is_masked: Array
+    rounded: Array
+    bounds: Array
+
+
+def offer_blended(heaps: Array, users: BlendUsers, items: BlendItems) -> None:
+    """Offer each user's heap (m, n) every item that could enter it. A pair needs votes, or two nonzero vectors.
+
+    The items with the most votes go first, which raises the score that the others need. The tiles follow, for as long
+    as ‖x‖·‖y‖ reaches that score. After that only votes can make up the difference. Bounds in bytes decide which
+    items of a tile are scored, and all scores are exact.
+    """
+    count, words, *_ = items.tiles.numbers.shape
+    scratch = _Scratch(
+        sums=np.full(count * TILE, UNTOUCHED),
+        touched=np.empty(count * TILE + 1, np.uint32),
+        seeds=np.empty((1, heaps.shape[1]), np.int64),
+        masks=np.empty(count, np.int64),
+        is_masked=np.zeros(count, bool),
+        rounded=np.empty(words * WORD, np.int8),
+        bounds=np.empty(TILE, np.float32),
+    )
+    users = users._replace(vectors=plain(users.vectors, np.float32))
+    items = items._replace(vectors=plain(items.vectors, np.float32), allowed=plain(items.allowed, np.bool_))
+    _offer_blended(heaps, users, items, scratch)
+
+
+@uncounted
+def _offer_blended(heaps: Array, users: BlendUsers, items: BlendItems, scratch: _Scratch) -> None:
+    excluded = users.excluded
+    sums = scratch.sums
     for user in range(len(heaps)):
-        count = np.uint64(0)
-        for t in range(vote_indptr[user], vote_indptr[user + 1]):
-            prefetch(indptr, np.intp(voters[min(t + 2 * AHEAD, last_vote)]), (0,))
-            later = indptr[np.uint32(voters[min(t + AHEAD, last_vote)])]
-            prefetch(indices, later, (0, 0, 0))
-            prefetch(values, later, (0, 0, 0))
-            voter = np.uint32(voters[t])
-            weight = weights[t]
-            for s in range(np.uint64(indptr[voter]), np.uint64(indptr[voter + 1])):
-                column = np.uint32(indices[s])
-                before = sums[column]
-                touched[count] = column
-                count += np.uint64(np.float32(before).view(np.int32) == UNTOUCHED)
-                sums[column] = before + (weight * values[s] + ZERO)
+        count = _add_votes(users.votes, user, items.table, scratch)
+        for t in range(excluded.indptr[user], excluded.indptr[user + 1]):
+            sums[items.tiles.places[excluded.indices[t]]] = CLOSED
+        _offer_most_voted(heaps, users.vectors, user, items, count, scratch)
+        length = np.sqrt(_product(users.vectors, user, users.vectors, user))
+        scanned = 0
+        if length > 0:
+            length += np.float32(1e-18)
+            scanned = _offer_tiles(heaps, users.vectors, user, length, items, scratch)
 
-        for t in range(skip_indptr[user], skip_indptr[user + 1]):
-            if bits[skip[t]] != UNTOUCHED:
-                sums[skip[t]] = -np.inf
-
-        ceiling = -LOWEST
-        for place in range(leading.shape[1]):
-            item = leading[user, place]
-            if item < 0:
-                ceiling = ZERO  # the other items have no vector
-                break
-            key = make_key(products[user, place] + sums[item], item)
-            if key > heaps[user, 0]:
-                push(heaps, user, key)
-            if bits[item] != UNTOUCHED:
-                sums[item] = -np.inf
-            ceiling = max(products[user, place] * np.float32(1.00001), ZERO)
-
-        norm = user_norms[user]
-        bar = max(key_score(heaps[user, 0]), LOWEST)
+        bar = _bar(heaps, user)
         for t in range(count):
-            column = touched[t]
-            total = sums[column]
-            bits[column] = UNTOUCHED
-            if total + ceiling >= bar and total + norm * item_norms[column] >= bar and allowed[column]:
-                lanes = splat(ZERO, (0,))
-                for j in range(0, width, LANES):
-                    own = load(user_vectors, user * width + j, (0,))
-                    lanes = lanes + own * load(item_vectors, np.intp(column) * width + j, (0,))
-                key = make_key(dot(lanes, splat(np.float32(1), (0,))) + total, np.int64(column))
-                if key > heaps[user, 0]:
-                    push(heaps, user, key)
-                    bar = max(key_score(heaps[user, 0]), LOWEST)
+            place = scratch.touched[t]
+            total = sums[place]
+            sums[place] = UNTOUCHED
+            norm = items.tiles.norms[place // np.uint32(TILE)]
+            if (place >= scanned) & (length * norm + total >= bar) and _is_allowed(items, place):
+                bar = _offer_item(heaps, users.vectors, user, items, np.int64(place), total)
+        for t in range(excluded.indptr[user], excluded.indptr[user + 1]):
+            sums[items.tiles.places[excluded.indices[t]]] = UNTOUCHED
+
+
+@inline
+def _add_votes(votes: Csr, user: int, table: Csr, scratch: _Scratch) -> np.uint64:
+    """Put the user's row of votes @ table in `sums`, and its places in `touched`. Returns their number."""
+    indptr, indices, values = table
+    voters = votes.indices
+    last = len(voters) - 1
+    count = np.uint64(0)
+    for t in range(votes.indptr[user], votes.indptr[user + 1]):
+        prefetch(indptr, np.intp(voters[min(t + 2 * AHEAD, last)]), _LINE)
+        later = indptr[np.uint32(voters[min(t + AHEAD, last)])]
+        prefetch(indices, later, _TILE)
+        prefetch(values, later, _TILE)
+        voter = np.uint32(voters[t])
+        weight = votes.values[t]
+        for s in range(np.uint64(indptr[voter]), np.uint64(indptr[voter + 1])):
+            place = np.uint32(indices[s])
+            before = scratch.sums[place]
+            scratch.touched[count] = place
+            count += np.uint64(np.float32(before).view(np.int32) == UNTOUCHED_BITS)
+            scratch.sums[place] = before + (weight * values[s] + ZERO)
+    return count
+
+
+@inline
+def _offer_most_voted(heaps: Array, users: Array, user: int, items: BlendItems, count: int, scratch: _Scratch) -> None:
+    """Offer as many of the `count` touched items as the heap has room for, and close them."""
+    seeds = scratch.seeds
+    for t in range(seeds.shape[1]):
+        seeds[0, t] = EMPTY
+    least = ZERO
+    for t in range(count):
+        place = scratch.touched[t]
+        if scratch.sums[place] > least and _is_allowed(items, place):
+            push(seeds, 0, make_key(scratch.sums[place], np.int64(place)))
+            least = max(key_score(seeds[0, 0]), ZERO)
+    width = users.shape[1]
+    for t in range(seeds.shape[1]):
+        if seeds[0, t] != EMPTY:
+            for j in range(0, width, LANES):
+                prefetch(items.vectors, np.intp(items.tiles.items[_key_place(seeds[0, t])]) * width + j, _LINE)
+    for t in range(seeds.shape[1]):
+        if seeds[0, t] != EMPTY:
+            seed = _key_place(seeds[0, t])
+            _offer_item(heaps, users, user, items, seed, scratch.sums[seed])
+            scratch.sums[seed] = CLOSED
+
+
+@inline
+def _offer_tiles(heaps: Array, users: Array, user: int, length: float, items: BlendItems, scratch: _Scratch) -> int:
+    """Offer tiles until no product can enter the heap. `length` is the user's norm. Returns the first place left."""
+    tiles = items.tiles
+    scale, error = quantise(users, user, LARGEST_OF_USER, scratch.rounded)
+    unshift = 0
+    for j in range(len(scratch.rounded)):
+        unshift -= SHIFT * scratch.rounded[j]
+    rounding = np.float32(2.5e-7) * np.float32(users.shape[1]) * length  # of a product in float32, for a norm of 1
+    bar = _bar(heaps, user)
+    for first in range(0, tiles.n_nonzero, TILE):
+        tile = first // TILE
+        norm = tiles.norms[tile]
+        if length * norm < bar:
+            return first
+        hits = _allowed_lanes(items, tile, scratch)
+        if not hits:
+            continue
+        slack = length * tiles.errors[tile] + error * (norm + tiles.errors[tile]) + rounding * norm + np.float32(1e-37)
+        products = tile_products(scratch.rounded, tiles.numbers, tile, np.int32(unshift))
+        bounds = (products * load(tiles.scales, first, _TILE) * scale + slack) + load(scratch.sums, first, _TILE)
+        hits &= above(bounds, bar)
+        if hits:
+            store(scratch.bounds, 0, bounds)
+        while hits:
+            lane = lowest_bit(hits)
+            hits &= hits - 1
+            if scratch.bounds[lane] >= bar:
+                bar = _offer_item(heaps, users, user, items, first + lane, scratch.sums[first + lane])
+    return tiles.n_nonzero
+
+
+@inline
+def _allowed_lanes(items: BlendItems, tile: int, scratch: _Scratch) -> np.int64:
+    """A bit for each item of a tile that is allowed and has a vector. Tiles that no user reaches cost nothing."""
+    if not scratch.is_masked[tile]:
+        mask = np.int64(0)
+        for lane in range(min(TILE, items.tiles.n_nonzero - tile * TILE)):
+            mask |= np.int64(_is_allowed(items, tile * TILE + lane)) << lane
+        scratch.masks[tile] = mask
+        scratch.is_masked[tile] = True
+    return scratch.masks[tile]
+
+
+@inline
+def _is_allowed(items: BlendItems, place: int) -> bool:
+    return len(items.allowed) == 0 or items.allowed[np.uint32(items.tiles.items[place])]
+
+
+@inline
+def _offer_item(heaps: Array, users: Array, user: int, items: BlendItems, place: int, votes: float) -> np.float32:
+    """Offer the exact score of the item in one place. Returns the score that the next item needs."""
+    item = np.int64(items.tiles.items[place])
+    key = make_key(_product(users, user, items.vectors, item) + votes, item)
+    if key > heaps[user, 0]:
+        push(heaps, user, key)
+    return _bar(heaps, user)
+
+
+@inline
+def _bar(heaps: Array, user: int) -> np.float32:
+    """The score that an item needs to enter the heap. It is finite, so that a CLOSED item never has it."""
+    return max(key_score(heaps[user, 0]), LOWEST)
+
+
+@inline
+def _product(left: Array, row: int, right: Array, column: int) -> np.float32:
+    width = left.shape[1]
+    sums = splat(ZERO, _LINE)
+    for j in range(0, width, LANES):
+        sums = sums + load(left, row * width + j, _LINE) * load(right, column * width + j, _LINE)
+    return dot(sums, splat(np.float32(1), _LINE))
+
+
+@inline
+def _key_place(key: int) -> int:
+    return LOW - (key & LOW)

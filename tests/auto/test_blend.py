@@ -34,14 +34,9 @@ def dense_of(table, n_items):
     return csr_array((cells.values, cells.indices, cells.indptr), (n_items, n_items)).toarray().astype(float)
 
 
-@given(
-    seed=st.integers(0, 10_000), n=st.integers(1, 12), shift=st.sampled_from([0, -3]), speed=st.sampled_from([0, 99])
-)
-def test_the_index_finds_the_best_items_whatever_the_signs(seed, n, shift, speed):
-    """With the shift nearly all votes are negative, so that the first leaders are not enough.
-
-    The speed decides whether the votes or the scan go first.
-    """
+@given(seed=st.integers(0, 10_000), n=st.integers(1, 12), shift=st.sampled_from([0, -3]))
+def test_the_index_finds_the_best_items_whatever_the_signs(seed, n, shift):
+    """With the shift nearly all votes are negative, so that the best items by the dense product are not enough."""
     rng = np.random.default_rng(seed)
     users, items = (rng.integers(-3, 4, (count, 16)).astype(np.float32) for count in (9, 120))
     users[:, 0] = items[:, 0] = 1
@@ -52,8 +47,7 @@ def test_the_index_finds_the_best_items_whatever_the_signs(seed, n, shift, speed
     scores = users @ items.T + votes @ table
 
     heaps = new_heaps(9, n)
-    with patch("daskrec.auto.index.SCAN_SPEED", speed):
-        index.offer(heaps, users, csr_of(votes), allowed, csr_of(excluded))
+    index.offer(heaps, users, csr_of(votes), allowed, csr_of(excluded))
     expected = np.argsort(-np.where(allowed & ~excluded, scores, -np.inf), axis=1, kind="stable")[:, :n]
     np.testing.assert_array_equal(read_heaps(heaps)[0], expected)
 
