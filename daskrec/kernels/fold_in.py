@@ -1,6 +1,5 @@
 """The exact vectors of implicit ALS for short histories, without a k × k system for each."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +32,12 @@ def short_rows(indptr: Array, items: Array, weights: Array, targets: Array, ridg
     rotated = items @ spectrum.vectors
     inverse = 1 / (spectrum.values + ridge[:, None])
     solved = np.zeros(inverse.shape)
-    for row, (start, stop) in enumerate(pairwise(indptr.tolist())):
-        y = rotated[start:stop]
-        scaled = y * inverse[row]
-        system = weights[start:stop, None] * (y @ scaled.T)
-        system.flat[:: stop - start + 1] += 1
-        solved[row] = np.linalg.solve(system, targets[start:stop]) @ scaled
+    lengths = indptr[1:] - indptr[:-1]
+    for length in set(lengths.tolist()) - {0}:  # rows of one length are solved in one call
+        rows = np.flatnonzero(lengths == length)
+        entries = indptr[rows, None] + np.arange(length)
+        y = rotated[entries]
+        scaled = y * inverse[rows, None]
+        systems = weights[entries, None] * (y @ scaled.mT) + np.eye(length)
+        solved[rows] = (np.linalg.solve(systems, targets[entries, None]).mT @ scaled)[:, 0]
     return solved @ spectrum.vectors.T

@@ -12,10 +12,13 @@ from daskrec.kernels.jit import Array
 from daskrec.models import queries, related, together
 from daskrec.models.fitted import Fitted
 from daskrec.models.visitors import Visitor, lists_for, recommend_for
+from daskrec.ranking.layout import Entries, PlainLayout
 from daskrec.ranking.ranker import Ranker
 
 if TYPE_CHECKING:
     import pandas as pd
+
+MOST_VARIANTS = 16
 
 
 class Recommender:
@@ -24,9 +27,11 @@ class Recommender:
     It never changes, whatever happens to the model or to the lists that it was made from. Threads may share it.
     """
 
-    def __init__(self, fitted: Fitted, query: queries.Query) -> None:
+    def __init__(self, fitted: Fitted, query: queries.Query, plain: PlainLayout | None = None) -> None:
         self._fitted = fitted
         self._query = query
+        self._plain = plain or PlainLayout(query.layout)
+        self._variants: dict[tuple[int, int], Recommender] = {}  # by length and cap, with what they have worked out
 
     def narrow(
         self, n: int | None = None, *, allow: Any = None, deny: Any = None, max_per_category: int | None = None
@@ -38,9 +43,14 @@ class Recommender:
         items = self._fitted.matrix.item_ids
         rules = query.rules.narrowed(items, n, allow, deny, max_per_category, query.exact_ids)
         layout = query.layout if query.layout.wide is None else replace(query.layout, wide=rules.n)
-        return Recommender(self._fitted, replace(query, rules=rules, layout=layout))
+        narrowed = Recommender(self._fitted, replace(query, rules=rules, layout=layout), self._plain)
+        if allow is not None or deny is not None:
+            return narrowed
+        if len(self._variants) >= MOST_VARIANTS:
+            self._variants.clear()
+        return self._variants.setdefault((rules.n, rules.cap), narrowed)
 
-    def top(self, user: Any = None, basket: Mapping[Any, float] | Any = None) -> list[dict[str, Any]]:
+    def top(self, user: Any = None, basket: Mapping[Any, float] | Any = None) -> Entries:
         """One list for a user, a basket or both, as dicts of item, score, rank, source and, if prepared, name.
 
         The basket's items are never in the list. With neither a known user nor a known item, it holds popular items.
@@ -48,7 +58,7 @@ class Recommender:
         return self.top_many([Visitor(user, basket)])[0]
 
     @serial_blas()
-    def top_many(self, visitors: Iterable[tuple[Any, ...]]) -> list[list[dict[str, Any]]]:
+    def top_many(self, visitors: Iterable[tuple[Any, ...]]) -> list[Entries]:
         """`top` for each tuple of a user, a basket and, optionally, a list of items to deny them.
 
         The lists are made in one batch, which is several times faster than one by one.
@@ -56,25 +66,25 @@ class Recommender:
         batch = [Visitor(*visitor) for visitor in visitors]
         if not batch:
             return []
-        return self._query.layout.records(lists_for(self._fitted, self._query, self._ranker, batch))
+        return self._plain.entries(lists_for(self._fitted, self._query, self._ranker, batch))
 
     @serial_blas()
-    def top_similar(self, item: Any) -> list[dict[str, Any]]:
+    def top_similar(self, item: Any) -> Entries:
         """The items most like one item, in the form of `top`. For an unknown item the list is empty."""
         codes = self._code_of(item)
         if not len(codes):
             return []
         lists = related.ranked(self._fitted.similarity(), self._item_query, codes)
-        return self._query.layout.records(lists)[0]
+        return self._plain.entries(lists)[0]
 
-    def top_together(self, item: Any) -> list[dict[str, Any]]:
+    def top_together(self, item: Any) -> Entries:
         """The items bought together with one item, in the form of `top_similar`, with the `orders` of each."""
         codes = self._code_of(item)
         if not len(codes):
             return []
         lists, orders = together.together_lists(together.partners_of(self._fitted).rows(codes), self._item_query, codes)
-        records = self._query.layout.records(lists)[0]
-        return [record | {"orders": count} for record, count in zip(records, orders[0].tolist(), strict=False)]
+        entries = self._plain.entries(lists)[0]
+        return [entry | {"orders": count} for entry, count in zip(entries, orders[0].tolist(), strict=False)]
 
     def recommend(self, users: Any) -> "pd.DataFrame":
         """`Model.recommend` under these rules."""

@@ -1,6 +1,7 @@
-"""Lists as tables with ids in them."""
+"""From lists of item codes to tables, or plain Python values, with ids in them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,11 +15,14 @@ from daskrec.ranking.ranker import Lists
 
 SOURCES = pa.array(["model", "popular"], TEXT)
 
+Entries = list[dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Layout:
-    """items, names: by code. wide: one row for each list, with this many places; else one row for each place.
+    """The columns of a table of lists.
 
+    items, names: by code. wide: one row for each list, with this many places. With None, one row for each place.
     owner, listed: the names of the column that says whose list it is, and of the one with its items.
     """
 
@@ -49,22 +53,6 @@ class Layout:
             columns["name"] = self.names.take(items)
         return pa.table(columns)
 
-    def records(self, lists: Lists) -> list[list[dict[str, Any]]]:
-        """Each list as plain Python values, with a dict for each place."""
-        filled = lists.items >= 0
-        rows, places = filled.nonzero()
-        codes = pa.array(lists.items[filled])
-        items = self.items.take(codes).to_pylist()
-        columns = items, lists.scores[filled].tolist(), (places + 1).tolist(), (places < lists.given[rows]).tolist()
-        records = [
-            {"item": item, "score": score, "rank": rank, "source": "model" if given else "popular"}
-            for item, score, rank, given in zip(*columns, strict=True)
-        ]
-        if self.names is not None:
-            for record, name in zip(records, self.names.take(codes).to_pylist(), strict=True):
-                record["name"] = name
-        return [records[start:stop] for start, stop in pairwise(offsets(filled.sum(axis=1)).tolist())]
-
     def _wide(self, owners: pa.Array, items: Array, n: int) -> pa.Table:
         columns = {self.owner: owners}
         for place in range(min(n, items.shape[1])):
@@ -78,3 +66,31 @@ class Layout:
         shape = 0, self.wide or 1
         nothing = Lists(np.empty(shape, np.int32), np.empty(shape, np.float32), np.empty(0, np.int64))
         return self.table(pa.array([], user_type), nothing).schema
+
+
+class PlainLayout:
+    """Turns lists into plain Python values. For speed it keeps the ids and names as Python objects."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    @cached_property
+    def _columns(self) -> list[Array]:
+        columns = [self._layout.items] if self._layout.names is None else [self._layout.items, self._layout.names]
+        return [np.fromiter(column.to_pylist(), object, len(column)) for column in columns]
+
+    def entries(self, lists: Lists) -> list[Entries]:
+        """For each list, a dict for each of its items."""
+        filled = lists.items >= 0
+        rows, places = filled.nonzero()
+        codes = lists.items[filled]
+        items, *names = (column[codes].tolist() for column in self._columns)
+        columns = items, lists.scores[filled].tolist(), (places + 1).tolist(), (places < lists.given[rows]).tolist()
+        entries = [
+            {"item": item, "score": score, "rank": rank, "source": "model" if given else "popular"}
+            for item, score, rank, given in zip(*columns, strict=True)
+        ]
+        for column in names:
+            for entry, name in zip(entries, column, strict=True):
+                entry["name"] = name
+        return [entries[start:stop] for start, stop in pairwise(offsets(filled.sum(axis=1)).tolist())]

@@ -52,32 +52,47 @@ class Ranker:
         self.scorer = scorer
         self.popularity = popularity
         self.rules = rules
+        self._first_depth = 4 * rules.n  # it affects only the time that capped lists take
         if rules.dials is not None:
             self.scorer = WeightedScorer(scorer, rules.dials)
             if len(popularity.order):
                 self.popularity = Popularity(popularity.order, popularity.shares * rules.dials.weights)
 
     def lists(self, users: Users, extra: Csr | None = None, known: Array | None = None) -> Lists:
-        """extra: more exclusions for each user. known: who the model can speak for; by default, all."""
-        rules, excluded = self.rules, self.rules.excluded(users.block, extra)
+        """extra: more exclusions for each user. known: the users whom the model can score; by default, all."""
+        excluded = self.rules.excluded(users.block, extra)
         known = np.ones(len(users), bool) if known is None else known
-        if rules.categories is None:
-            return self._first(users, excluded, known, rules.n)
+        if self.rules.categories is None:
+            return self._uncapped(users, excluded, known, self.rules.n)
+        return self._capped(users, excluded, known)
+
+    def _capped(self, users: Users, excluded: Csr, known: Array) -> Lists:
+        """Read longer lists and apply the cap on categories. Read further for the users whom it leaves short."""
+        rules = self.rules
+        assert rules.categories is not None
+        categories = plain(rules.categories, np.int32)
         lists = _no_lists(len(users), rules.n)
         pending = np.arange(len(users))
-        depth = min(4 * rules.n, rules.n_items)
-        cap = min(rules.cap, rules.n)
-        while len(pending):  # look further down for the users whom the cap leaves short
+        depth = min(self._first_depth, rules.n_items)
+        deepest = 0
+        while len(pending):
             for rows in in_batches(pending, depth):
-                deep = self._first(users[rows], excluded.rows(rows), known[rows], depth)
-                places = cap_categories(deep.items, plain(rules.categories, np.int32), cap, rules.n)
-                lists.items[rows] = np.where(places < 0, -1, np.take_along_axis(deep.items, places, 1))
-                lists.scores[rows] = np.take_along_axis(deep.scores, places, 1)
+                if len(rows) == len(users):
+                    deep = self._uncapped(users, excluded, known, depth)
+                else:
+                    deep = self._uncapped(users[rows], excluded.rows(rows), known[rows], depth)
+                places = cap_categories(deep.items, categories, min(rules.cap, rules.n), rules.n)
+                kept = np.arange(len(rows))[:, None], places
+                lists.items[rows] = np.where(places < 0, -1, deep.items[kept])
+                lists.scores[rows] = deep.scores[kept]
                 lists.given[rows] = ((places >= 0) & (places < deep.given[:, None])).sum(axis=1)
+                deepest = max(deepest, int(places.max()) + 1)
             if depth == rules.n_items or lists.items[:, -1].min() >= 0 or not rules.longest:
                 break
             pending = pending[lists.items[pending, rules.longest - 1] < 0]
             depth = min(4 * depth, rules.n_items)
+        # A longer list costs more, and so does a second reading. So start a little beyond where recent lists ended.
+        self._first_depth = min(max(max(deepest, rules.n) + 1, self._first_depth * 15 // 16), 4 * rules.n)
         return lists
 
     @cached_property
@@ -89,7 +104,7 @@ class Ranker:
             return order
         return order[np.argsort(-self.popularity.shares[order], kind="stable")]
 
-    def _first(self, users: Users, excluded: Csr, known: Array, n: int) -> Lists:
+    def _uncapped(self, users: Users, excluded: Csr, known: Array, n: int) -> Lists:
         allowed = self.rules.allowed
         if known.all():
             items, scores = self.scorer.top(users, n, allowed, excluded)

@@ -53,6 +53,17 @@ def test_prepared_rules_give_the_lists_of_plain_queries(model, user):
     assert prepared.top(basket={"P11": 3}) == records(model.recommend_for({"P11": 3}, **rules))
 
 
+def test_capped_lists_do_not_depend_on_the_queries_before_them(model):
+    """The ranker reads less far after lists that the cap left alone, and then meets some that it cuts deeply."""
+    rules = {"n": 3, "categories": dict.fromkeys(ITEMS[:30], "one"), "max_per_category": 1}
+    prepared = model.prepare(**rules)
+    for user in range(1, 20):
+        for _ in range(10):
+            prepared.top_many([(user, None, ITEMS[:30])])
+        assert prepared._ranker._first_depth == 4
+        assert prepared.top(user) == records(model.recommend([user], **rules))
+
+
 def test_prepared_rules_do_not_follow_their_lists(model):
     stock = ITEMS[:20]
     prepared = model.prepare(allow=stock)
