@@ -1,4 +1,4 @@
-"""Who may ask. Lists reveal what customers bought, so the default is this machine alone."""
+"""Access control. Lists reveal what customers bought, so by default only this machine is answered."""
 
 import hmac
 from collections.abc import Iterable
@@ -8,9 +8,10 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.types import Scope
 
 from daskrec.errors import SettingError
+from daskrec.serving.parsing import header
 
 SHORTEST_TOKEN = 16
 MAKE_A_TOKEN = 'python -c "import secrets; print(secrets.token_urlsafe())"'
@@ -26,19 +27,22 @@ def is_loopback(host: str) -> bool:
 
 
 @lru_cache(64)
-def _host_name(header: str) -> str:
+def _host_name(host: bytes) -> str:
     try:
-        return urlsplit(f"//{header}").hostname or ""
+        return urlsplit("//" + host.decode("latin-1")).hostname or ""
     except ValueError:
         return ""
 
 
 class Access:
-    """token: what a request must bear. Without one, it must come from this machine.
+    """Checks the Host header of a request, and its token or address.
+
+    token: what a request must send. Without one, it must come from this machine.
     hosts: names that the Host header may have beside those of loopback. With a token, None allows any.
     """
 
     def __init__(self, token: str | None = None, hosts: Iterable[str] | None = None) -> None:
+        token = token and token.strip()  # as a header's value is
         if token is not None and not (len(token) >= SHORTEST_TOKEN and token.isascii() and token.isprintable()):
             raise SettingError(
                 f"The token must have at least {SHORTEST_TOKEN} printable ASCII characters. Make one with: "
@@ -46,31 +50,32 @@ class Access:
             )
         self._digest = None if token is None else sha256(token.encode()).digest()
         self._any_host = hosts is None and token is not None
-        self._hosts = {_host_name(host) for host in hosts or ()} - {""}
+        self._hosts = {_host_name(host.encode()) for host in hosts or ()} - {""}
 
     @property
     def has_token(self) -> bool:
         return self._digest is not None
 
-    def check_host(self, request: Request) -> None:
+    def check_host(self, scope: Scope) -> None:
         """A web page can reach loopback through a name of its own (DNS rebinding), and that name is in this header."""
         if self._any_host:
             return
-        name = _host_name(request.headers.get("host", ""))
+        name = _host_name(header(scope, b"host"))
         if not is_loopback(name) and name not in self._hosts:
             raise HTTPException(421, "The Host header does not name this machine. Allow it with hosts= (--allow-host).")
 
-    def admits(self, request: Request) -> bool:
+    def admits(self, scope: Scope) -> bool:
         if self._digest is None:
-            return request.client is None or is_loopback(request.client.host)  # a Unix socket has no address
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+            client = scope.get("client")
+            return client is None or is_loopback(client[0])  # a Unix socket has no address
+        scheme, _, given = header(scope, b"authorization").partition(b" ")
         # Digests have one length, so the time tells nothing of the token's length either.
-        matches = hmac.compare_digest(sha256(given.strip().encode()).digest(), self._digest)
-        return matches and scheme.lower() == "bearer"
+        matches = hmac.compare_digest(sha256(given.strip()).digest(), self._digest)
+        return matches and scheme.lower() == b"bearer"
 
-    def check(self, request: Request) -> None:
-        self.check_host(request)
-        if self.admits(request):
+    def check(self, scope: Scope) -> None:
+        self.check_host(scope)
+        if self.admits(scope):
             return
         if self.has_token:
             raise HTTPException(401, "Send the header 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"})
@@ -80,8 +85,8 @@ class Access:
 class OpenAccess(Access):
     """For an application that is mounted behind its owner's own checks."""
 
-    def check_host(self, request: Request) -> None:
+    def check_host(self, scope: Scope) -> None:
         return
 
-    def admits(self, request: Request) -> bool:
+    def admits(self, scope: Scope) -> bool:
         return True

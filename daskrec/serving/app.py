@@ -1,44 +1,39 @@
-"""The ASGI application: its routes, and how errors become answers."""
+"""The ASGI application and its routes."""
 
 import time
-import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from pydantic import ValidationError
-from pydantic_core import to_json
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
-from daskrec.errors import LogError, SettingError
+from daskrec.errors import SettingError
 from daskrec.ids.types import labels
 from daskrec.limits import Limits
 from daskrec.models.recommender import Recommender
 from daskrec.models.visitors import Visitor
+from daskrec.ranking.layout import Entries
 from daskrec.serving import openapi, parsing
 from daskrec.serving.access import Access, OpenAccess
 from daskrec.serving.batching import Batcher
-from daskrec.serving.live import LOG, LiveModel, Rules, Snapshot
+from daskrec.serving.live import LiveModel, RuleSource, Snapshot
 from daskrec.serving.metrics import Metrics
-from daskrec.serving.schemas import ItemRequest, Narrowing, RecommendRequest, first_cause
+from daskrec.serving.responses import PROMETHEUS_TEXT, Response, error_response, json_response, refusal
+from daskrec.serving.schemas import ItemRequest, Narrowing, RecommendRequest
 from daskrec.storage.outputs import PathLike
 
-Handler = Callable[[Request], Awaitable[Response]]
-Places = list[dict[str, Any]]
-
-_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-_PROMETHEUS_TEXT = "text/plain; version=0.0.4"
+Handler = Callable[[Scope, Receive], Awaitable[Response]]
 
 
 def create_app(
     model: PathLike,
-    rules: Rules | None = None,
+    rules: RuleSource | None = None,
     *,
     watch: Sequence[PathLike] = (),
     check_every: float = 2.0,
@@ -72,7 +67,38 @@ def create_app(
     return Application(LiveModel(model, rules or {}, watch, check_every, storage_options), access, cors)
 
 
-class Application(Starlette):
+@dataclass(frozen=True)
+class _Endpoint:
+    """One route as an ASGI application. It checks access, answers every error in JSON, and counts the request.
+
+    methods: those that the route takes, or none for any. check: raises if the request may not be answered.
+    """
+
+    label: str
+    handler: Handler
+    methods: tuple[str, ...]
+    check: Callable[[Scope], None]
+    live: LiveModel
+    metrics: Metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+        self.live.watch()
+        try:
+            self.check(scope)
+            if self.methods and scope["method"] not in self.methods:
+                allowed = ", ".join(self.methods)
+                raise HTTPException(405, f"This route takes {allowed}.", {"Allow": allowed})
+            body, status, headers = await self.handler(scope, receive)
+        except Exception as error:
+            body, status, headers = error_response(error)
+        self.metrics.count_request(self.label, status, time.perf_counter() - began)
+        length = b"content-length", b"%d" % len(body)
+        await send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
+        await send({"type": "http.response.body", "body": body})
+
+
+class Application(Router):
     """What `create_app` returns. It needs no lifespan events, which a mounted application does not get."""
 
     def __init__(self, live: LiveModel, access: Access, cors: Sequence[str] = ()) -> None:
@@ -80,133 +106,96 @@ class Application(Starlette):
         self._access = access
         self._metrics = Metrics(live)
         self._batcher = Batcher()
-        routes = [
-            self._route("/recommend", self._recommend, ["GET", "POST"]),
-            self._route("/similar", self._similar, ["GET"]),
-            self._route("/together", self._together, ["GET"]),
-            self._route("/health", self._health, ["GET"], public=True),
-            self._route("/metrics", self._report_metrics, ["GET"]),
-            self._route("/openapi.json", self._describe, ["GET"]),
+        endpoint = partial(_Endpoint, methods=("GET", "HEAD"), check=access.check, live=live, metrics=self._metrics)
+        endpoints = [
+            endpoint("/recommend", self._recommend, methods=("GET", "HEAD", "POST")),
+            endpoint("/similar", partial(self._about_item, Recommender.top_similar)),
+            endpoint("/together", partial(self._about_item, Recommender.top_together)),
+            endpoint("/health", self._health, check=access.check_host),
+            endpoint("/metrics", self._report_metrics),
+            endpoint("/openapi.json", self._describe),
         ]
+        self._no_route = endpoint("other", _not_found, methods=(), check=access.check_host)
         sharing = Middleware(
             CORSMiddleware, allow_origins=cors, allow_methods=["GET", "POST"], allow_headers=["Authorization"]
         )
         super().__init__(
-            routes=routes,
-            middleware=[sharing] if cors else [],
-            exception_handlers={HTTPException: self._no_route},
+            [Route(one.label, one, name=one.label[1:]) for one in endpoints],
+            redirect_slashes=False,
             lifespan=self._closing,
+            middleware=[sharing] if cors else [],
         )
-        self.router.redirect_slashes = False
         live.watch()
 
     def close(self) -> None:
         """Stop following the model's folder and the watched files."""
         self.live.close()
 
+    async def not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._no_route if scope["type"] == "http" else super().not_found)(scope, receive, send)
+
     @asynccontextmanager
-    async def _closing(self, _: Starlette) -> AsyncIterator[None]:
+    async def _closing(self, _: Any) -> AsyncIterator[None]:
         yield
         self.close()
 
-    def _route(self, path: str, handler: Handler, methods: list[str], public: bool = False) -> Route:
-        check = self._access.check_host if public else self._access.check
-
-        async def endpoint(request: Request) -> Response:
-            began = time.perf_counter()
-            self.live.watch()
-            try:
-                check(request)
-                response = await handler(request)
-            except Exception as error:
-                response = _refusal(error)
-            self._metrics.count_request(path, response.status_code, time.perf_counter() - began)
-            return response
-
-        return Route(path, endpoint, methods=methods, name=path[1:])
-
-    async def _no_route(self, request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        self._metrics.count_request("other", error.status_code, 0.0)
-        return _json({"error": f"{error.detail}. /openapi.json lists the routes."}, error.status_code, error.headers)
-
-    async def _recommend(self, request: Request) -> Response:
-        if request.method == "POST":
-            asked = await parsing.from_body(request, RecommendRequest)
-            snapshot = self.live.current
+    async def _recommend(self, scope: Scope, receive: Receive) -> Response:
+        if scope["method"] == "POST":
+            asked = await parsing.from_body(scope, receive, RecommendRequest)
         else:
-            snapshot = self.live.current
-            asked = parsing.from_query(request, RecommendRequest, snapshot.model.fitted.matrix.item_ids)
-
-        def answer(visitors: list[Visitor]) -> list[Places]:
-            return _narrowed(snapshot, asked).top_many(visitors)
-
-        allowed = None if asked.allow is None else tuple(asked.allow)
-        same_rules = id(snapshot), asked.n, asked.max_per_category, allowed
-        places = await self._batcher.submit(same_rules, answer, Visitor(asked.user, asked.basket or None, asked.deny))
-        self._metrics.count_list(places)
-        return _item_list(snapshot, places)
-
-    async def _similar(self, request: Request) -> Response:
-        return await self._about_item(request, Recommender.top_similar)
-
-    async def _together(self, request: Request) -> Response:
-        return await self._about_item(request, Recommender.top_together)
-
-    async def _about_item(self, request: Request, query: Callable[[Recommender, Any], Places]) -> Response:
+            asked = parsing.from_query(scope, RecommendRequest, self.live.current.items)
         snapshot = self.live.current
-        asked = parsing.from_query(request, ItemRequest, snapshot.model.fitted.matrix.item_ids)
+        allowed = None if asked.allow is None else tuple(asked.allow)
+        same_rules = snapshot, asked.n, asked.max_per_category, allowed
+        answer = partial(_lists, snapshot, asked)
+        entries = await self._batcher.submit(same_rules, answer, Visitor(asked.user, asked.basket or None, asked.deny))
+        self._metrics.count_list(entries)
+        return _item_list(snapshot, entries)
 
-        def answer(items: list[Any]) -> list[Places]:
+    async def _about_item(self, query: Callable[[Recommender, Any], Entries], scope: Scope, _: Receive) -> Response:
+        snapshot = self.live.current
+        asked = parsing.from_query(scope, ItemRequest, snapshot.items)
+
+        def answer(items: list[Any]) -> list[Entries]:
             recommender = _narrowed(snapshot, asked, asked.deny)
             return [query(recommender, item) for item in items]
 
         return _item_list(snapshot, await self._batcher.submit(object(), answer, asked.item))
 
-    async def _health(self, request: Request) -> Response:
+    async def _health(self, scope: Scope, _: Receive) -> Response:
         """A stale server still answers well, so it must not be taken out of service: the status code stays 200."""
         snapshot = self.live.current
         error = self.live.error
         health: dict[str, Any] = {"status": "stale" if error else "ok"}
-        if self._access.admits(request):
+        if self._access.admits(scope):
             health["model"] = snapshot.model.name
             health["version"] = snapshot.version
             health["age_seconds"] = round(snapshot.age, 1)
             health["error"] = error
-        return _json(health)
+        return json_response(health)
 
-    async def _report_metrics(self, request: Request) -> Response:
-        return Response(self._metrics.text(), headers=_HEADERS, media_type=_PROMETHEUS_TEXT)
+    async def _report_metrics(self, scope: Scope, _: Receive) -> Response:
+        return Response(self._metrics.text(), headers=PROMETHEUS_TEXT)
 
-    async def _describe(self, request: Request) -> Response:
-        return _json(openapi.describe(request.scope.get("root_path", ""), self._access.has_token))
+    async def _describe(self, scope: Scope, _: Receive) -> Response:
+        return json_response(openapi.describe(scope.get("root_path", ""), self._access.has_token))
+
+
+async def _not_found(scope: Scope, _: Receive) -> Response:
+    return refusal(404, "There is no such route. /openapi.json lists the routes.")
+
+
+def _lists(snapshot: Snapshot, asked: Narrowing, visitors: list[Visitor]) -> list[Entries]:
+    return _narrowed(snapshot, asked).top_many(visitors)
 
 
 def _narrowed(snapshot: Snapshot, asked: Narrowing, deny: list[Any] | None = None) -> Recommender:
-    """The ids go in as Arrow arrays. Of a plain list, the API would tell a stranger whether it names a file here."""
+    """The ids go in as Arrow arrays. Given a list, the API's error would reveal whether an id is a file's name here."""
     allowed, denied = (None if ids is None else labels(ids) for ids in (asked.allow, deny))
     return snapshot.recommender.narrow(asked.n, allow=allowed, deny=denied, max_per_category=asked.max_per_category)
 
 
-def _item_list(snapshot: Snapshot, places: Places) -> Response:
+def _item_list(snapshot: Snapshot, entries: Entries) -> Response:
     if snapshot.long_ids:
-        places = [place | {"item": str(place["item"])} for place in places]
-    return _json({"items": places, "version": snapshot.version})
-
-
-def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    body = to_json(content, inf_nan_mode="null")
-    return Response(body, status, {**_HEADERS, **headers} if headers else _HEADERS, "application/json")
-
-
-def _refusal(error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code, error.headers)
-    if isinstance(error, ValidationError):
-        cause = first_cause(error)
-        return _json({"error": cause}, 400 if error.errors()[0]["type"] == "json_invalid" else 422)
-    if isinstance(error, LogError | SettingError):
-        return _json({"error": str(error)}, 422)
-    # The error's own text may quote an id, so the log gets only its type and where it was raised.
-    LOG.error("A request failed with %s:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return _json({"error": "The server failed to answer. Its log says where."}, 500)
+        entries = [entry | {"item": str(entry["item"])} for entry in entries]
+    return json_response({"items": entries, "version": snapshot.version})

@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskrec.errors import SettingError, StoreError
+from daskrec.ids.vocabulary import Vocabulary
 from daskrec.ingest.files import list_files
 from daskrec.models.base import Model
 from daskrec.models.recommender import Recommender
@@ -31,10 +33,10 @@ SETTLING_SECONDS = 0.5
 MOST_READS = 5
 EXACT_IN_JAVASCRIPT = 2**53
 
-Rules = Mapping[str, Any] | Callable[[Model], Mapping[str, Any]]
+RuleSource = Mapping[str, Any] | Callable[[Model], Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     """All that a request needs. It takes one snapshot, so a swap never changes the model under it.
 
@@ -49,6 +51,10 @@ class Snapshot:
     saved_at: float
     stamps: object
     long_ids: bool
+
+    @cached_property
+    def items(self) -> Vocabulary:
+        return self.model.fitted.matrix.item_ids
 
     @property
     def age(self) -> float:
@@ -71,7 +77,7 @@ class LiveModel:
     def __init__(
         self,
         path: PathLike,
-        rules: Rules,
+        rules: RuleSource,
         files: Sequence[PathLike],
         check_every: float,
         storage_options: dict[str, Any] | None,

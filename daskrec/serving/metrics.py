@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from daskrec.ranking.layout import Entries
 from daskrec.serving.live import LiveModel
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where several workers keep their counts, so that any can report all
@@ -28,7 +28,7 @@ class Metrics:
             buckets=BUCKETS,
             registry=own,
         )
-        lists = Counter("daskrec_lists", "Lists of /recommend, by what filled their places.", ["source"], registry=own)
+        lists = Counter("daskrec_lists", "Lists of /recommend, by what filled them.", ["source"], registry=own)
         self._requests = cache(requests.labels)
         self._seconds = cache(seconds.labels)
         self._lists = {source: lists.labels(source) for source in SOURCES}
@@ -38,12 +38,12 @@ class Metrics:
         self._requests(route, status).inc()
         self._seconds(route).observe(seconds)
 
-    def count_list(self, places: list[dict[str, Any]]) -> None:
-        """Popular items come after the model's, so the two ends of a list tell."""
-        if not places:
+    def count_list(self, entries: Entries) -> None:
+        """Popular items come after the model's, so the first and the last entry show the list's sources."""
+        if not entries:
             source = "empty"
-        elif places[0]["source"] == places[-1]["source"]:
-            source = places[0]["source"]
+        elif entries[0]["source"] == entries[-1]["source"]:
+            source = entries[0]["source"]
         else:
             source = "mixed"
         self._lists[source].inc()

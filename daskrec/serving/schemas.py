@@ -7,11 +7,13 @@ from pydantic_core import core_schema
 
 MAX_BODY_BYTES = 1 << 20
 MAX_QUERY_BYTES = 1 << 14
+MAX_HEAD_BYTES = 1 << 16
 MAX_N = 1000
 MAX_BASKET = 1000
 MAX_LISTED = 10_000
 MAX_ID_LENGTH = 256
 MAX_AMOUNT = 1e9
+QUERY_TOO_LONG = f"The query may have at most {MAX_QUERY_BYTES:,} bytes. POST /recommend takes more."
 
 
 def _with_one_message(kind: Any, handler: Any) -> core_schema.CoreSchema:
@@ -62,7 +64,7 @@ class ItemRequest(Narrowing):
 
 
 class ListEntry(BaseModel):
-    """One place in a list."""
+    """One entry of a list."""
 
     item: str | int
     score: float

@@ -1,5 +1,6 @@
 """Run the application on uvicorn, in this process or in several workers."""
 
+import gc
 import os
 import signal
 import socket
@@ -17,9 +18,11 @@ from daskrec.errors import DaskrecError, SettingError
 from daskrec.serving.app import Application
 from daskrec.serving.live import LOG
 from daskrec.serving.metrics import SHARED_FOLDER
+from daskrec.serving.protocol import LimitedProtocol
 
 GRACE_SECONDS = 30  # for the requests that are under way at SIGTERM
 WORKER_SILENCE_SECONDS = 60  # after which a worker counts as hung. It is silent while it imports daskrec.
+YOUNG_OBJECTS = 20_000  # between garbage collections. Python's 700 are fewer than the requests under way hold.
 
 _LOGGING: dict[str, Any] = {
     "version": 1,
@@ -66,6 +69,7 @@ def run(factory: Callable[[], Application], bound: socket.socket, workers: int =
         partial(_start, factory, url, workers > 1),
         factory=True,
         workers=workers,
+        http=LimitedProtocol,
         ws="none",
         access_log=False,  # its lines hold the URLs, and so the ids
         log_config=_LOGGING,
@@ -82,21 +86,30 @@ def run(factory: Callable[[], Application], bound: socket.socket, workers: int =
         return
     with tempfile.TemporaryDirectory(prefix="daskrec-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
-        supervisor = Multiprocess(config, sockets=[bound])
+        supervisor = _Supervisor(config, sockets=[bound])
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         raise SettingError("A worker could not start, for the reason above.")
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        """With the workers' ends of the pipes open here, a ping to one that has just ended would wait a minute."""
+        for process in self.processes:
+            process.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def _start(factory: Callable[[], Application], url: str, is_worker: bool) -> Application:
+    gc.freeze()  # the modules stay for good, and a collection stops all requests while it goes through them
+    gc.set_threshold(YOUNG_OBJECTS)
     try:
         app = factory()
-    except DaskrecError as error:
+    except Exception as error:
         if not is_worker:
             raise
-        LOG.error("%s", error)
-        # With any other status the supervisor would start it again. During Python's slow exit it would not answer the
-        # supervisor's ping, which would then wait out its whole timeout.
+        LOG.error("%s", error, exc_info=not isinstance(error, DaskrecError))
+        # With any other status the supervisor would start it again, as it would after killing it during a slow exit.
         os._exit(STARTUP_FAILURE)
     snapshot = app.live.current
     LOG.info("Serving %s, %s, at %s", snapshot.model.name, snapshot.version, url)

@@ -105,7 +105,7 @@ def test_an_id_that_names_a_file_is_only_an_unknown_id(client):
         ("GET /recommend?deny=" + "x," * 9000, None, 414, "at most"),
         ("GET /similar", None, 422, "item: Field required"),
         ("GET /lists", None, 404, "routes"),
-        ("DELETE /recommend", None, 405, "routes"),
+        ("DELETE /recommend", None, 405, "takes GET, HEAD, POST"),
         ("POST /recommend?n=3", "{}", 422, "in the body"),
         ("POST /recommend", "", 400, "JSON"),
         ("POST /recommend", "[" * 5000, 400, "JSON"),

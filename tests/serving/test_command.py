@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from http.client import HTTPResponse
 
 import httpx2
 import pandas as pd
@@ -125,6 +126,31 @@ def test_the_stock_file_is_followed_and_the_log_has_no_ids(server, folder):
     eventually(lambda: len(server.get("/recommend").json()["items"]) == 6)
     assert server.get("/health", headers={"host": "shop.example"}).status_code == 421
     assert not re.search("anna|sku0", (folder / "log.txt").read_text())
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "cause"),
+    [
+        (b"GET /recommend?user=" + b"x" * 70_000 + b" HTTP/1.1\r\nHost: localhost\r\n\r\n", 414, "at most"),
+        (b"GET /health HTTP/1.1\r\nHost: localhost\r\nCookie: " + b"x" * 600_000, 431, "at most"),
+        (b"GET /recommend?user=anna lee HTTP/1.1\r\nHost: localhost\r\n\r\n", 400, "percent-encoded"),
+        (
+            b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n"
+            b"Content-Length: 2\r\n\r\n{}",
+            400,
+            "Set the client to HTTP/1.1",
+        ),
+    ],
+    ids=["long URL", "endless header", "space", "upgrade"],
+)
+def test_what_uvicorn_cannot_pass_on_is_refused_in_json(server, sent, status, cause):
+    with socket.create_connection(("127.0.0.1", server.base_url.port), timeout=10) as connection:
+        with suppress(ConnectionError):  # the refusal does not wait for the rest
+            connection.sendall(sent)
+        response = HTTPResponse(connection)
+        response.begin()
+        assert response.status == status
+        assert cause in json.loads(response.read())["error"]
 
 
 @posix_only
