@@ -128,7 +128,8 @@ class Auto(Model[AutoParameters]):
         given = {name: value for name, value in self.get_params().items() if value is not None}
         parameters: AutoParameters
         predicts = self.predicts_ratings(matrix)
-        with engine.stage(f"train {self.name}", plan=stages.whole(matrix.nnz > LARGE, predicts)):
+        plan = ratings.plan(matrix, given, options) if predicts else stages.whole(matrix.nnz > LARGE)
+        with engine.stage(f"train {self.name}", plan=plan):
             if predicts:
                 parameters = ratings.fit(matrix, given, options, saved)
             else:

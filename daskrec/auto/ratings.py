@@ -1,5 +1,6 @@
 """Auto on ratings: the settings, and the weighted mean of models, with the lowest RMSE on held-out ratings."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -95,31 +96,54 @@ class HeldOut:
         return Figure.of(name, RMSE, Moments.of(self.truth.row_sums(errors**2), self.truth.counts()))
 
 
-def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> RatingOutcome:
-    """Pick on one random tenth of the ratings, and check on another."""
+def _is_small(matrix: Interactions) -> bool:
+    return matrix.shape[0] * matrix.shape[1] <= MOST_CELLS
+
+
+def _sample_size(matrix: Interactions, options: FitOptions) -> int:
+    """How many of the ratings validation uses."""
+    return LARGE // 2 if matrix.nnz > LARGE and not any(options.features) else matrix.nnz
+
+
+def _members_to_try(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> dict[str, dict[str, Any]]:
     members = {FACTORS: settings_for(ExplicitALS, given)}
-    small = matrix.shape[0] * matrix.shape[1] <= MOST_CELLS
-    if small:
+    if _is_small(matrix):
         members[NEIGHBOURS] = settings_for(ItemKNN, given, "scale")
     if any(options.features):
         members[FEATURES] = settings_for(Hybrid, given, "regularization") | {"loss": "squared"}
+    return members
+
+
+def _model_names(members: Iterable[str]) -> list[str]:
+    return [KINDS[member].name for member in members]
+
+
+def plan(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> stages.Plan:
+    """The relative costs of the stages of `fit`."""
+    models = _model_names(_members_to_try(matrix, given, options))
+    return stages.whole_on_ratings(models, _is_small(matrix), _sample_size(matrix, options) / matrix.nnz)
+
+
+def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> RatingOutcome:
+    """Pick on one random tenth of the ratings, and check on another."""
+    members = _members_to_try(matrix, given, options)
+    small = _is_small(matrix)
     outcome = RatingOutcome(members=members, weights={FACTORS: 1.0})
-    if matrix.nnz > LARGE and not any(options.features):
-        matrix = sample_matrix(matrix, given["seed"], LARGE // 2)
+    if (size := _sample_size(matrix, options)) < matrix.nnz:
+        matrix = sample_matrix(matrix, given["seed"], size)
     if matrix.nnz < FEWEST_RATINGS + max(matrix.active):
         return outcome
     folds = [stages.fold_name(number, 2) for number in range(2)]
-    # Costs are in fits. The first fold has its factors from picking.
-    plan = {stages.PICK: 5.0 if small else 3.0, folds[0]: len(members) - 0.9, folds[1]: len(members)}
-    with engine.stage(stages.VALIDATE, plan=plan):
+    models = _model_names(members)
+    with engine.stage(stages.VALIDATE, plan=stages.validation_on_ratings(models, small)):
         first = HeldOut.of(matrix, given["seed"])
         with engine.stage(stages.PICK, plan=stages.picking_for_ratings(small)):
             outcome, of_factors = _pick(first, outcome, {"regularization", "factors"} - set(given), small)
-        with engine.stage(folds[0]):
+        with engine.stage(folds[0], plan=stages.fits_on_ratings(models[1:])):
             errors = {name: of_factors if name == FACTORS else first.errors(outcome, name, options) for name in members}
             weights = _weights(errors, small)
 
-        with engine.stage(folds[1]):
+        with engine.stage(folds[1], plan=stages.fits_on_ratings(models)):
             second = HeldOut.of(matrix, given["seed"] + 1)
             later = {name: second.errors(outcome, name, options) for name in members}
         scores = [second.figure(AUTO, np.sum([weight * later[name] for name, weight in weights.items()], axis=0))]
@@ -147,7 +171,7 @@ def _pick(held_out: HeldOut, outcome: RatingOutcome, free: set[str], small: bool
         with engine.stage(stages.REGULARIZATION):
             for step in STEP, 1 / STEP:
                 for _ in range(5 if small else 1):
-                    with engine.stage(f"{outcome.penalty * step:.2g} times the usual"):
+                    with engine.stage(f"{outcome.penalty * step:.3g} times the usual"):
                         if not improves(replace(outcome, penalty=outcome.penalty * step)):
                             break
                 if outcome.penalty != 1:
@@ -185,12 +209,11 @@ def fit(
             saved.save(progress)
     outcome = RatingOutcome.from_named(NamedParameters(facts=progress.history[0]))
     parts = {}
-    with engine.stage(stages.FINAL, len(outcome.weights)) as final:
+    with engine.stage(stages.FINAL, plan=stages.fits_on_ratings(_model_names(outcome.weights))):
         for name in outcome.weights:
             model = outcome.member(name, matrix)
             own = replace(options, checkpoint=part_folder(options.checkpoint, name))
             parts[name] = part_of(model, model._fit(matrix, own))
-            final.advance()
     return with_parts(RatingParameters(shares=outcome.weights, report=outcome.report), parts)
 
 

@@ -4,6 +4,8 @@ A plan gives relative costs (see `engine.progress.Stage`). Here their unit is on
 matrix. A large log is one whose settings are picked on a sample.
 """
 
+from collections.abc import Iterable
+
 VALIDATE = "validate"
 PICK = "pick settings"
 FINAL = "final fit"
@@ -18,8 +20,8 @@ WEIGHTS = "learn weights"
 Plan = dict[str, float]
 
 
-def whole(large: bool, ratings: bool) -> Plan:
-    return {VALIDATE: 3.5 if large or ratings else 10.0, FINAL: 1.0}
+def whole(large: bool) -> Plan:
+    return {VALIDATE: 3.5 if large else 10.0, FINAL: 1.0}
 
 
 def validation(fold_plans: dict[str, Plan], large: bool) -> Plan:
@@ -27,8 +29,26 @@ def validation(fold_plans: dict[str, Plan], large: bool) -> Plan:
 
 
 def picking_for_ratings(small: bool) -> Plan:
-    """These costs are in fits. Only a small log tries more factors."""
-    return {USUAL: 1.0, REGULARIZATION: 3.0, MORE_FACTORS: 1.5} if small else {USUAL: 1.0, REGULARIZATION: 2.0}
+    """On ratings, the unit of cost is a whole fit of ALS. Only a small log tries more factors."""
+    return {USUAL: 1.0, REGULARIZATION: 2.5, MORE_FACTORS: 1.3} if small else {USUAL: 1.0, REGULARIZATION: 1.5}
+
+
+def fits_on_ratings(models: Iterable[str]) -> Plan:
+    """The plan of a stage that fits each of these models once."""
+    costs = {"explicit-als": 1.0, "item-knn": 0.7, "hybrid": 3.0}
+    return {f"train {model}": costs[model] for model in models}
+
+
+def validation_on_ratings(models: list[str], small: bool) -> Plan:
+    """The first fold does not fit ALS again, because picking the settings has done that."""
+    fits = sum(fits_on_ratings(models).values())
+    return {PICK: sum(picking_for_ratings(small).values()), fold_name(0, 2): fits - 0.9, fold_name(1, 2): fits}
+
+
+def whole_on_ratings(models: list[str], small: bool, sampled_share: float) -> Plan:
+    """Validation sees `sampled_share` of the ratings. The final fit sees all, at a lower cost for each."""
+    final = sum(fits_on_ratings(models).values()) / sampled_share**0.8
+    return {VALIDATE: sum(validation_on_ratings(models, small).values()), FINAL: final}
 
 
 def fold_name(number: int, folds: int) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 import daskrec
 from daskrec import engine
+from daskrec.auto import stages
 from daskrec.cli import progress as terminal
 from daskrec.engine import progress
 from daskrec.reporting import compiling, estimate
@@ -48,6 +49,7 @@ class Job:
 def job(monkeypatch):
     job, starts = Job(), {}
     monkeypatch.setattr(progress.Stage, "seconds", property(lambda stage: job.now - starts.setdefault(stage, job.now)))
+    monkeypatch.setattr(progress, "listeners", [lambda stage: stage.seconds])  # a stage starts when that is first read
     for module in estimate, compiling:
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: job.now))
     monkeypatch.setattr(compiling, "clock", compiling.CompileTimer())
@@ -69,6 +71,14 @@ def test_the_estimate_covers_the_whole_job_and_is_steady_though_the_plan_is_roug
     assert sum(0.5 <= ratio <= 2 for ratio in ratios) > 0.75 * len(ratios)
     known = [found for found in job.estimates if found and found > 30]
     assert all(0.75 < later / earlier < 1.33 for earlier, later in pairwise(known))
+
+
+def test_on_many_ratings_the_estimate_allows_for_a_final_fit_on_more_than_the_sample(job):
+    models = ["explicit-als"]
+    with job.follow({}), engine.stage("train auto", plan=stages.whole_on_ratings(models, False, sampled_share=0.01)):
+        job.steps(stages.VALIDATE, 4, 10)
+        job.steps(stages.FINAL, 15, 40)
+    assert all(300 < found < 1200 for found in job.estimates[10:40])
 
 
 def test_compiling_does_not_count_towards_the_estimate(job):
