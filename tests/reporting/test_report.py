@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,15 +28,32 @@ def test_the_report_stands_alone_and_shows_text_as_text(comparison, page, width,
     page.goto((tmp_path / "report.html").as_uri())
     assert len(requests) == 1 and page.title() == "Model comparison"
     assert not page.locator("script, img, link, h3 b").count()
-    assert page.locator("h3").all_text_contents() == [f"User {example.user}" for example in comparison.examples]
+    assert page.locator("h3").all_text_contents() == [f"Customer {example.user}" for example in comparison.examples]
     assert page.locator("li bdi").first.text_content() == NASTY
-    assert page.locator("tbody tr td:nth-child(2)").all_text_contents() == [
+    assert page.locator(".quality tbody tr td:nth-child(2)").all_text_contents() == [
         f"{v:.4f}" for v in comparison.table["ndcg"]
     ]
     lists = (items for one in comparison.examples for task in one.lists.values() for items in task.values())
     assert page.locator("li.hit").count() <= sum(item["hit"] for items in lists for item in items)
     assert (page.locator(".chart circle").count(), page.locator(".curves polyline").count()) == (5, 1)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_no_column_is_off_screen_on_a_laptop(comparison, page):
+    page.set_content(comparison.to_html())
+    page.get_by_text("All the figures").first.click()
+    assert page.locator(".scroll:visible").evaluate_all("all => all.map(n => n.scrollWidth - n.clientWidth)") == [0, 0]
+
+
+def test_the_leaders_hit_rate_is_put_into_words(comparison):
+    task = comparison.tasks["new"]
+    assert f"{task.standings[0].evaluation['hit_rate']:.0%} had a hit in their list" in comparison.to_html()
+
+
+def test_a_report_on_ratings_speaks_of_no_purchases_and_of_its_own_list_length():
+    html = daskrec.compare(log_of(shop(), "rating"), ["popular", "item-knn"], n=5).to_html()
+    assert not re.findall(r"bought|\bbuy|customer|product|bestseller|@10", html, re.IGNORECASE)
+    assert "<dt>@5</dt>" in html
 
 
 def test_the_notebook_view_escapes_too(comparison):
@@ -90,7 +109,9 @@ def test_a_manager_sees_the_verdict_the_winner_and_whole_names(backtest, page, w
     assert not page.locator(".name, h4, li, dt").evaluate_all(clipped)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator(".trend circle").count() == 9
-    assert set(page.locator(".models dt").all_text_contents()) == set(backtest.overall.entries)
+    assert page.locator(".name small").count() == len(backtest.overall.entries)
+    assert "made elsewhere" in page.locator(".name", has_text="the agency").text_content()
+    assert re.fullmatch(r"\d\d? [A-Z][a-z]{2}", page.locator(".trend text").last.text_content())
     assert "the leader" in page.locator(".chart .key").text_content()
     assert page.locator("li.hit").count() and any(one.held_out_size > 10 for one in backtest.overall.examples)
     for article in page.locator("article").all():

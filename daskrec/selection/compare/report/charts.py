@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -14,7 +15,10 @@ MOST_POINTS = 400  # of a learning curve
 
 
 class Axis:
-    """Round ticks that cover some values, and where a value lies from `start` to `end`."""
+    """An axis with about `count` round ticks that cover some values. With `whole`, the ticks are whole numbers.
+
+    Calling it with a value gives that value's position, between `start` and `end`.
+    """
 
     def __init__(self, values: Iterable[float], start: float, end: float, count: int = 5, whole: bool = False) -> None:
         finite = [value for value in values if math.isfinite(value)] or [0.0]
@@ -24,14 +28,15 @@ class Axis:
         self.step = next(power * size for size in (1, 2, 5, 10) if power * size >= rough)
         first = math.floor(low / self.step)
         self.ticks = [self.step * i for i in range(first, max(math.ceil(high / self.step), first + 1) + 1)]
-        self.start, self.end = start, end
+        self.start = start
+        self.end = end
 
     def __call__(self, value: float) -> float:
         share = min(max((value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 0), 1)
         return round(self.start + share * (self.end - self.start), 1)
 
     def text(self, tick: float) -> str:
-        """All ticks of an axis have one unit, and as many decimals as tell them apart."""
+        """A tick's label. All ticks of an axis have one unit, and enough decimals to tell them apart."""
         largest = max(map(abs, self.ticks))
         size, unit = next(((size, unit) for size, unit in UNITS if largest >= size), (1, ""))
         return f"{tick / size:.{max(-math.floor(math.log10(self.step / size) + 1e-9), 0)}f}{unit}"
@@ -47,7 +52,7 @@ class Point(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """The best entrants' values period by period. days: where to write a period's first day, and its text."""
+    """The chart of the best models' scores, period by period. days: the position and text of each period's label."""
 
     up: Axis
     days: list[tuple[float, str]]
@@ -55,7 +60,8 @@ class Trend(NamedTuple):
 
     @classmethod
     def of(cls, backtest: "Backtest") -> "Trend":
-        metric, periods = backtest.task.metric, backtest.periods
+        metric = backtest.task.metric
+        periods = backtest.periods
         values = {}
         for standing in backtest.task.standings[:MOST_LINES]:
             each = [period.standing(standing.label).evaluation for period in periods]
@@ -67,8 +73,13 @@ class Trend(NamedTuple):
         for number, (label, line) in enumerate(values.items()):
             shift = width * 0.04 * (number - (len(values) - 1) / 2)  # so that the intervals do not hide each other
             lines[label] = [Point(round(x + shift, 2), *map(up, point)) for x, point in zip(centres, line, strict=True)]
-        days = [(round(x, 2), period.first_day[5:]) for x, period in zip(centres, periods, strict=True)]
+        days = [(round(x, 2), _day_and_month(period.first_day)) for x, period in zip(centres, periods, strict=True)]
         return cls(up, days[:: math.ceil(len(days) / MOST_DATES)], lines)
+
+
+def _day_and_month(iso_day: str) -> str:
+    """Such as "6 Nov", because "11-06" is read differently from country to country."""
+    return date.fromisoformat(iso_day).strftime("%d %b").removeprefix("0")
 
 
 class Curves(NamedTuple):

@@ -15,38 +15,39 @@ if TYPE_CHECKING:
     from daskrec.selection.compare.backtest_result import Backtest
     from daskrec.selection.compare.result import Comparison, Entry, Standing, Task
 
-LISTS_SHOWN = 2  # of the best models, beside the best baseline
+LISTS_SHOWN = 2  # how many of the best models have their example lists shown, beside a baseline's
 
 
 class TaskSection(NamedTuple):
-    """What the page shows of one task. kinds: how each standing is coloured. listed: whose example lists are shown."""
+    """What the page shows of one task."""
 
     task: Task
     scope: str
     about: str
     verdict: str
-    kinds: list[str]
+    hits: str  # the result as a share of the users, which needs no knowledge of the metric
+    metric_meaning: str
+    kinds: list[str]  # for each standing, the class that gives its colour
+    overlaps: bool  # whether a model that is clearly behind has an interval that overlaps the leader's
     axis: charts.Axis
-    table: list[list[str]]
-    listed: list[str]
+    quality: tables.Table
+    costs: tables.Table
+    listed: list[str]  # the labels of the models whose example lists are shown
 
 
 def page(comparison: Comparison, backtest: Backtest | None = None) -> str:
-    measures = {
-        name: task.label(name)
-        for task in comparison.tasks.values()
-        for one in task.standings
-        for name in one.evaluation
-    }
+    kind = comparison.data["kind"]
     return str(
         render(
             "report/page.html",
             **_common(comparison, backtest, brief=False),
             title="Backtest" if backtest else "Model comparison",
             trend=backtest and charts.Trend.of(backtest),
-            descriptions={label: _description(entry) for label, entry in comparison.entries.items()},
+            descriptions={label: _description(entry, kind) for label, entry in comparison.entries.items()},
+            calls={label: _call(entry) for label, entry in comparison.entries.items()},
             curves=_curves(comparison),
-            meanings={label: words.METRICS[name] for name, label in measures.items()} | words.TERMS,
+            glossary=_glossary(comparison),
+            word=words.VOCABULARY[kind],
             errors=ERRORS,
             version=__version__,
         )
@@ -55,7 +56,7 @@ def page(comparison: Comparison, backtest: Backtest | None = None) -> str:
 
 def summary(comparison: Comparison, backtest: Backtest | None = None) -> str:
     """The tables alone, in a notebook's own style."""
-    return str(render("report/summary.html", **_common(comparison, backtest, brief=True)))
+    return str(render("report/summary.html", **_common(comparison, backtest, brief=True), joined=tables.joined))
 
 
 def _common(comparison: Comparison, backtest: Backtest | None, brief: bool) -> dict[str, Any]:
@@ -68,20 +69,38 @@ def _common(comparison: Comparison, backtest: Backtest | None, brief: bool) -> d
 
 
 def _section(comparison: Comparison, task: Task, backtest: Backtest | None, brief: bool) -> TaskSection:
-    ends = [
-        end for one in task.standings for end in (one.evaluation[task.metric], *one.evaluation.intervals[task.metric])
-    ]
-    liked = comparison.data["kind"] == "rating" and task.name != RATINGS
+    kind = comparison.data["kind"]
+    intervals = [standing.evaluation.intervals[task.metric] for standing in task.standings]
+    drawn = [standing.evaluation[task.metric] for standing in task.standings]
+    drawn += [end for interval in intervals for end in interval]
+    if task.metric not in ERRORS:
+        drawn.append(0.0)
+    best_low, best_high = intervals[0]
+    behind = [interval for interval, standing in zip(intervals, task.standings, strict=True) if not standing.tied]
     return TaskSection(
-        task,
-        (backtest or task).scope(),
-        words.LIKED if liked else words.TASKS[task.name],
-        (backtest or task).verdict(),
-        [_kind(comparison, task, standing) for standing in task.standings],
-        charts.Axis(ends if task.metric in ERRORS else [0.0, *ends], 0, 100, count=4),
-        tables.table(comparison, task, brief),
-        _listed(comparison, task),
+        task=task,
+        scope=(backtest or task).scope(),
+        about=words.in_words_of(kind, words.TASKS[task.name]),
+        verdict=(backtest or task).verdict(),
+        hits=_hits(task, kind),
+        metric_meaning=words.in_words_of(kind, words.METRICS[task.metric]),
+        kinds=[_kind(comparison, task, standing) for standing in task.standings],
+        overlaps=any(low <= best_high and best_low <= high for low, high in behind),
+        axis=charts.Axis(drawn, 0, 100, count=4),
+        quality=tables.quality(task, brief),
+        costs=tables.costs(comparison, task),
+        listed=_listed(comparison, task),
     )
+
+
+def _hits(task: Task, kind: str) -> str:
+    best = task.standings[0]
+    if "hit_rate" not in best.evaluation:
+        return ""
+    sentence = words.in_words_of(kind, words.HITS, share=best.evaluation["hit_rate"], label=best.label)
+    if task.baseline is None or task.baseline is best:
+        return f"{sentence}."
+    return f"{sentence}, against {task.baseline.evaluation['hit_rate']:.0%} from {task.baseline.label}."
 
 
 def _kind(comparison: Comparison, task: Task, standing: Standing) -> str:
@@ -93,7 +112,7 @@ def _kind(comparison: Comparison, task: Task, standing: Standing) -> str:
 
 
 def _listed(comparison: Comparison, task: Task) -> list[str]:
-    """The best two, and the best lists that were made elsewhere, or else the best baseline's, or else one more."""
+    """The best two models and a third: the best lists from elsewhere, else the best baseline, else the next model."""
     if task.name == RATINGS:
         return []
     labels = [standing.label for standing in task.standings]
@@ -102,15 +121,33 @@ def _listed(comparison: Comparison, task: Task) -> list[str]:
     return list(dict.fromkeys([*labels[:LISTS_SHOWN], *others]))[: LISTS_SHOWN + 1]
 
 
-def _description(entry: Entry) -> tuple[str, str]:
-    """An entrant in plain words, and the call that makes it."""
+def _description(entry: Entry, kind: str) -> str:
     if entry.model is None:
-        return words.EXTERNAL, ""
-    settings = ", ".join(f"{name}={value!r}" for name, value in entry.model.get_params().items() if value is not None)
-    description = words.MODELS.get(entry.model.name, words.OWN_MODEL)
+        return words.in_words_of(kind, words.EXTERNAL)
     if entry.model.name == "popular" and (days := entry.model.get_params()["days"]):
-        description = words.RECENT.format(days)
-    return description, f"{type(entry.model).__name__}({settings})"
+        return words.in_words_of(kind, words.RECENT, days=days)
+    return words.in_words_of(kind, words.MODELS.get(entry.model.name, words.OWN_MODEL))
+
+
+def _call(entry: Entry) -> str:
+    """The Python that makes the entry's model. Lists that were made elsewhere have none."""
+    if entry.model is None:
+        return ""
+    settings = ", ".join(f"{name}={value!r}" for name, value in entry.model.get_params().items() if value is not None)
+    return f"{type(entry.model).__name__}({settings})"
+
+
+def _glossary(comparison: Comparison) -> dict[str, str]:
+    """The meaning of each metric and term that this report uses."""
+    metrics: dict[str, str] = {}
+    terms: dict[str, str] = {}
+    for task in comparison.tasks.values():
+        metrics |= {task.label(name): words.METRICS[name] for one in task.standings for name in one.evaluation}
+        if task.name != RATINGS:
+            n = task.standings[0].evaluation.settings["n"]
+            terms |= {term.format(n=n): meaning for term, meaning in words.LIST_TERMS.items()}
+    kind = comparison.data["kind"]
+    return {term: words.in_words_of(kind, meaning) for term, meaning in (metrics | terms | words.TERMS).items()}
 
 
 def _curves(comparison: Comparison) -> list[charts.Curves]:

@@ -1,56 +1,74 @@
-"""The report's models and terms in plain words, for a reader who runs a shop."""
+"""The report's models and terms in plain words, for a reader who runs a shop.
+
+The fields in braces are filled from `VOCABULARY`, so that a report on ratings does not speak of purchases.
+"""
 
 from daskrec.selection.experiment import NEW, RATINGS, REPEATS
 
+VOCABULARY = {
+    "amount": {"user": "customer", "item": "product", "buy": "buy", "bought": "bought", "had": "bought"},
+    "rating": {"user": "user", "item": "item", "buy": "like", "bought": "liked", "had": "rated"},
+}
 TASKS = {
-    NEW: "Each list holds only products that the customer had never bought. A hit is one that they then did buy.",
+    NEW: "Each list holds only {item}s that the {user} had never {had}. A hit is one that they went on to {buy}.",
     REPEATS: (
-        "Here a list may also hold products that the customer had bought before. Repeat purchases are easier to "
-        "foresee, so these figures are on another scale than those for new products. Go by the kind that you send."
+        "Here a list may also hold {item}s that the {user} had {had} before. Repeats are easier to predict, so "
+        "these figures cannot be compared with those for new {item}s. Go by the kind of list that you send."
     ),
-    RATINGS: "How far the predicted ratings were from the ratings that people then gave.",
+    RATINGS: "The models predict ratings that were hidden from them, and are judged by how far off they are.",
 }
-LIKED = "Each list holds only items that the user had never rated. A hit is one that they then rated highly."
-EXTERNAL = "Lists that were made elsewhere, judged on the same customers and under the same rules."
 MODELS = {
-    "popular": "Bestsellers: the same products for everyone.",
-    "buy-again": "What the customer has bought most often before.",
-    "item-knn": "Products that are often bought by the same people as the customer's own.",
-    "user-knn": "What the most similar customers bought.",
-    "rp3beta": "Products reached through other buyers of the customer's own, with bestsellers held back.",
-    "next-item": "What people usually buy soon after the customer's latest purchases.",
-    "slim": "Learns for each product a few others whose purchase predicts it.",
-    "ease": "Learns how much each product speaks for or against every other.",
-    "nmf": "Describes each customer as a mix of a few shopping themes.",
-    "implicit-als": "Learns a taste profile for each customer and product from who bought what.",
-    "explicit-als": "Learns a taste profile for each user and item from their ratings.",
-    "hybrid": "Learns taste profiles, and can also use facts about customers and products.",
-    "fm": "Learns how every pair of facts about a customer and a product goes together.",
-    "auto": "A blend of several methods, weighted by what worked on the shop's own recent past.",
+    "popular": "The {item}s {bought} by the most people, the same for everyone.",
+    "buy-again": "What the {user} has {bought} most often before.",
+    "item-knn": "What is often {bought} by the same people as the {user}'s own {item}s.",
+    "user-knn": "What the most similar {user}s {bought}.",
+    "rp3beta": "What else people {bought} who share the {user}'s {item}s, with the most popular held back.",
+    "next-item": "What people usually {buy} soon after the {user}'s latest {item}s.",
+    "slim": "Learns for each {item} the few others that best predict it.",
+    "ease": "Learns how much each {item} counts for or against every other.",
+    "nmf": "Describes each {user} as a mix of a few themes.",
+    "implicit-als": "Learns a taste profile for each {user} and {item} from who {bought} what.",
+    "explicit-als": "Learns a taste profile for each {user} and {item} from the ratings.",
+    "hybrid": "Learns taste profiles, and can also use facts about {user}s and {item}s.",
+    "fm": "Learns how every pair of facts about a {user} and their {item}s goes together.",
+    "auto": "A blend of several methods, weighted by what worked on this data.",
 }
-RECENT = "Recent bestsellers: the same products for everyone, by their buyers in the last {:g} days."
+RECENT = "The {item}s {bought} by the most people in the last {days:g} days, the same for everyone."
+EXTERNAL = "Lists that were made elsewhere, judged on the same {user}s and under the same rules."
 OWN_MODEL = "A model of your own."
+HITS = "Of the {user}s who {bought} such {item}s in the test, {share:.0%} had a hit in their list from {label}"
 METRICS = {
-    "rmse": "The typical size of the error of a predicted rating, with large errors counting more. Lower is better.",
-    "mae": "The average size of the error of a predicted rating. Lower is better.",
-    "ndcg": "A score for the hits in a list, which count more the higher they stand. No hits give 0, a perfect list 1.",
-    "precision": "The share of a list that is hits.",
-    "recall": "The share of what a customer went on to buy that their list held.",
-    "hit_rate": "The share of customers with at least one hit.",
-    "map": "The share of hits down to each hit, averaged. It rewards hits near the top.",
-    "mrr": "1 if the first hit is in first place, ½ if in second, and so on.",
-    "auc": "The chance that a product that was bought is ranked above one that was not. Guessing gives 0.5.",
-    "novelty": "How little known the listed products are. Each point more means half as many earlier buyers.",
-    "coverage": "The share of all products that are in somebody's list.",
-    "top20_share": "The share of all places that go to the 20 most listed products. At 100%, no other is shown.",
+    "rmse": "The typical size of the error of a predicted rating, with large errors counting more.",
+    "mae": "The average size of the error of a predicted rating.",
+    "ndcg": "A score for the hits in a list, which count more near the top. No hits give 0, and a perfect list 1.",
+    "precision": "The share of the listed {item}s that are hits.",
+    "recall": "The share of what a {user} went on to {buy} that was in their list.",
+    "hit_rate": "The share of the {user}s with a relevant item whose list had at least one hit.",
+    "map": "The precision of the list down to each hit, averaged. It rewards hits near the top.",
+    "mrr": "1 if the first hit is in first place, ½ if it is in second place, and so on.",
+    "auc": "The chance that something which the {user} {bought} is ranked above something else. Guessing gives 0.5.",
+    "novelty": "How little known the listed {item}s are. Each extra point means that half as many people had them.",
+    "coverage": "The share of all {item}s that are in somebody's list.",
+    "top20_share": "The share of all places that go to the 20 most listed {item}s. At 100%, no other is shown.",
+}
+LIST_TERMS = {
+    "@{n}": "The number after a measure's name is the length of the lists.",
+    "Relevant item": "Something that a {user} {bought} in the test, and that their list could have held.",
+    "Baseline": "A simple rule that needs no learning. A model has to beat it to be worth running.",
 }
 TERMS = {
-    "@10": "The number after a measure's name is the length of the lists.",
-    "95% interval": "Where the figure would likely fall with other customers like these.",
-    "Behind the leader": "The 95% interval of the gap to the leader, when both are measured on each customer in turn.",
-    "Clearly ahead": "Every other entry's gap to the leader stays above 0 throughout that interval.",
-    "Too close to call": "The gap's interval includes 0, so chance alone could explain the lead.",
-    "Baseline": "A simple rule that needs no learning. A model has to beat it to be worth running.",
-    "Fit, evaluate": "The time taken to train the model, and to make and score its lists.",
+    "Training, test": "The data is cut in two. The models learn from the training part, and never see the test part.",
+    "User, item": "A user is one person, and an item is one thing that can be recommended.",
+    "Pair": "One {user} with one {item} that they have {had}, however many times.",
+    "95% interval": "Where the figure would likely fall with other {user}s like these.",
+    "Behind the leader": "The 95% interval of the gap to the leader, when the two are compared {user} by {user}.",
+    "Clearly ahead": "Every other model's gap to the leader stays above 0 throughout that interval.",
+    "Too close to call": "Chance could explain the lead: the gap's interval includes 0, or there are too few {user}s.",
+    "Fit, evaluate": "The time taken to train the model, and to test it.",
     "Peak RAM, size": "The memory of the whole job while the model trained, and the size of what it learnt.",
 }
+
+
+def in_words_of(kind: str, text: str, **values: object) -> str:
+    """Fill in one of these texts for a log of this kind, "amount" or "rating"."""
+    return text.format(**VOCABULARY[kind], **values)
