@@ -22,11 +22,13 @@ def printable(value: object, lines: bool = False) -> str:
 
 
 def say(text: str = "") -> None:
+    """Print a result. Characters that the output's encoding lacks are written as escapes."""
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(text, lines=True).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(text: str) -> None:
+    """Print a remark on stderr, where it does not mix with results."""
     print(printable(text, lines=True), file=sys.stderr, flush=True)
 
 
@@ -40,6 +42,7 @@ def print_json(value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
+    """A value in JSON's own types. Missing and infinite numbers become null."""
     if isinstance(value, dict):
         return {str(key): _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

@@ -23,7 +23,7 @@ LONGEST_SILENCE = 30.0  # seconds, in a pipe
 
 
 class _Bars:
-    """Stages within another stage come and go. The outermost ones leave a line, as a record of the job."""
+    """A bar for each running stage. Each outermost stage leaves a line behind, as a record of the job."""
 
     def __init__(self, plan: Mapping[str, float]) -> None:
         self.tracker = Tracker(self.show, plan)
@@ -31,7 +31,7 @@ class _Bars:
         self.console = Console(stderr=True)
         self.animated = sys.stderr.isatty() and not self.console.is_dumb_terminal
         self.live = ExitStack()
-        self.idle = True
+        self.idle = True  # whether no bars are on the screen
         self.printed_at = time.monotonic()
 
     def show(self, track: Track) -> None:
@@ -61,10 +61,11 @@ class _Bars:
             self.printed_at = time.monotonic()
 
     def outlook(self) -> str:
-        """The one estimate of the time left, as on the dashboard."""
+        """The time left in words. It is the same estimate as on the dashboard."""
         if compiling.clock.running:
             return "compiling"
-        left, subject = self.countdown.text(), self.countdown.subject
+        left = self.countdown.text()
+        subject = self.countdown.subject
         if not left or subject is None:
             return ""
         return f"{left} left" if subject is self.tracker.job else f"{left} left in {printable(subject.stage.name)}"
@@ -95,6 +96,7 @@ class _Bars:
 
 @contextmanager
 def showing_progress(plan: Mapping[str, float]) -> Iterator[None]:
+    """Show the stages that run inside this block. `plan` comes from `cli.plans`."""
     bars = _Bars(plan)
     over = threading.Event()
     if not bars.animated:

@@ -29,8 +29,17 @@ if TYPE_CHECKING:
     from daskrec.matrix.facts import Facts
     from daskrec.models.base import Model
 
-NAMES = "auto, implicit-als, explicit-als, nmf, hybrid, fm, slim, ease, rp3beta, next-item, item-knn, user-knn, "
-NAMES += "popular or buy-again"
+# Written out, because importing the registry would slow --help down.
+NAMES = (
+    "auto, implicit-als, explicit-als, nmf, hybrid, fm, slim, ease, rp3beta, next-item, item-knn, user-knn, "
+    "popular or buy-again"
+)
+IdColumn = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="That table's column of ids.  [default: the one named as in the log, else the first]"
+    ),
+]
 
 
 @dataclass
@@ -68,18 +77,8 @@ class Weighting:
 class FeatureOptions:
     user_features: Annotated[str | None, Option(metavar="FILE", help="A table of the users' attributes.")] = None
     item_features: Annotated[str | None, Option(metavar="FILE", help="A table of the items' attributes.")] = None
-    user_features_id: Annotated[
-        str | None,
-        Option(
-            metavar="COLUMN", help="That table's column of ids.  [default: the one named as in the log, else the first]"
-        ),
-    ] = None
-    item_features_id: Annotated[
-        str | None,
-        Option(
-            metavar="COLUMN", help="That table's column of ids.  [default: the one named as in the log, else the first]"
-        ),
-    ] = None
+    user_features_id: IdColumn = None
+    item_features_id: IdColumn = None
     feature_columns: Annotated[str | None, Option(metavar="A,B", help="The columns to use.  [default: all]")] = None
     table_options: TableOptions = None
 
@@ -88,10 +87,11 @@ class FeatureOptions:
 
     @reading_tables()
     def read(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Keywords for `fit`. `settings` are the log's."""
+        """Read the tables, and return them as keywords for `fit`. `settings` are those of the log."""
         from daskrec.ingest import preview, read_features
 
-        tables, options = {}, assignments(self.table_options, "--table-option")
+        tables = {}
+        options = assignments(self.table_options, "--table-option")
         repeats = options.pop("repeats", "error")
         wanted = None if self.feature_columns is None else [name.strip() for name in split_ids(self.feature_columns)]
         for side in "user", "item":
@@ -158,10 +158,15 @@ def train(
 
 
 def report(model: "Model", out: str, as_json: bool, before: "Facts | None" = None) -> None:
-    """`before` describes the matrix before an update. The text then counts the rows of that update alone."""
-    matrix, history = model.fitted.matrix, model.fitted.parameters.history
+    """Print what a model was trained on, and where it was saved.
+
+    before: the matrix before an update. The text then counts only the rows of that update.
+    """
+    matrix = model.fitted.matrix
+    history = model.fitted.parameters.history
     users, items = matrix.shape
-    read, dropped = matrix.facts.read, matrix.facts.dropped
+    read = matrix.facts.read
+    dropped = matrix.facts.dropped
     if as_json:
         rows = {"rows_read": read, "rows_used": read - sum(dropped.values()), "dropped": dropped}
         rows |= {"stray_times": matrix.facts.stray_times, "stray_ratings": matrix.facts.stray_ratings}

@@ -42,7 +42,7 @@ class Board(SchedulerPlugin):
         self.has_dask_pages = False
 
     def start(self, scheduler: Any) -> None:  # type: ignore[override]
-        """Where the page cannot be served this raises, and the client then links to Dask's status page."""
+        """Add the page. If that raises, the client links to Dask's status page instead."""
         suffixes = "|".join(CONTENT_TYPES).replace(".", r"\.")
         has_dask_pages = _compat.add_page(scheduler, NAME, suffixes, _Page, {"board": self})
         if has_dask_pages is None:
@@ -52,7 +52,7 @@ class Board(SchedulerPlugin):
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != NAME:
             return
-        self.jobs.setdefault(msg["client"], JobRecord()).update(msg["job"], msg["stages"], msg["points"])
+        self.jobs.setdefault(msg["client"], JobRecord(msg["job"])).update(msg["job"], msg["stages"], msg["points"])
         ended = [client for client, job in self.jobs.items() if job.ended]
         for client in ended[: max(len(self.jobs) - MOST_JOBS, 0)]:
             del self.jobs[client]
@@ -74,7 +74,7 @@ class Board(SchedulerPlugin):
             page.closed.set()
 
     def news(self, cursors: dict[str, Cursor]) -> dict[str, Any]:
-        """Every job's id, and what has changed since `cursors`, which are moved on."""
+        """Return every job's id, and what has changed in each since its cursor. The cursors are advanced."""
         for client in cursors.keys() - self.jobs.keys():
             del cursors[client]
         changes = {client: job.since(cursors.setdefault(client, Cursor())) for client, job in self.jobs.items()}
@@ -127,7 +127,7 @@ class _Page(RequestHandler):
             open_pages.discard(self)
 
     def push(self) -> None:
-        """A browser that has stopped reading gets nothing more until it has caught up, so nothing piles up here."""
+        """Send what is new. A browser that has stopped reading gets nothing until it has caught up."""
         if self.closed.is_set() or (self.sent is not None and not self.sent.done()):
             return
         self.write(f"data: {json.dumps(self.board.news(self.cursors))}\n\n")

@@ -21,11 +21,11 @@ UNCACHED = "Compiling, and there is no folder to keep the result in. Set NUMBA_C
 
 LONGEST = 180  # seconds; a worker that has not finished a kernel by then is taken to be lost
 
-_told = threading.Lock()
+_told = threading.Lock()  # taken, and never released, by whoever prints the message first
 
 
 class CompileTimer:
-    """Runs while this process or any of its workers is compiling a kernel."""
+    """A stopwatch that runs while this process or any of its workers is compiling a kernel."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -34,6 +34,7 @@ class CompileTimer:
         self._read_at = 0.0
 
     def switch(self, process: str, on: bool) -> None:
+        """Record that a process has started or stopped compiling."""
         with self._lock:
             self._advance()
             self._deadlines.pop(process, None)
@@ -69,7 +70,10 @@ def _hear(process: str, started: bool, kept: bool) -> None:
 
 
 class _Listener(event.Listener):
-    """Numba sends the event only for a function that is not in its cache, and compiles one at a time."""
+    """Reports when one of our kernels starts and stops compiling.
+
+    Numba sends its event only for a function that is not in its cache, and compiles one function at a time.
+    """
 
     def __init__(self, report: Callable[[bool, bool], None]) -> None:
         self.report = report
@@ -90,11 +94,12 @@ class _Listener(event.Listener):
 
 @cache
 def listen() -> None:
+    """Notice compiling in this process from now on."""
     event.register("numba:compile", _Listener(partial(_hear, "here")))
 
 
 def hear_workers(client: "Client") -> None:
-    """Workers in other processes do the compiling there, and report it through the scheduler."""
+    """Notice compiling on the client's worker processes too. They report it through the scheduler."""
     with suppress(Exception):  # a worker without daskrec, or a lost scheduler: the job has a message for each
         workers = client.scheduler_info(n_workers=-1)["workers"]
         if remote := [address for address in workers if not address.startswith("inproc://")]:

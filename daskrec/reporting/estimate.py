@@ -13,11 +13,14 @@ from daskrec.reporting.tracking import Track
 PRIOR_WEIGHT = 0.03  # what was expected of a stage counts like having timed this share of its plan
 OVERRUN = 0.25  # a stage that cannot measure its progress has at least this share of its time so far left
 SMOOTHING = 0.1  # the estimate follows a change over about this share of the time left
-LEAST = 0.1  # seconds
+LEAST = 0.1  # seconds; the estimate never reaches 0 while the job runs
 
 
 def seconds_left(track: Track, expected: float | None = None) -> float | None:
-    """`expected` is the stage's whole duration, as the stages before it suggest."""
+    """How long a running stage has left, or None if nothing is known yet.
+
+    expected: how long the whole stage should take, judging by the stages before it.
+    """
     left = _by_plan(track, expected) if track.stage.plan else track.seconds_left
     if left is None:
         left = _unmeasured(track, expected)
@@ -28,8 +31,11 @@ def seconds_left(track: Track, expected: float | None = None) -> float | None:
 
 
 def _by_plan(track: Track, expected: float | None) -> float | None:
-    plan, inner = track.stage.plan, track.inner
-    seconds, cost = track.worked, track.finished_cost
+    """What the running inner stage has left, plus the cost of those to come at the seconds per cost so far."""
+    plan = track.stage.plan
+    inner = track.inner
+    seconds = track.worked
+    cost = track.finished_cost
     if expected is not None:
         seconds += PRIOR_WEIGHT * expected
         cost += PRIOR_WEIGHT * sum(plan.values())
@@ -47,6 +53,7 @@ def _by_plan(track: Track, expected: float | None) -> float | None:
 
 
 def _unmeasured(track: Track, expected: float | None) -> float | None:
+    """The time left for a stage that has no plan, and has counted no step."""
     if expected is None:
         return None
     inner = track.inner
@@ -65,7 +72,7 @@ class Countdown:
 
     @property
     def subject(self) -> Track | None:
-        """The job if it has a plan. Otherwise nothing is known beyond the outermost stage that is running."""
+        """What the estimate covers: the whole job if it has a plan, and otherwise its outermost running stage."""
         return self.job if self.job.stage.plan else self.job.inner
 
     def seconds(self) -> float | None:
@@ -73,16 +80,19 @@ class Countdown:
         left = seconds_left(subject) if subject and subject.state == "running" else None
         if left is None:
             return None
-        left, now = max(left, LEAST), time.monotonic()
+        left = max(left, LEAST)
+        now = time.monotonic()
         if subject is self._subject:
             passed = now - self._when
             counted_down = max(self._left - passed, LEAST)
             weight = 1 - math.exp(-passed / (SMOOTHING * min(left, counted_down)))
             left = counted_down * (left / counted_down) ** weight
-        self._subject, self._left, self._when = subject, left, now
+        self._subject = subject
+        self._left = left
+        self._when = now
         return left
 
     def text(self) -> str:
-        """Such as "about 40 s", or nothing while there is no estimate."""
+        """The estimate in words, such as "about 40 s". It is empty while there is none."""
         left = self.seconds()
         return "" if left is None else roughly(left)

@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+ABBREVIATIONS = "rmse", "mae", "ndcg", "auc"
+
 
 def curves(figures: Mapping[str, Any]) -> dict[str, float]:
-    """Those figures of an iteration that say how well a model fits."""
+    """The finite figures of an iteration that say how well a model fits, such as its loss."""
     wanted = (name for name in figures if name not in ("iteration", "epoch", "seconds", "change"))
     numbers = {name: float(figures[name]) for name in wanted if hasattr(figures[name], "__float__")}
     return {name: value for name, value in numbers.items() if math.isfinite(value)}
 
 
 def chart_of(name: str) -> str:
-    """Training and validation curves of one measure share a chart."""
+    """The chart on which a figure is drawn. The training and validation curves of one measure share a chart."""
     return label(name.removeprefix("train_").removeprefix("validation_"))
 
 
@@ -27,7 +29,8 @@ def charts_of(history: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, list[
 
 
 def label(name: str) -> str:
-    return " ".join(w.upper() if w.split("@")[0] in ("rmse", "mae", "ndcg", "auc") else w for w in name.split("_"))
+    """A figure's name for display, such as "train RMSE" for train_rmse."""
+    return " ".join(word.upper() if word.split("@")[0] in ABBREVIATIONS else word for word in name.split("_"))
 
 
 def figure(value: float) -> str:
@@ -35,6 +38,7 @@ def figure(value: float) -> str:
 
 
 def compact(count: float) -> str:
+    """A count in a few characters, such as "10.4M"."""
     for size, unit in (1e9, "G"), (1e6, "M"), (1e3, "k"):
         if count >= size:
             return f"{count / size:.1f}{unit}"
@@ -49,7 +53,7 @@ def duration(seconds: float, decimals: int = 1) -> str:
 
 
 def roughly(seconds: float) -> str:
-    """An estimate, with no more digits than it deserves."""
+    """An estimated duration, rounded more coarsely the longer it is."""
     if seconds < 57.5:
         step = 1 if seconds < 20 else 5
         return f"about {max(step * round(seconds / step), 1)} s"

@@ -4,15 +4,41 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from dask.utils import key_split
 
 from daskrec.engine._compat import TaskSpan
+from daskrec.reporting.tracking import StageView
 
 MOST_STAGES = 200
 MOST_POINTS = 1000  # of one curve; a longer one is thinned
 MOST_TASKS = 5000
+
+
+class JobSummary(TypedDict):
+    """What the top of the page shows of a job."""
+
+    command: str  # such as "daskrec train", or "" for a client in Python
+    started: float  # Unix time
+    state: str  # "running", "idle", "done", "stopped", "failed", "lost" or "disconnected"
+    message: str  # of a failure
+    ended: bool  # whether this summary is the last
+    took: str
+    left: str
+    scope: str  # the stage that `left` covers, or "" for the whole job
+    upcoming: list[str]
+    compiling: bool
+
+
+class CurvePoint(NamedTuple):
+    """One figure of one iteration. `stage` is the id of the stage that it belongs to."""
+
+    stage: str
+    chart: str
+    curve: str
+    step: int
+    value: float
 
 
 @dataclass
@@ -24,10 +50,12 @@ class Cursor:
 
 
 class JobRecord:
-    def __init__(self) -> None:
-        self.summary: dict[str, Any] = {}
-        self.stages: dict[str, dict[str, Any]] = {}
-        self.charts: dict[str, dict[str, dict[str, list[Any]]]] = {}  # by stage, chart and curve
+    """The latest state of a job. `revision` counts its updates, so that a browser is sent only what is new to it."""
+
+    def __init__(self, summary: JobSummary) -> None:
+        self.summary = summary
+        self.stages: dict[str, StageView] = {}
+        self.charts: dict[str, dict[str, dict[str, list[tuple[int, float]]]]] = {}  # by stage, chart and curve
         self.tasks: deque[TaskSpan] = deque(maxlen=MOST_TASKS)
         self.revision = 0
         self._task_count = 0
@@ -35,9 +63,9 @@ class JobRecord:
 
     @property
     def ended(self) -> bool:
-        return bool(self.summary["ended"])
+        return self.summary["ended"]
 
-    def update(self, summary: dict[str, Any], stages: Iterable[dict[str, Any]], points: Iterable[Any]) -> None:
+    def update(self, summary: JobSummary, stages: Iterable[StageView], points: Iterable[CurvePoint]) -> None:
         self.revision += 1
         self.summary = summary
         self.stages |= {stage["id"]: stage for stage in stages}
@@ -57,9 +85,10 @@ class JobRecord:
         self._task_count += 1
 
     def abandon(self) -> None:
-        """The client has left. If it did not say how its job ended, it was killed or cut off."""
+        """The client has left. Unless it has said so itself, its job is never shown as finished."""
         if not self.ended:
-            state = "lost" if self.summary["state"] == "running" else self.summary["state"].replace("idle", "done")
+            state = self.summary["state"]
+            state = {"running": "lost", "idle": "disconnected"}.get(state, state)
             self.update(self.summary | {"state": state, "ended": True, "upcoming": [], "compiling": False}, [], [])
 
     def since(self, cursor: Cursor) -> dict[str, Any] | None:
@@ -68,8 +97,10 @@ class JobRecord:
             return None
         changed = [stage for stage, revision in self._chart_revisions.items() if revision > cursor.revision]
         new_tasks = islice(self.tasks, max(len(self.tasks) - (self._task_count - cursor.tasks), 0), None)
-        cursor.revision, cursor.tasks = self.revision, self._task_count
-        return self.summary | {
+        cursor.revision = self.revision
+        cursor.tasks = self._task_count
+        return {
+            **self.summary,
             "stages": list(self.stages.values()),
             "charts": {stage: self.charts[stage] for stage in changed},
             "tasks": [task._asdict() | {"key": key_split(task.key)} for task in new_tasks],
@@ -78,10 +109,10 @@ class JobRecord:
     def _close_stages(self) -> None:
         for stage in self.stages.values():
             if stage["state"] == "running":
-                stage.update(state="stopped", upcoming=[])
+                stage.update({"state": "stopped", "upcoming": []})
 
     def _forget_stages(self) -> None:
-        """The innermost go first, so that no stage outlives the one around it."""
+        """Drop ended stages beyond the limit. The innermost go first, so that none outlives the one around it."""
         ended = [stage for stage in self.stages.values() if stage["state"] != "running"]
         ended.sort(key=lambda stage: -stage["depth"])
         for stage in ended[: max(len(self.stages) - MOST_STAGES, 0)]:

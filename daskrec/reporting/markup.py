@@ -1,6 +1,7 @@
 """The colours of plots and views, and the shortening of their labels."""
 
-BLUE, RED = "#2f7fc6", "#cc3b36"
+BLUE = "#2f7fc6"
+RED = "#cc3b36"
 COLOURS = BLUE, "#d9731a", "#2f9a5c", "#8f68c0"
 
 

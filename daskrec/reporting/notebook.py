@@ -14,11 +14,15 @@ from daskrec.storage.config import setting
 
 INTERVAL = 0.2  # seconds between updates
 MOST_ROWS = 12
-BRIEF = 1.0  # seconds
+BRIEF = 1.0  # seconds; a stage that takes less leaves no row behind
 
 
 class Bars:
-    """Stages within another stage come and go. An outermost one stays if it has figures, failed or was not brief."""
+    """The progress bars of the cell that is running.
+
+    An inner stage has a bar only while it runs. An outermost one keeps its bar if it has figures, was cut short or was
+    not brief.
+    """
 
     def __init__(self) -> None:
         self.tracker = Tracker(self.show)
@@ -26,9 +30,9 @@ class Bars:
         self.next_cell()
 
     def next_cell(self, _: Any = None) -> None:
-        self.tracks: dict[Track, None] = {}
-        self.handle: Any = None
-        self.not_before = 0.0
+        self.tracks: dict[Track, None] = {}  # an ordered set
+        self.handle: Any = None  # IPython's, for updating the display
+        self.not_before = 0.0  # the time of the next update that is not urgent
 
     def show(self, track: Track) -> None:
         from IPython.display import HTML, display

@@ -12,7 +12,7 @@ from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly
 
 
 def report_place(path: PathLike) -> Place:
-    """Where the report can go. It has to be an HTML file, so it never replaces a log or a model."""
+    """Check the report's path. It has to name an HTML file, so that the report never replaces a log or a model."""
     place = Place(path)
     if not place.path.lower().endswith((".html", ".htm")):
         raise SettingError(f"The performance report is a web page. Give it a name that ends in .html, not {place}.")
@@ -26,7 +26,7 @@ def performance_report(place: Place) -> Iterator[None]:
     with TemporaryDirectory() as folder:
         draft = Path(folder, "report.html")
         recording = distributed.performance_report(str(draft), mode="inline", storage_options={"encoding": "utf-8"})
-        recording.__enter__()
+        recording.__enter__()  # not `with`: after an error, Dask would still ask a cluster that may be gone
         yield
         recording.__exit__(None, None, None)
         with failing_clearly(place), whole_file(place) as file:

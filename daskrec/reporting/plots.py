@@ -23,14 +23,15 @@ LONGEST_NAME = 32
 
 class Plot(Figure):
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        """As a cell's result it is being shown already, so Jupyter must not show it again when the cell ends."""
+        """Close a figure that is shown as a cell's result, or Jupyter would show it again when the cell ends."""
         if "inline" in pyplot.get_backend():
             pyplot.close(self)
         return {}
 
 
 def _panels(count: int, size: tuple[float, float], across: int) -> tuple[Figure, list[Any]]:
-    columns, rows = min(count, across), math.ceil(count / across)
+    columns = min(count, across)
+    rows = math.ceil(count / across)
     figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained", FigureClass=Plot)
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for panel in panels:
@@ -56,7 +57,7 @@ def history(model: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def long_tail(user_counts: Array, item_counts: Array) -> Figure:
-    """Each line goes through at most 1,000 of the ranks, so that millions of users draw as quickly as a few."""
+    """Plot the counts from the largest down. A line has at most 1,000 points, however many users there are."""
     figure, (sizes, shares) = _panels(2, (4.8, 3.2), across=2)
     sides = ("items", "users of each item", item_counts), ("users", "items of each user", user_counts)
     for (side, meaning, counts), colour in zip(sides, COLOURS, strict=False):

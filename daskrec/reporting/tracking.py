@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import NamedTuple, TypedDict
 from uuid import uuid4
 
 from daskrec.engine.progress import Stage
@@ -13,9 +13,33 @@ from daskrec.reporting import compiling
 from daskrec.reporting.figures import compact, curves, duration, figure, label
 from daskrec.reporting.markup import shortened
 
-WINDOW = 20  # the latest steps, which set the pace
-REPLAYED = 0.001  # seconds; an iteration that takes less comes from a checkpoint
+PACE_WINDOW = 20  # the pace of a stage is measured over this many of its latest steps
+REPLAYED = 0.001  # seconds; an iteration that takes less was replayed from a checkpoint
 LONGEST_MESSAGE = 2000
+
+
+class StageView(TypedDict):
+    """What a display shows of a stage. It holds plain values, so that it can be sent to the scheduler."""
+
+    id: str
+    parent: str  # the id of the stage around it, or ""
+    name: str
+    path: str
+    depth: int
+    state: str
+    share: float | None
+    steps: str  # such as "3/15"
+    took: str
+    rate: str  # rows a second
+    figures: str  # of the latest iteration, such as its loss
+    upcoming: list[str]  # the names of the stages that are still to run inside it
+
+
+class _Step(NamedTuple):
+    """How many steps a stage had done after working for some seconds."""
+
+    done: int
+    seconds: float
 
 
 def outcome(error: BaseException | None) -> tuple[str, str]:
@@ -30,8 +54,9 @@ def outcome(error: BaseException | None) -> tuple[str, str]:
 
 
 class Track:
-    """A stage with its place among the others, its pace and its state: "running", or else its `outcome`.
+    """The progress of one stage: where it is among the others, how fast it goes and how it ended.
 
+    state: "running", or else its `outcome`.
     inner: the stage that is running directly inside this one.
     upcoming: the part of the stage's plan that has not begun.
     """
@@ -45,35 +70,45 @@ class Track:
         self.message = ""
         self.inner: Track | None = None
         self.upcoming = dict(stage.plan)
-        self.finished_cost = 0.0  # of the planned stages that have run
+        self.finished_cost = 0.0  # how much of the plan has been done by stages that have ended
         self.thread = threading.get_ident()
-        self._handling = sys.exception()
+        self._earlier_error = sys.exception()  # a stage may begin inside an `except` block
         self._compiled_before = compiling.clock.seconds
-        self._marks = deque([(stage.done, 0.0)], WINDOW)
+        self._steps = deque([_Step(stage.done, 0.0)], PACE_WINDOW)
         self._took: float | None = None
-        self._pace: float | None = None
+        self._pace: float | None = None  # seconds for each step
 
     def update(self) -> None:
-        stage, now = self.stage, self.worked
-        if stage.done != self._marks[-1][0]:
-            if stage.metrics and now - self._marks[-1][1] < REPLAYED:
-                self._marks = deque([(stage.done, now)], WINDOW)
-            elif stage.metrics and self._pace is None:
-                # The first iteration includes the set-up, so it counts only until there is a second.
-                self._pace = now - self._marks[-1][1]
-                self._marks = deque([(stage.done, now)], WINDOW)
-            else:
-                self._marks.append((stage.done, now))
-                self._pace = (now - self._marks[0][1]) / (stage.done - self._marks[0][0])
-        if stage.finished:
-            error = sys.exception()
-            self.end(None if error is self._handling else error)
+        """Take in what has changed in the stage."""
+        if self.stage.done != self._steps[-1].done:
+            self._measure_pace(_Step(self.stage.done, self.worked))
+        if self.stage.finished:
+            self.end(self.current_error())
             if self.state == "failed" and self.parent:
                 self.state = "stopped"  # the stage around it may recover, as when tuning runs out of time
 
+    def _measure_pace(self, step: _Step) -> None:
+        took = step.seconds - self._steps[-1].seconds
+        is_iteration = bool(self.stage.metrics)
+        if is_iteration and took < REPLAYED:
+            self._steps.clear()
+        elif is_iteration and self._pace is None:
+            # The first iteration includes the set-up, so it counts only until there is a second.
+            self._pace = took
+            self._steps.clear()
+        else:
+            oldest = self._steps[0]
+            self._pace = (step.seconds - oldest.seconds) / (step.done - oldest.done)
+        self._steps.append(step)
+
+    def current_error(self) -> BaseException | None:
+        """The exception that this thread is handling, unless it was raised before the stage began."""
+        error = sys.exception()
+        return None if error is self._earlier_error else error
+
     def end(self, error: BaseException | None) -> None:
         self._took = self.stage.seconds
-        self._handling = None
+        self._earlier_error = None
         self.upcoming = {}
         self.state, self.message = outcome(error)
 
@@ -86,9 +121,13 @@ class Track:
             self.upcoming = {name: self.upcoming[name] for name in later}
 
     def leave(self, inner: "Track") -> None:
+        """A stage inside this one has ended. If it was cut short, only the part that it did counts as done."""
         if self.inner is inner:
             self.inner = None
-        self.finished_cost += self.stage.plan.get(inner.stage.name, 0.0)
+        self.finished_cost += self._cost_done(inner)
+
+    def _cost_done(self, inner: "Track") -> float:
+        return self.stage.plan.get(inner.stage.name, 0.0) * (inner.share or 0.0)
 
     @property
     def seconds(self) -> float:
@@ -105,11 +144,12 @@ class Track:
 
     @property
     def seconds_left(self) -> float | None:
-        """At the pace of the stage's own steps."""
+        """How long the remaining steps would take at the present pace, if the stage counts its steps."""
         if self.state != "running" or not self._pace or not self.stage.total:
             return None
-        done, when = self._marks[-1]
-        return max((self.stage.total - done) * self._pace - min(self.worked - when, self._pace), 0.0)
+        latest = self._steps[-1]
+        into_next_step = min(self.worked - latest.seconds, self._pace)
+        return max((self.stage.total - latest.done) * self._pace - into_next_step, 0.0)
 
     @property
     def path(self) -> str:
@@ -119,17 +159,17 @@ class Track:
     @property
     def share(self) -> float | None:
         """How much of the stage is done, from 0 to 1, if that is known."""
-        stage, inner = self.stage, self.inner
+        stage = self.stage
         if self.state == "done":
             return 1.0
         if stage.plan:
-            begun = stage.plan.get(inner.stage.name, 0.0) * (inner.share or 0.0) if inner else 0.0
+            begun = self._cost_done(self.inner) if self.inner else 0.0
             return min((self.finished_cost + begun) / sum(stage.plan.values()), 1.0)
         return min(stage.done / stage.total, 1.0) if stage.total else None
 
-    def shown(self) -> dict[str, Any]:
-        """Everything that a display needs, with the figures as text."""
-        stage, rate = self.stage, self.rows_per_second
+    def shown(self) -> StageView:
+        stage = self.stage
+        rate = self.rows_per_second
         return {
             "id": self.id,
             "parent": self.parent.id if self.parent else "",

@@ -31,7 +31,7 @@ def fitted_model(
     history: Sequence[Mapping[str, Any]],
     summary: str,
 ) -> Markup:
-    """`settings` are those of the fit, and `next_settings` what the model has been set to since."""
+    """The card of a fitted model. `settings` were used for the fit, and `next_settings` are the present ones."""
     facts: dict[str, object] = {"settings": keywords(settings) or "none"}
     if changed := {key: value for key, value in next_settings.items() if value != settings[key]}:
         facts["for the next fit"] = keywords(changed)
@@ -58,7 +58,8 @@ def block_map(side: str, bounds: Array, counts: RowCounts) -> Markup:
     densest = max((pairs / (stop - start) for start, stop, pairs in blocks), default=0) or 1
     shapes = []
     for start, stop, pairs in blocks:
-        offset, size = start / cuts[-1], (stop - start) / cuts[-1]
+        offset = start / cuts[-1]
+        size = (stop - start) / cuts[-1]
         box = (0, offset, 1, size) if side == "user" else (offset, 0, size, 1)
         place = {name: f"{share:.2%}" for name, share in zip(("x", "y", "width", "height"), box, strict=True)}
         hint = f"{side}s {start:,} to {stop - 1:,}: {pairs:,} pairs"
@@ -71,11 +72,13 @@ def block_map(side: str, bounds: Array, counts: RowCounts) -> Markup:
 def _sparklines(curves: Mapping[str, list[tuple[int, float]]]) -> Markup:
     width, height = 150, 56
     steps, values = zip(*(point for curve in curves.values() for point in curve), strict=True)
-    across, low = max(max(steps) - 1, 1), min(values)
+    across = max(max(steps) - 1, 1)
+    low = min(values)
     down = (max(values) - low) or 1
     lines = []
     for index, (name, curve) in enumerate(curves.items()):
-        colour, some = COLOURS[index % len(COLOURS)], [*curve[:: math.ceil(len(curve) / MOST_POINTS)], curve[-1]]
+        colour = COLOURS[index % len(COLOURS)]
+        some = [*curve[:: math.ceil(len(curve) / MOST_POINTS)], curve[-1]]
         points = " ".join(f"{width * (s - 1) / across:.1f},{height * (1 - (v - low) / down):.1f}" for s, v in some)
         lines.append({"key": f"{name} {figure(curve[-1][1])}", "points": points, "colour": colour})
     return render("sparklines.html", lines=lines, width=width, height=height)

@@ -1,6 +1,8 @@
 """Send the progress of this process's jobs to the daskrec page of a cluster's dashboard."""
 
+import atexit
 import logging
+import sys
 import threading
 import time
 import weakref
@@ -17,6 +19,7 @@ from daskrec.reporting import compiling
 from daskrec.reporting.board import NAME, Board, open_pages
 from daskrec.reporting.estimate import Countdown
 from daskrec.reporting.figures import chart_of, curves, duration, label
+from daskrec.reporting.job_record import CurvePoint, JobSummary
 from daskrec.reporting.tracking import Track, Tracker
 
 logger = logging.getLogger("daskrec")
@@ -27,7 +30,7 @@ _feeds: weakref.WeakKeyDictionary[Client, "Feed"] = weakref.WeakKeyDictionary()
 
 
 class Feed:
-    """Training only appends to queues here. A thread of the feed's own talks to the scheduler."""
+    """Reports one client's job to the scheduler, from a thread of its own so that training never waits for it."""
 
     def __init__(self, client: Client) -> None:
         self.client = weakref.ref(client)
@@ -35,13 +38,13 @@ class Feed:
         self.describe("", {})
         self.latest: Track | None = None  # of the outermost stages
         self.finished_seconds = 0.0
-        self.reported: dict[str, Any] = {}
+        self.reported: JobSummary | None = None
         self.changed: deque[Track] = deque()
-        self.points: deque[tuple[str, str, str, int, float]] = deque()
-        self.over = threading.Event()
+        self.points: deque[CurvePoint] = deque()
         self.due = threading.Event()
         progress.listeners.append(self.listen)
-        threading.Thread(target=self.run, name="daskrec-dashboard", daemon=True).start()
+        self.thread = threading.Thread(target=self.run, name="daskrec-dashboard", daemon=True)
+        self.thread.start()
 
     def describe(self, command: str, plan: Mapping[str, float]) -> None:
         self.tracker = Tracker(self.note, plan)
@@ -56,7 +59,7 @@ class Feed:
         stage = track.stage
         if not stage.finished:
             for name, value in curves(stage.metrics).items():
-                self.points.append((track.id, chart_of(name), label(name), stage.done, value))
+                self.points.append(CurvePoint(track.id, chart_of(name), label(name), stage.done, value))
         self.changed.append(track)
         if track.parent is None:
             self.latest = track
@@ -64,16 +67,15 @@ class Feed:
                 self.finished_seconds += track.seconds
                 self.due.set()
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JobSummary:
         """A command runs until it ends. A client in Python is idle between stages, unless the last was cut short."""
-        job, latest = self.tracker.job, self.latest
+        job = self.tracker.job
         state, message = job.state, job.message
         ended = state != "running"
-        if not self.command and not self.tracker.running:
-            if not ended:
-                state = "idle"
-            if not ended and latest is not None and latest.state != "done":
-                state, message = latest.state, latest.message
+        if not ended and not self.command and not self.tracker.running:
+            state = "idle"
+            if self.latest is not None and self.latest.state != "done":
+                state, message = self.latest.state, self.latest.message
         subject = self.countdown.subject
         return {
             "command": self.command,
@@ -95,26 +97,27 @@ class Feed:
 
     def finish(self, error: BaseException | None, timeout: float = 1.0) -> None:
         """Report how the job ended, and wait until the scheduler has that, unless it does not answer."""
-        self.tracker.job.end(error)
+        job = self.tracker.job
+        if job.state == "running":
+            job.end(error or job.current_error())
         self.due.set()
-        self.over.wait(timeout)
+        self.thread.join(timeout)
 
     def run(self) -> None:
-        while self.report() and not self.reported["ended"]:
+        while self.report():
             self.due.wait(INTERVAL)
             self.due.clear()
         progress.listeners.remove(self.listen)
         self.changed.clear()
-        self.over.set()
 
     def report(self) -> bool:
-        """Send what is new, and say whether the client is still open."""
+        """Send what is new, and return whether there will be more to send."""
         client = self.client()
         if client is None or client.status in ("closing", "closed"):
             return False
         # In this order, a job's end comes with all of its stages, and each point with its stage or after it.
         job = self.summary()
-        points = _drained(self.points)
+        points = [tuple(point) for point in _drained(self.points)]
         tracks = dict.fromkeys([*list(self.tracker.running.values()), *_drained(self.changed)])
         stages = [track.shown() for track in sorted(tracks, key=lambda track: (track.stage.started, track.depth))]
         try:
@@ -123,7 +126,7 @@ class Feed:
         except Exception as error:  # the job finds out by itself, and says so better
             logger.debug("The dashboard missed a report: %s", error)
         self.reported = job
-        return True
+        return not job["ended"]
 
 
 def _drained(queue: deque[Any]) -> list[Any]:
@@ -160,7 +163,19 @@ def describe(client: Client, command: str, plan: Mapping[str, float]) -> None:
 
 
 def finish(client: Client, error: BaseException | None) -> None:
-    """Tell the page how the job ended. An embedded cluster is about to close, so it is told only if a page is open."""
+    """Tell the page how the job ended. An embedded cluster is about to close, so it is told only if a page is open.
+
+    error: what ended the client's `with` block. Without one, it is the error that is being handled, as in `finally`.
+    """
     feed = _feeds.get(client)
     if feed and (client.cluster is None or open_pages):
         feed.finish(error)
+
+
+@atexit.register
+def _finish_at_exit() -> None:
+    """Report the end of a script that has left its client open. This runs before Dask's handlers close the cluster."""
+    interactive = hasattr(sys, "ps1")  # there, the last error did not end anything
+    uncaught = None if interactive else getattr(sys, "last_value", None)
+    for client in list(_feeds):
+        finish(client, uncaught)

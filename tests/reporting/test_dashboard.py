@@ -122,6 +122,23 @@ def test_an_external_scheduler_keeps_showing_jobs_after_their_clients_leave(sche
         daskrec.watch(own)
 
 
+def test_only_a_client_that_says_so_has_finished(scheduler):
+    with distributed.Client(scheduler) as silent:
+        link = daskrec.watch(silent).replace("/daskrec", "/team/daskrec")
+        with engine.stage("only"):
+            pass
+        until(lambda: settled(link, "only")["state"] == "idle")
+    assert until(lambda: board(link)["ended"]) and board(link)["state"] == "disconnected"
+
+    client = daskrec.cluster(scheduler)
+    with pytest.raises(KeyError):
+        try:
+            raise KeyError("oops")
+        finally:
+            client.close()
+    assert until(lambda: board(link)["message"]) == "KeyError: 'oops'"
+
+
 def test_a_closed_cluster_leaves_no_listener_behind():
     before = set(progress.listeners)
     with daskrec.cluster(dashboard_port=0):
@@ -138,7 +155,7 @@ def test_a_job_that_nobody_watches_does_not_wait_for_the_page(monkeypatch):
 
 
 def test_a_long_job_takes_bounded_memory_on_the_scheduler():
-    kept = job_record.JobRecord()
+    kept = job_record.JobRecord({"ended": False})
 
     def report(number, points=(), state="done", depth=1):
         stages = [{"id": str(number), "state": state, "depth": depth}]

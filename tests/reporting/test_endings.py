@@ -74,7 +74,7 @@ def test_a_job_finishes_and_the_next_one_fails_with_its_own_task_stream(page, tr
     expect_closed(page, "Finished")
     assert stage_rows(page) == dict.fromkeys(["read", "encode ids", "pivot", "train implicit-als", "save"], "done")
     expect(page.locator("tr", has_text="train implicit-als")).to_contain_text("3/3")
-    expect(page.locator("#task-names")).to_contain_text("solve-users 3 in")
+    expect(page.locator("#task-names")).to_contain_text("solve-users 3 tasks")
     expect(page.locator("#message")).to_be_hidden()
 
     with train("read", "--since", "2099-01-01") as job:
@@ -95,3 +95,32 @@ def test_a_job_that_is_cut_short_is_not_left_running(page, train, sent, state):
         job.wait()
     expect_closed(page, state)
     assert list(stage_rows(page).items())[-2:] == [("pivot", "done"), ("train implicit-als", "stopped")]
+
+
+SCRIPT_WITHOUT_WITH = """
+import sys, daskrec
+from daskrec import engine
+
+client = daskrec.cluster(dashboard_port=int(sys.argv[1]))
+with engine.stage("first"):
+    print("held", flush=True)
+input()
+raise KeyError("oops")
+"""
+
+
+@pytest.mark.parametrize(("killed", "state"), [(False, "Failed"), (True, "Contact lost")])
+def test_a_script_that_dies_between_stages_has_not_finished(page, killed, state):
+    port = free_port()
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", SCRIPT_WITHOUT_WITH, str(port)], text=True, **pipes) as job:
+        try:
+            assert job.stdout.readline() == "held\n", job.stderr.read()
+            page.goto(f"http://127.0.0.1:{port}/daskrec")
+            expect(page.locator("#state")).to_have_text("Idle")
+            if not killed:
+                job.communicate("\n")
+        finally:
+            job.kill()
+    expect_closed(page, state)
+    expect(page.locator("#message")).to_contain_text("did not say" if killed else "KeyError: 'oops'")

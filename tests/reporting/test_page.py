@@ -120,6 +120,21 @@ def test_the_stages_to_come_and_compiling_are_shown_and_inner_fits_are_told_apar
             expect(page.locator("#compiling")).to_be_hidden()
 
 
+def test_the_running_stage_stays_in_view_among_many_and_is_named_if_the_job_stops(page):
+    plan = {f"model {number}": 1 for number in range(40)}
+    with pytest.raises(KeyboardInterrupt), daskrec.cluster(dashboard_port=0) as client:
+        page.goto(client.dashboard_link)
+        with engine.stage("compare", plan=plan):
+            for number, name in enumerate(plan):
+                with engine.stage(name):
+                    if number in (0, 20):
+                        expect(page.locator("tr.running", has_text=name)).to_be_in_viewport(timeout=5000)
+                    if number == 20:
+                        raise KeyboardInterrupt
+    expect(page.locator("#state")).to_have_text("Stopped")
+    expect(page.locator("#stage")).to_have_text("compare › model 20")
+
+
 def test_a_job_on_a_shared_scheduler_has_its_own_task_stream_and_earlier_ones_stay(scheduler, page):
     with daskrec.cluster(scheduler) as client:
         page.goto(client.dashboard_link)

@@ -70,6 +70,13 @@ def test_stages_nest_and_only_those_that_raise_are_stopped(tracks):
     assert found == {"outer": (0, "done"), "failing": (1, "stopped"), "recovering": (1, "done")}
 
 
+def test_a_stage_that_is_cut_short_counts_only_for_what_it_did(tracks):
+    with pytest.raises(KeyError), engine.stage("outer", plan={"fit": 8, "save": 2}), engine.stage("fit", 4) as stage:
+        stage.advance()
+        raise KeyError
+    assert tracks["outer"].share == pytest.approx(0.2)
+
+
 def test_curves_of_one_measure_share_a_chart():
     history = [
         {"iteration": 1, "loss": 9, "train_rmse": 1.0, "validation_rmse": float("nan"), "seconds": 2, "note": "x"},

@@ -1,7 +1,8 @@
 // Draws the learning curves and the task stream. Text only ever goes into text nodes.
 
 const SERIES = 7; // the colours that the style sheet has
-const AXIS_HEIGHT = 18;
+const CHART_HEIGHT = 264; // as in the style sheet
+const AXIS_HEIGHT = 18; // of the task stream
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -24,7 +25,8 @@ const number = (value, digits, notation = "standard") =>
 const figureText = (value) => (Math.abs(value) < 1e4 ? number(value, 5) : number(Math.round(value), 12));
 
 export function drawChart(figure, curves) {
-  const [width, height] = [figure.clientWidth, 264];
+  const width = figure.clientWidth;
+  const height = CHART_HEIGHT;
   const points = Object.values(curves).flat();
   const last = Math.max(2, ...points.map(([step]) => step));
   const [least, most] = [Math.min, Math.max].map((extreme) => extreme(...points.map(([, value]) => value)));
@@ -38,7 +40,7 @@ export function drawChart(figure, curves) {
   for (const value of ticks(low, high)) {
     chart.append(
       svg("line", { x1: x(1), x2: x(last), y1: y(value), y2: y(value) }),
-      svg("text", { x: x(1) - 8, y: y(value) + 4, "text-anchor": "end" }, number(value, 6, "compact")),
+      svg("text", { x: x(1) - 8, y: y(value) + 4, "text-anchor": "end" }, number(value, 6, most < 1e5 ? "standard" : "compact")),
     );
   }
   for (const step of ticks(1, last, 1)) {
@@ -87,7 +89,8 @@ export function drawTasks(canvas, legend, tasks, colours) {
   const entries = totals.map(({ key, count, seconds }) => {
     const swatch = html("i", {});
     swatch.style.background = fills.get(key);
-    return html("li", {}, swatch, `${key} `, html("span", { class: "quiet" }, `${number(count, 9)} in ${secondsText(seconds)}`));
+    const total = `${number(count, 9)} ${count === 1 ? "task" : "tasks"}, ${secondsText(seconds)}`;
+    return html("li", {}, swatch, `${key} `, html("span", { class: "quiet" }, total));
   });
   const [coloured, others] = legend.querySelectorAll("ul");
   coloured.replaceChildren(...entries.slice(0, SERIES));
@@ -115,7 +118,8 @@ export function drawTasks(canvas, legend, tasks, colours) {
   context.fillStyle = style.getPropertyValue("--quiet");
   context.font = `11px ${style.fontFamily}`;
   for (const seconds of ticks(0, span)) {
-    const [text, left] = [`${number(seconds, 6)} s`, x(first + seconds)];
+    const text = `${number(seconds, 6)} s`;
+    const left = x(first + seconds);
     context.fillRect(left, height - AXIS_HEIGHT, 1, 6);
     if (left + context.measureText(text).width < width) context.fillText(text, left, height - 1);
   }

@@ -2,8 +2,19 @@
 
 import { drawChart, drawTasks, html } from "./daskrec-charts.js";
 
-const STATES = { running: "Running", idle: "Idle", done: "Finished", stopped: "Stopped", failed: "Failed", lost: "Contact lost" };
-const LOST = "The job did not say how it ended. Its process may have been killed, or the connection cut.";
+const STATES = {
+  running: "Running",
+  idle: "Idle",
+  done: "Finished",
+  stopped: "Stopped",
+  failed: "Failed",
+  lost: "Contact lost",
+  disconnected: "Disconnected",
+};
+const MESSAGES = {
+  lost: "The job did not say how it ended. Its process may have been killed, or the connection cut.",
+  disconnected: "The client left while no stage was running.",
+};
 const MOST_TASKS = 5000;
 const LONGEST_PAUSE = 60; // seconds without a task, after which the task stream starts afresh
 const RETRY = 1000; // milliseconds
@@ -14,6 +25,7 @@ let connected = true;
 let pickedJob = "";
 let pickedStage = "";
 let frame = 0;
+let followedRow = null; // the row of the current stage, as it was last drawn
 const unfolded = new Map(); // by stage, where the user has chosen
 const rows = new Map(); // by stage; they are updated in place, so that they keep the keyboard's focus
 
@@ -47,33 +59,47 @@ function connect() {
   source.onmessage = ({ data }) => {
     const { jobs: ids, changes } = JSON.parse(data);
     known = new Map(ids.map((id) => [id, changes[id] ? merged(known.get(id), changes[id]) : known.get(id)]));
-    jobs = new Map([...known].filter(([, job]) => job.command || job.stages.length || job.state === "failed"));
+    const begun = [...known].filter(([, job]) => job.command || job.stages.length || job.state === "failed");
+    if (begun.length) jobs = new Map(begun); // until then, the last cluster's jobs stay in view
     connected = true;
     redraw();
   };
   source.onerror = () => {
     source.close();
     setTimeout(connect, RETRY);
+    jobs = new Map([...jobs].map(([id, job]) => [id, outOfContact(job)]));
     connected = false;
     redraw();
   };
 }
 
-/** Without a connection, nothing can be said to be running. */
-function asKnown(job) {
-  if (connected || job.ended) return job;
+/** A job as it is shown once the connection is gone: it is not known to be running, nor to have finished. */
+function outOfContact(job) {
+  if (job.ended) return job;
   const stages = job.stages.map((stage) => (stage.state === "running" ? { ...stage, state: "stopped", upcoming: [] } : stage));
-  const state = { running: "lost", idle: "done" }[job.state] ?? job.state;
+  const state = ["running", "idle"].includes(job.state) ? "lost" : job.state;
   return { ...job, stages, state, upcoming: [], compiling: false };
 }
 
 // Drawing
 
+/** The innermost stage that is running. If none is, the last outermost one, or where inside it the job was cut short. */
+function currentStage(job) {
+  const running = job.stages.findLast((stage) => stage.state === "running");
+  if (running) return running;
+  let found = job.stages.findLast((stage) => !stage.depth);
+  while (found && found.state !== "done") {
+    const inner = job.stages.findLast((stage) => stage.parent === found.id);
+    if (!inner || inner.state === "done") break;
+    found = inner;
+  }
+  return found;
+}
+
 function drawSummary(job) {
-  const running = job.stages.filter((stage) => stage.state === "running");
-  const now = running.at(-1) ?? job.stages.findLast((stage) => !stage.depth);
+  const now = currentStage(job);
   const live = job.state === "running";
-  const message = job.state === "lost" ? LOST : job.message;
+  const message = MESSAGES[job.state] ?? job.message;
   $("summary").className = job.state;
   $("message").hidden = !message;
   $("compiling").hidden = !job.compiling;
@@ -81,6 +107,7 @@ function drawSummary(job) {
     state: STATES[job.state],
     command: job.command,
     message,
+    tense: live ? "Stage" : "Last stage",
     stage: now?.path,
     unit: now && job.charts[now.id] ? "Iteration" : "Step",
     steps: now?.steps,
@@ -90,6 +117,7 @@ function drawSummary(job) {
     left: live ? job.left || "not known yet" : "",
   };
   for (const [id, text] of Object.entries(texts)) setText($(id), text || ($(id).tagName === "DD" ? "–" : ""));
+  for (const id of ["steps", "rate", "left"]) $(id).parentElement.hidden = !live && !texts[id];
 }
 
 function newRow(id) {
@@ -145,12 +173,21 @@ function rowsInside(outer, job, chosen) {
   });
 }
 
+/** How far the middle of a row is below the middle of the list's window. */
+function offCentre(row) {
+  const [inner, outer] = [row, $("scroller")].map((node) => node.getBoundingClientRect());
+  return (inner.top + inner.bottom - outer.top - outer.bottom) / 2;
+}
+
+/** The list follows the current stage, unless the user has scrolled that out of view or is using the keyboard there. */
 function drawStages(job, chosen) {
   const scroller = $("scroller");
-  const following = scroller.scrollTop + scroller.clientHeight >= scroller.scrollHeight - 4 && !scroller.matches(":focus-within");
+  const scrolledAway = followedRow?.isConnected && Math.abs(offCentre(followedRow)) > scroller.clientHeight / 2;
   setChildren($("stages"), rowsInside({ id: "", depth: -1, upcoming: job.upcoming }, job, chosen));
   for (const [id, { row }] of rows) if (!row.isConnected) rows.delete(id);
-  if (following) scroller.scrollTop = scroller.scrollHeight;
+  const row = rows.get(currentStage(job)?.id)?.row;
+  if (row && row !== followedRow && !scrolledAway && !scroller.querySelector(":focus-visible")) scroller.scrollTop += offCentre(row);
+  followedRow = row;
 }
 
 function drawCurves(job, chosen) {
@@ -178,10 +215,11 @@ const shownJob = () => (jobs.has(pickedJob) ? pickedJob : [...jobs.keys()].at(-1
 
 function draw() {
   const id = shownJob();
-  setText($("notice"), connected ? "" : "The cluster has closed or is out of reach. The next job at this address will appear here.");
+  const gone = jobs.get(id)?.ended ? "The cluster has closed." : "The cluster has closed or is out of reach.";
+  setText($("notice"), connected ? "" : `${gone} The next job at this address will appear here.`);
   $("menu").hidden = !connected;
   if (!id) return;
-  const job = asKnown(jobs.get(id));
+  const job = jobs.get(id);
   const chosen = pickedStage in job.charts ? pickedStage : Object.keys(job.charts).at(-1);
   drawJobList(id);
   drawSummary(job);
@@ -193,7 +231,7 @@ function draw() {
 /** A background tab gets no animation frames, but its title is in view. */
 function redraw() {
   if (jobs.size) {
-    const job = asKnown(jobs.get(shownJob()));
+    const job = jobs.get(shownJob());
     document.title = `${job.state === "running" && job.left ? `${job.left} left` : STATES[job.state]} · daskrec`;
   }
   cancelAnimationFrame(frame);
