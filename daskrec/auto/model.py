@@ -16,6 +16,7 @@ from daskrec.auto.parameters import (
     RatingParameters,
     fitted_part,
 )
+from daskrec.auto.reasons import BlendReasons
 from daskrec.auto.report import Figure
 from daskrec.auto.summary import summary
 from daskrec.auto.validation import LARGE
@@ -33,6 +34,7 @@ from daskrec.models.hybrid.features import SideFeatures, digest_of, feature_tabl
 from daskrec.models.hybrid.training import LOSSES
 from daskrec.models.implicit_als import ImplicitALS
 from daskrec.models.neighbourhood import MOST_NEIGHBOURS
+from daskrec.models.reasons import Reasons
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Scorer
@@ -171,6 +173,9 @@ class Auto(Model[AutoParameters]):
 
     def _contributions(self, fitted: Fitted[Any], user: int, item: int) -> list[Term]:
         return (explaining if _ranks(fitted) else ratings).contributions(fitted, user, item)  # type: ignore[no-any-return]
+
+    def _reasons(self, fitted: Fitted[Any], repeats: bool) -> Reasons:
+        return BlendReasons.of(fitted, repeats) if _ranks(fitted) else super()._reasons(fitted, repeats)
 
     def add_users(self, features: "pd.DataFrame", *, exact_ids: bool = False) -> Self:
         """Know these users by their features, with no training. Users that the model has get the new values."""

@@ -195,6 +195,7 @@ def recommend(
     basket: Annotated[str | None, Option(metavar="ID,ID", help="Items of a visitor, or of one of --users.")] = None,
     n: Length = 10,
     wide: Annotated[bool, Option("--wide", help="One row for each user.")] = False,
+    because: Annotated[bool, Option("--because", help="Add the purchase that counts most for each item.")] = False,
     out: Annotated[str | None, Option(metavar="PATH", help="A .parquet or .csv file, or a folder for parts.")] = None,
     form: Annotated[str | None, Option("--format", metavar="NAME", help="parquet, csv or mahout.")] = None,
     encoding: TableEncoding = None,
@@ -219,8 +220,8 @@ def recommend(
         raise SettingError("Give only one of --users-file, --users and --basket. A basket may go with one of --users.")
     if basket is not None and users is not None and len(split_ids(users)) != 1:
         raise SettingError(f"A basket belongs to one customer, but --users names {len(split_ids(users))}.")
-    if form == "mahout" and (wide or basket):
-        raise SettingError("Mahout's format has its own layout, by user id. Leave out --wide and --basket.")
+    if form == "mahout" and (wide or because or basket):
+        raise SettingError("Mahout's format has its own layout, by user id. Leave out --wide, --because and --basket.")
     if out is None and form not in (None, "csv", "mahout"):
         raise SettingError(f"Only csv and mahout can be printed. Give --out for {form!r}.")
     catalogue.table_options = with_encoding(catalogue.table_options, encoding)
@@ -233,7 +234,7 @@ def recommend(
     with cluster.running() if everyone or cluster.scheduler else counts:
         loaded = daskrec.load(model)
         matrix = loaded.fitted.matrix
-        options = rules.keywords(matrix, catalogue) | {"n": n, "wide": wide, "exact_ids": exact_ids}
+        options = rules.keywords(matrix, catalogue) | {"n": n, "wide": wide, "because": because, "exact_ids": exact_ids}
         if basket is not None:
             items = _ids_or_file(basket, matrix, "item", catalogue)
             found = loaded.recommend_for(items, user=None if users is None else split_ids(users)[0], **options)

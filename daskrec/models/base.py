@@ -26,6 +26,7 @@ from daskrec.models.fitted import Fitted
 from daskrec.models.monitoring import score_on_new_rows
 from daskrec.models.parameters import Parameters, check_blocks, check_parameters
 from daskrec.models.query_methods import QueryMethods
+from daskrec.models.reasons import Reasons
 from daskrec.models.saving import save_fitted
 from daskrec.models.settings import Settings
 from daskrec.models.terms import Term
@@ -115,6 +116,13 @@ class Model(Settings, QueryMethods, Generic[P]):
     def _contributions(self, fitted: Fitted[P], user: int, item: int) -> list[Term]:
         """Terms that add up to a pair's score: the part of the model, the past item (−1 for none), and how much."""
         raise SettingError(f"{type(self).__name__} cannot explain a score by past purchases.")
+
+    def _reasons(self, fitted: Fitted[P], repeats: bool) -> Reasons:
+        """What finds the purchase behind each place of a list. Like `_scorer`, it may be built on a worker."""
+        raise SettingError(
+            f"This {type(self).__name__} cannot name the purchase behind a score, so leave out because (--because). "
+            "That takes Auto on purchases, ImplicitALS or an item-to-item model."
+        )
 
     def predicts_ratings(self, matrix: Interactions) -> bool:
         """Whether scores are on the rating scale, so that RMSE means something."""

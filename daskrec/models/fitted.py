@@ -15,6 +15,7 @@ from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
 from daskrec.models.live_scores import LiveScore
 from daskrec.models.parameters import NamedParameters, Parameters
+from daskrec.models.reasons import Reasons
 from daskrec.models.terms import Term
 from daskrec.ranking.ranker import Popularity
 from daskrec.ranking.scorer import Scorer, Users
@@ -129,6 +130,9 @@ class Fitted(Generic[P]):
 
     def similarity(self) -> Scorer:
         return self.once("similarity", lambda: self.model._similarity(self))
+
+    def reasons(self, repeats: bool) -> Reasons:
+        return self.once(("reasons", repeats), lambda: self.model._reasons(self, repeats))
 
     def contributions(self, user: int, item: int) -> list[Term]:
         return self.model._contributions(self, user, item)

@@ -15,6 +15,7 @@ from daskrec.matrix import Interactions
 from daskrec.models.alternating import AlternatingModel
 from daskrec.models.factors import FactorParameters, item_table
 from daskrec.models.fitted import Fitted
+from daskrec.models.reasons import AlsReasons, Reasons
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Reading
@@ -99,11 +100,11 @@ class ImplicitALS(AlternatingModel):
 
     def _fold_in(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> dict[str, Array]:
         solver, rank = self._fitted_solver(fitted), self.factors
-        slope, shift, everywhere = solver.terms
+        slope, shift, _ = solver.terms
         history = solver.prepare(block.pairs)
         is_long = history.counts() > rank
         short = history.where(~is_long.repeat(history.counts()))
-        spectrum = fitted.once("spectrum", lambda: Spectrum.of(everywhere * self._item_gram(fitted)[:rank, :rank]))
+        spectrum = self._spectrum(fitted)
         items = item_table(fitted).rows(short.indices)[:, :rank]
         confidences = short.values.astype(np.float64)
         ridge = solver.ridge(short.counts(), fitted.matrix.shape[1])
@@ -112,6 +113,15 @@ class ImplicitALS(AlternatingModel):
         for row in np.flatnonzero(is_long).tolist():
             vectors[row] = super()._fold_in(fitted, block[row : row + 1])["vectors"][0]
         return {"vectors": vectors}
+
+    def _spectrum(self, fitted: Fitted[FactorParameters]) -> Spectrum:
+        """The part of the users' normal equations that is the same for all of them."""
+        everywhere = self._fitted_solver(fitted).terms.everywhere
+        learnt = slice(self.factors)
+        return fitted.once("spectrum", lambda: Spectrum.of(everywhere * self._item_gram(fitted)[learnt, learnt]))
+
+    def _reasons(self, fitted: Fitted[FactorParameters], repeats: bool) -> Reasons:
+        return AlsReasons(self._fitted_solver(fitted), item_table(fitted), self._spectrum(fitted))
 
     def _contributions(self, fitted: Fitted[FactorParameters], user: int, item: int) -> list[Term]:
         """A term for each purchase, as Hu, Koren and Volinsky derive it, and one for what has not converged."""

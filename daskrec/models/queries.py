@@ -21,8 +21,9 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.solver import USERS
 from daskrec.models.fitted import Fitted
+from daskrec.models.reasons import Reasons, with_reasons
 from daskrec.ranking.layout import Layout
-from daskrec.ranking.ranker import Ranker
+from daskrec.ranking.ranker import Lists, Ranker
 from daskrec.ranking.rules import Exclusions, Rules, by_item, check_length
 from daskrec.ranking.scorer import Scorer, Users
 from daskrec.storage.blocks import BlockRef
@@ -46,6 +47,7 @@ class ListOptions(TypedDict, total=False):
     boost: a Series or dict by item of multipliers for their scores, where 1 is neutral and more favours the item.
     novelty: from 0 to 1, how far the scores of bestsellers are lowered in favour of less known items.
     names: a Series or dict by item, for a `name` column.
+    because: a column with the past purchase that adds most to each score, and with `names` one with its name.
     wide: one row for each user, with item_1, item_2 and so on.
     exact_ids: ids that differ from the model's only by zeros or rounding, like 101 and 0101, really are different.
     """
@@ -58,6 +60,7 @@ class ListOptions(TypedDict, total=False):
     boost: Any
     novelty: float
     names: Any
+    because: bool
     wide: bool
     exact_ids: bool
 
@@ -70,6 +73,21 @@ class Query:
     layout: Layout
     exclusions: Exclusions | None
     exact_ids: bool = False
+    because: bool = False
+
+    def table(self, ids: pa.Array, users: Users, lists: Lists, reasons: Reasons | None) -> pa.Table:
+        """These users' lists as a table. `reasons` is needed for `because`."""
+        table = self.layout.table(ids, lists)
+        return table if reasons is None else with_reasons(table, self.layout, lists, reasons.leading(users, lists))
+
+    def schema(self, user_type: pa.DataType) -> pa.Schema:
+        """The schema of `table`."""
+        schema = self.layout.schema(user_type)
+        if not self.because:
+            return schema
+        items = np.empty((0, self.rules.n), np.int32)
+        nothing = Lists(items, items, items[:, 0])
+        return with_reasons(schema.empty_table(), self.layout, nothing, items).schema
 
 
 def parse_query(
@@ -90,6 +108,7 @@ def encode_query(
     exclude: Any = None,
     names: Any = None,
     wide: bool = False,
+    because: bool = False,
     **options: Any,
 ) -> Query:
     """The part of `parse_query` that lists for items share."""
@@ -98,7 +117,7 @@ def encode_query(
     exact_ids = options.get("exact_ids", False)
     titles = None if names is None else by_item(items, names, "names", exact_ids)
     exclusions = None if exclude is None else Exclusions(exclude, fitted.matrix, exact_ids)
-    return Query(rules, Layout(items.ids, titles, rules.n if wide else None), exclusions, exact_ids)
+    return Query(rules, Layout(items.ids, titles, rules.n if wide else None), exclusions, exact_ids, because)
 
 
 def ranker_for_tasks(fitted: Fitted, rules: Rules) -> engine.Call[Ranker]:
@@ -113,11 +132,25 @@ def ranker_here(fitted: Fitted, rules: Rules) -> Ranker:
     return Ranker(fitted.scorer(rules.repeats), fitted.popularity, rules)
 
 
+def reasons_here(fitted: Fitted, query: Query) -> Reasons | None:
+    """What the query needs for `because`, for use in this process."""
+    return fitted.reasons(query.rules.repeats) if query.because else None
+
+
+def _shared_by_tasks(fitted: Fitted, query: Query) -> tuple[Any, ...]:
+    """The first three arguments of `_list`, for tasks."""
+    reasons = None
+    if query.because:
+        reasons = fitted.for_tasks("prepare-reasons", Fitted.reasons, query.rules.repeats, reads_users=False)
+    return ranker_for_tasks(fitted, query.rules), reasons, BlockRef.of(query)
+
+
 @serial_blas()
 def recommend(fitted: Fitted, users: Any, query: Query) -> "pd.DataFrame":
     ids, codes = _look_up(fitted, users, query)
     if len(ids) <= FEW_USERS and len(ids) * query.rules.n <= FEW_PLACES:
-        return to_pandas(_list(ranker_here(fitted, query.rules), query, ids, users_by_code(fitted, codes), codes >= 0))
+        shared = ranker_here(fitted, query.rules), reasons_here(fitted, query), query
+        return to_pandas(_list(*shared, ids, users_by_code(fitted, codes), codes >= 0))
     return to_pandas(pa.concat_tables(_chosen_results(fitted, ids, codes, query).stream(pa.table)))
 
 
@@ -126,23 +159,23 @@ def results(fitted: Fitted, users: Any, query: Query) -> Results:
     if users is not None:
         return _chosen_results(fitted, *_look_up(fitted, users, query), query)
     ids = fitted.matrix.user_ids
-    shared = ranker_for_tasks(fitted, query.rules), BlockRef.of(query)
+    shared = _shared_by_tasks(fitted, query)
     calls = [
         engine.Call(_list, *shared, engine.span(ids.blocks, start, stop), fitted.span(start, stop), None)
         for start, stop in fitted.spans(query.rules.n)
     ]
-    return Results("rank", calls, query.layout.schema(ids.type), fitted.inputs)
+    return Results("rank", calls, query.schema(ids.type), fitted.inputs)
 
 
 def _chosen_results(fitted: Fitted, ids: pa.Array, codes: Array, query: Query) -> Results:
-    shared = ranker_for_tasks(fitted, query.rules), BlockRef.of(query)
+    shared = _shared_by_tasks(fitted, query)
     size = max(min(-(-len(ids) // (2 * engine.resources().threads)), TASK_PLACES // query.rules.n), LEAST_TASK_USERS)
     calls = []
     for start in range(0, max(len(ids), 1), size):
         some = codes[start : start + size]
         args = pa.concat_arrays([ids[start : start + size]]), users_by_code(fitted, some), some >= 0
         calls.append(engine.Call(_list, *shared, *(BlockRef.spill(arg) for arg in args)))
-    return Results("rank", calls, query.layout.schema(ids.type), fitted.inputs)
+    return Results("rank", calls, query.schema(ids.type), fitted.inputs)
 
 
 def _look_up(fitted: Fitted, users: Any, query: Query) -> tuple[pa.Array, Array]:
@@ -248,8 +281,12 @@ def explain(fitted: Fitted, user: Any, item: Any, names: Any = None, exact_ids: 
     return to_pandas(pa.table(columns, metadata={"nullable": "true"} if columns["item"].null_count else None))
 
 
-def _list(ranker: Ranker, query: Query, ids: pa.Array, users: Users, known: Array | None) -> pa.Table:
-    return query.layout.table(ids, ranker.lists(users, query.exclusions.of(ids) if query.exclusions else None, known))
+def _list(
+    ranker: Ranker, reasons: Reasons | None, query: Query, ids: pa.Array, users: Users, known: Array | None
+) -> pa.Table:
+    """The lists of a block of users. `known` has a flag for each whom the model knows, or is None if it knows all."""
+    lists = ranker.lists(users, query.exclusions.of(ids) if query.exclusions else None, known)
+    return query.table(ids, users, lists, reasons)
 
 
 def _known(vocabulary: SortedIds, ids: pa.Array, name: str, exact_ids: bool) -> Array:

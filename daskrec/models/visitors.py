@@ -20,7 +20,7 @@ from daskrec.kernels.events import NO_TIMES, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.models.fitted import Fitted, stack_rows
-from daskrec.models.queries import Query, match_users, ranker_here, users_by_code
+from daskrec.models.queries import Query, match_users, ranker_here, reasons_here, users_by_code
 from daskrec.ranking.ranker import Lists, Ranker
 from daskrec.ranking.scorer import Users
 
@@ -38,6 +38,14 @@ class Visitor(NamedTuple):
     deny: Sequence[Any] | None = None
 
 
+class _Batch(NamedTuple):
+    """Visitors as the model knows them: their codes, −1 for an unknown one, and a row each of the other two."""
+
+    codes: Array
+    baskets: Events
+    denied: Csr
+
+
 @serial_blas()
 def recommend_for(
     fitted: Fitted, history: Any, query: Query, user: Any = None, fold_in: FoldIn | None = None
@@ -49,23 +57,23 @@ def recommend_for(
     """
     if query.exclusions and user is None:
         raise SettingError("exclude is by user, and this user has no id. Use deny.")
-    ranker = ranker_here(fitted, query.rules)
-    lists = lists_for(fitted, query, ranker, [Visitor(user, history)], user is not None, fold_in)
-    return to_pandas(query.layout.table(pa.nulls(1), lists).drop_columns("user"))
+    batch = _encode(fitted, query, [Visitor(user, history)], deny_baskets=user is not None)
+    lists = _lists(fitted, ranker_here(fitted, query.rules), batch, fold_in)
+    if query.because:
+        users, _ = _with_baskets(fitted, batch.codes, batch.baskets, fold_in)
+        table = query.table(pa.nulls(1), users, lists, reasons_here(fitted, query))
+    else:
+        table = query.layout.table(pa.nulls(1), lists)
+    return to_pandas(table.drop_columns("user"))
 
 
-def lists_for(
-    fitted: Fitted,
-    query: Query,
-    ranker: Ranker,
-    visitors: Sequence[Visitor],
-    deny_baskets: bool = True,
-    fold_in: FoldIn | None = None,
-) -> Lists:
-    """A list for each of one or more visitors. A basket counts as its visitor's latest purchases.
+def lists_for(fitted: Fitted, query: Query, ranker: Ranker, visitors: Sequence[Visitor]) -> Lists:
+    """A list for each of one or more visitors. A basket counts as their latest purchases, and is never in the list."""
+    return _lists(fitted, ranker, _encode(fitted, query, visitors, deny_baskets=True), None)
 
-    deny_baskets: a basket's items stay out of its visitor's list, even where the rules allow seen items.
-    """
+
+def _encode(fitted: Fitted, query: Query, visitors: Sequence[Visitor], deny_baskets: bool) -> _Batch:
+    """deny_baskets: a basket's items stay out of its visitor's list, even where the rules allow seen items."""
     ids, codes = _user_codes(fitted, query, [visitor.user for visitor in visitors])
     baskets = _baskets(fitted, [visitor.basket for visitor in visitors], query.exact_ids)
     denied = [_denied(fitted, [visitor.deny for visitor in visitors], query.exact_ids)]
@@ -73,21 +81,25 @@ def lists_for(
         denied.append(baskets.entries)
     if query.exclusions and ids is not None:
         denied.append(query.exclusions.of(ids))
-    extra = union(denied, query.rules.n_items)
+    return _Batch(codes, baskets, union(denied, query.rules.n_items))
 
+
+def _lists(fitted: Fitted, ranker: Ranker, batch: _Batch, fold_in: FoldIn | None) -> Lists:
+    """A visitor without a basket is scored as the model has stored them, and any other is folded in."""
+    codes, baskets, denied = batch
     changed = baskets.entries.counts() > 0
     if fold_in is not None:
         changed |= codes < 0
     if not changed.any():
-        return ranker.lists(users_by_code(fitted, codes), extra, codes >= 0)
+        return ranker.lists(users_by_code(fitted, codes), denied, codes >= 0)
     if changed.all():
         users, known = _with_baskets(fitted, codes, baskets, fold_in)
-        return ranker.lists(users, extra, known)
+        return ranker.lists(users, denied, known)
     stored = np.flatnonzero(~changed)
     folded = np.flatnonzero(changed)
     users, known = _with_baskets(fitted, codes[folded], baskets.rows(folded), fold_in)
-    first = ranker.lists(users_by_code(fitted, codes[stored]), extra.rows(stored), codes[stored] >= 0)
-    second = ranker.lists(users, extra.rows(folded), known)
+    first = ranker.lists(users_by_code(fitted, codes[stored]), denied.rows(stored), codes[stored] >= 0)
+    second = ranker.lists(users, denied.rows(folded), known)
     back = np.argsort(np.concatenate([stored, folded]))
     return Lists(*(np.concatenate(parts)[back] for parts in zip(first, second, strict=True)))
 

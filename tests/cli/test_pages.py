@@ -90,3 +90,5 @@ def test_an_explanation_shows_names(saved, run):
     terms = run("explain", "knn", "--user", "C0001", "--item", item, *NAMES, "--json").json
     assert terms
     assert [term["name"] for term in terms] == [PRODUCTS["name"][term["item"]] for term in terms]
+    listed = run("recommend", "knn", "--users", "C0001", "-n", 1, "--because", *NAMES, "--json").json[0]
+    assert (listed["because"], listed["because_name"]) == (terms[0]["item"], terms[0]["name"])

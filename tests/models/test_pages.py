@@ -300,6 +300,7 @@ def test_worker_processes_give_the_same_answers(monkeypatch):
         nmf, knn = trained("nmf").fitted.as_model(), trained("user-knn")
         frames = [nmf.similar_items(novelty=1), knn.similar_items(deny=ITEMS[:9]), nmf.segments().users]
         frames.append(nmf.recommend_all(boost={"sku001": 3}))
+        frames += [trained("auto").recommend_all(because=True), trained("auto").similar_items(allow=ITEMS[:9])]
         for line_bytes in 32, 10**6:
             monkeypatch.setattr(together, "LINE_BYTES", line_bytes)
             model = daskrec.Popular().fit(matrix)

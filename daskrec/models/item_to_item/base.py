@@ -16,6 +16,7 @@ from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.models.base import Model
 from daskrec.models.fitted import Fitted
 from daskrec.models.parameters import Parameters, SparseItemTable
+from daskrec.models.reasons import Reasons, TableReasons
 from daskrec.models.terms import Term
 from daskrec.ranking.scorer import Users
 from daskrec.ranking.sparse import ProductScorer, SparseTable
@@ -64,6 +65,9 @@ class ItemToItem(Model[P]):
 
     def _contributions(self, fitted: Fitted[P], user: int, item: int) -> list[Term]:
         return [("purchase", past, weight * value) for past, weight, value in self._votes(fitted, user, item)]
+
+    def _reasons(self, fitted: Fitted[P], repeats: bool) -> Reasons:
+        return TableReasons(self._history(fitted), self._rows(fitted), fitted.matrix.shape[1])
 
     def _votes(self, fitted: Fitted[P], user: int, item: int) -> list[tuple[int, float, float]]:
         """Each of the user's items that has a weight towards `item`: its code, that weight, and its own value."""
