@@ -20,8 +20,9 @@ N = 10
 MOST_FOR_THE_PEER = 5000  # lists; its time for more is scaled up from these
 NOVELTY = 5 / 6  # for which the weights are a square root
 BESTSELLERS = 50
-AUDIENCE, CAMPAIGNS = 200, 100
-# The settings were chosen on the four weeks from 2011-09-15 and from 2017-10-01.
+AUDIENCE = 200  # customers in each campaign
+CAMPAIGNS = 100
+# The settings were chosen on the four weeks from each of 2011-09-15, 2011-10-13, 2017-10-01 and 2017-11-01.
 CUTS = {"online-retail": "2011-11-10", "complete-journey": "2017-12-01"}
 
 
@@ -37,7 +38,8 @@ def polars_together(rows: Any) -> Any:
 def polars_audience(rows: Any, items: list[Any]) -> Any:
     import polars as pl
 
-    bought, visits = pl.col("product_id").is_in(items).any(), pl.col("timestamp").dt.date().n_unique()
+    bought = pl.col("product_id").is_in(items).any()
+    visits = pl.col("timestamp").dt.date().n_unique()
     users = rows.group_by("customer_id").agg(bought=bought, visits=visits)
     return users.top_k(1000, by=["bought", "visits"]).collect()
 
@@ -82,15 +84,8 @@ def pages(run: Run) -> Iterator[Row]:
         "segments": ("Segments of every user", "pandas", partial(pandas_segments, nmf.user_factors, nmf.item_factors)),
     }
     for name, (job, peer, script) in peers.items():
-        yield Row(
-            job,
-            "see pages-quality" if peer == "Polars" else "the same rule",
-            True,
-            ours[name],
-            peer,
-            run.time(script)[0],
-            1,
-        )
+        quality = "see pages-quality" if peer == "Polars" else "the same rule"
+        yield Row(job, quality, True, ours[name], peer, run.time(script)[0], 1)
 
     def beside_implicit(job: str, seconds: list[float], found: pd.DataFrame, ask: Any, ids: pd.Index) -> Row:
         first = ids[:MOST_FOR_THE_PEER]
@@ -118,53 +113,66 @@ def periods(run: Run, shop: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows[rows["timestamp"] < cut], later[later["timestamp"] < cut + pd.Timedelta(days=28)]
 
 
-def order_matrix(rows: pd.DataFrame, items: pd.Index) -> Any:
-    lines = (
-        rows.assign(code=items.get_indexer(rows["product_id"])).query("code >= 0").drop_duplicates(["order", "code"])
-    )
-    orders, _ = pd.factorize(lines["order"])
-    shape = orders.max() + 1, len(items)
-    return scipy.sparse.csr_array((np.ones(len(lines), np.float32), (orders, lines["code"])), shape=shape)
+def item_matrix(rows: pd.DataFrame, by: str, keys: pd.Index, items: pd.Index) -> Any:
+    """A row for each of the `keys` of the column `by`, with a 1 for each of its known items."""
+    cells = pd.DataFrame({"row": keys.get_indexer(rows[by]), "column": items.get_indexer(rows["product_id"])})
+    cells = cells.query("row >= 0 and column >= 0").drop_duplicates()
+    entries = np.ones(len(cells), np.float32), (cells["row"], cells["column"])
+    return scipy.sparse.csr_array(entries, shape=(len(keys), len(items)))
+
+
+def lists_by_counts(counts: Any, wanted: np.ndarray) -> np.ndarray:
+    """(items, N): for each wanted item, the others that share the most orders with it, and −1 in an empty place."""
+    lists = np.full((counts.shape[0], N), -1)
+    for item in wanted:
+        row = slice(*counts.indptr[item : item + 2])
+        best = counts.indices[row][np.lexsort((counts.indices[row], -counts.data[row]))]
+        best = best[best != item][:N]
+        lists[item, : len(best)] = best
+    return lists
 
 
 def judge_together(model: daskrec.Model, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, dict[str, float]]:
     """One item of each later order is the page, and a hit is a listed item that is in the rest of that order."""
     items = model.fitted.matrix.items
-    past, later = order_matrix(train, items), order_matrix(test, items)
-    later = later[np.diff(later.indptr) > 1]
-    anchors = later.indices[later.indptr[:-1] + np.random.default_rng(0).integers(np.diff(later.indptr))]
+    past = item_matrix(train, "order", pd.Index(train["order"].unique()), items)
+    orders = test.drop_duplicates("order")
+    later = item_matrix(test, "order", pd.Index(orders["order"]), items)
+    has_others = np.diff(later.indptr) > 1
+    later = later[has_others]
+    viewed = later.indices[later.indptr[:-1] + np.random.default_rng(0).integers(np.diff(later.indptr))]
+    owners, customers = pd.factorize(orders["customer_id"][has_others])
+    bought_before = item_matrix(train, "customer_id", customers, items)
+
     counts = (past.T @ past).tocsr()
+    counts.sort_indices()
     sales = counts.diagonal()
-    lists = {name: np.full((len(items), N), -1) for name in ("daskrec", "counts")}
-    for item in np.unique(anchors):
-        row = slice(*counts.indptr[item : item + 2])
-        best = counts.indices[row][np.lexsort((counts.indices[row], -counts.data[row]))]
-        best = best[best != item][:N]
-        lists["counts"][item, : len(best)] = best
+    lists = {"daskrec": np.full((len(items), N), -1), "counts": lists_by_counts(counts, np.unique(viewed))}
     ours = model.bought_together(items, N)
     lists["daskrec"][items.get_indexer(ours["item"]), ours["rank"] - 1] = items.get_indexer(ours["other"])
 
-    counts.sort_indices()
     bestsellers = np.argsort(-sales)[:BESTSELLERS]
     figures = {}
     for name, table in lists.items():
-        shown = table[anchors]
+        shown = table[viewed]
         hits = (later[np.arange(len(shown)).repeat(N), shown.ravel()].reshape(shown.shape) > 0) & (shown >= 0)
-        famous = np.isin(shown, bestsellers)
+        is_new = bought_before[owners.repeat(N), shown.ravel()].reshape(shown.shape) == 0
+        is_bestseller = np.isin(shown, bestsellers)
         first, second = (shown[:, places].ravel() for places in np.triu_indices(N, 1))
         alike = counts[first, second] / np.sqrt((sales[first] + 10) * (sales[second] + 10)) > 0.3
         figures[name] = {
             "hit rate": hits.any(axis=1).mean(),
             "precision": hits.mean(),
-            "hit rate beyond bestsellers": (hits & ~famous).any(axis=1).mean(),
-            "bestsellers' share": famous.sum() / (shown >= 0).sum(),
+            "precision on new items": (hits & is_new).mean(),
+            "hit rate beyond bestsellers": (hits & ~is_bestseller).any(axis=1).mean(),
+            "bestsellers' share": is_bestseller.sum() / (shown >= 0).sum(),
             "pairs of variants in a list": (alike & (second >= 0)).sum() / len(shown),
         }
     return figures
 
 
 def judge_audiences(model: daskrec.Model, train: pd.DataFrame, test: pd.DataFrame) -> Iterator[tuple[str, Any, Any]]:
-    """For each kind of campaign: the share of each audience that bought, from daskrec and from the rule."""
+    """For each kind of campaign: the share of each audience that bought, from daskrec and from the baseline."""
     visits = train.assign(day=train["timestamp"].dt.floor("D")).groupby("customer_id")["day"].nunique()
     recent = train[train["timestamp"] > train["timestamp"].max() - pd.Timedelta(days=28)]
     selling = recent.groupby("product_id")["customer_id"].nunique().nlargest(1000).index
@@ -176,21 +184,22 @@ def judge_audiences(model: daskrec.Model, train: pd.DataFrame, test: pd.DataFram
         shares = []
         for item in chosen:
             had = visits.index.isin(before[item])
-            by_rule = (visits[~had] if new else visits + 10**6 * had).nlargest(AUDIENCE).index
+            baseline = (visits[~had] if new else visits + 10**6 * had).nlargest(AUDIENCE).index
             ours = model.audience([item], AUDIENCE, exclude_seen=new)["user"]
-            shares.append([users.isin(after.get(item, [])).mean() for users in (ours, by_rule)])
+            shares.append([users.isin(after.get(item, [])).mean() for users in (ours, baseline)])
         yield kind, *np.transpose(shares)
 
 
 @benchmark
 def pages_quality(run: Run) -> Iterator[Row]:
+    """Bought-together lists and audiences, judged on the four weeks after each shop's cut."""
     for shop in CUTS:
         train, test = periods(run, shop)
         model = daskrec.Popular().fit(
             daskrec.read_log(train, **COLUMNS, value="quantity", time="timestamp", order="order")
         )
         ours, plain = judge_together(model, train, test).values()
-        quality = "; ".join(f"{name} {ours[name]:.3f} against {plain[name]:.3f}" for name in ours)
+        quality = "; ".join(f"{name} {ours[name]:.4f} against {plain[name]:.4f}" for name in ours)
         aim = "hit rate beyond bestsellers"
         yield Row(f"Bought together, {shop}", quality, ours[aim] > plain[aim], peer="co-occurrence counts")
         for kind, mine, theirs in judge_audiences(model, train, test):
