@@ -6,7 +6,7 @@ These modules import Dask inside their functions, so that a loaded model can ans
 from daskrec.engine.calls import Call
 from daskrec.engine.graphs import frame, piece, place_of, routed, ship, span, task
 from daskrec.engine.progress import stage
-from daskrec.engine.remote import outlive_cluster
+from daskrec.engine.remote import outlive_cluster, recompute_after_cluster
 from daskrec.engine.resources import Resources, resources
 from daskrec.engine.running import compute, persist, stream, submit, tree_reduce
 
@@ -19,6 +19,7 @@ __all__ = [
     "persist",
     "piece",
     "place_of",
+    "recompute_after_cluster",
     "resources",
     "routed",
     "ship",

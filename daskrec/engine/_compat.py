@@ -4,7 +4,7 @@ import asyncio
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from graphlib import TopologicalSorter
@@ -239,6 +239,43 @@ def _groups_layout(page: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         nodes[name] = {"x": column, "y": heights[column]}
         heights[column] += 1
     return nodes, {name: {"nstart": some, "nend": [name] * len(some)} for name, some in sources.items()}
+
+
+def future_or_value(future: "Future", value: Any) -> Any:
+    """A dependency that stands for the future while its client runs, and for `value` afterwards.
+
+    Fallback: the future alone, so that a lazy frame has to be computed before its cluster closes.
+    """
+    try:
+        from dask.delayed import Delayed
+        from dask.task_spec import DataNode
+
+        return Delayed(future.key, _GraphOnceClosed(future, DataNode(future.key, value)))
+    except CHANGED:
+        return future
+
+
+class _GraphOnceClosed(Mapping[Any, Any]):
+    """A graph that is empty while the future's client runs, and then has `node` under the future's key."""
+
+    def __init__(self, future: "Future", node: Any) -> None:
+        self.future = future
+        self.node = node
+
+    def _graph(self) -> dict[Any, Any]:
+        return {} if self.future.client.status == "running" else {self.future.key: self.node}
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._graph()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._graph())
+
+    def __len__(self) -> int:
+        return len(self._graph())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self._graph(),)
 
 
 def in_dasks_order(paths: Iterable[str]) -> list[str]:

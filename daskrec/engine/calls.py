@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 class Call(Lazy[T]):
-    """Its arguments are of the same kinds as a task's. Any process can open one that involves no Delayed."""
+    """`function(*args)`, not yet called. Its arguments are of the same kinds as a task's.
+
+    Any process can open a Call, unless a Delayed is among its arguments.
+    """
 
     def __init__(self, function: Callable[..., T], *args: Any) -> None:
         self.function = function

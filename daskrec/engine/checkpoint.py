@@ -13,7 +13,10 @@ from daskrec.storage.store import FORMAT, MANIFEST, Reader, check_destination
 
 
 class CheckpointFolder:
-    """`job` is whatever decides the result: the model, its settings and digests of its data."""
+    """Saves and loads the progress of one job, and refuses that of any other.
+
+    job: whatever decides the result, which is the model, its settings and digests of its data.
+    """
 
     def __init__(self, path: PathLike, job: dict[str, Any]) -> None:
         self.place = Place(path)

@@ -1,4 +1,4 @@
-"""The embedded cluster."""
+"""The embedded cluster: a LocalCluster on loopback, whose only worker lives in this process by default."""
 
 import logging
 import multiprocessing
@@ -60,7 +60,7 @@ class _Nanny(Nanny):
 def embedded(
     cleanup: ExitStack, workers: int | None, threads: int | None, memory_limit: str | int | None, port: int | None
 ) -> LocalCluster:
-    """Start it, with the settings of `daskrec.cluster`. `cleanup` ends it."""
+    """Start a cluster on this machine, with the settings of `daskrec.cluster`. Closing `cleanup` ends it."""
     _leave_if_importing_the_script()
     for name, count in ("workers", workers), ("threads", threads):
         if count is not None and count < 1:
@@ -112,6 +112,7 @@ def _leave_if_importing_the_script() -> None:
 
 @contextmanager
 def _explaining_a_missing_guard(folder: Path) -> Iterator[None]:
+    """If the workers fail to start because the script has no `__main__` guard, say so."""
     marker = folder / "unguarded"
     os.environ[UNGUARDED] = str(marker)
     try:
@@ -129,7 +130,7 @@ def _explaining_a_missing_guard(folder: Path) -> Iterator[None]:
 
 
 def _restore_environment(before: dict[str, str]) -> None:
-    """Starting worker processes sets BLAS to one thread in our own environment too."""
+    """Undo what starting worker processes does to our own environment, such as setting BLAS to one thread."""
     for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
         if name not in before:
             os.environ.pop(name, None)

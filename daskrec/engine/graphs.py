@@ -15,6 +15,7 @@ from daskrec.engine.keys import task_key
 from daskrec.engine.plans import Dependency, TaskPlan, read_on_worker
 from daskrec.engine.remote import OnCluster
 from daskrec.engine.resources import active_client, resources, workers_can_read
+from daskrec.storage import row_blocks
 from daskrec.storage.blocks import BlockRef, Blocks, opened
 from daskrec.storage.memory import Budget
 from daskrec.storage.row_blocks import RowBlocks, stack
@@ -53,7 +54,7 @@ def place_of(number: int, count: int) -> float:
 
 
 def lazy_tasks(name: str, calls: Iterable[Call[Any]]) -> list["Delayed"]:
-    """Tasks for a collection that the user computes. The client's blocks are in the graph, so it runs anywhere."""
+    """Tasks for a collection that the user computes. Its graph holds the blocks, so it can outlive the cluster."""
     return [_Builder(lazy=True).task(name, call, None, None) for call in calls]
 
 
@@ -76,10 +77,7 @@ def piece(name: str, function: Callable[..., Any], *args: Any) -> "Delayed | Cal
     """
     if resources().local:
         return Call(function, *args)
-    import dask
-
-    with dask.annotate(**_compat.BESIDE_ITS_INPUTS):
-        return task(name, function, *args, spill="resident")
+    return _Builder(lazy=False).task_beside_its_inputs(name, Call(function, *args))
 
 
 def routed(name: str, cut: Callable[[Any, int], Any], sources: Sequence[Any], count: int) -> Iterator[list[Any]]:
@@ -110,15 +108,16 @@ def span(table: RowBlocks[Any], start: int, stop: int) -> Any:
         if start <= low and high <= stop:
             parts.append(block)
         elif low < stop and start < high:
-            parts.append(_rows(block, max(start, low) - low, min(stop, high) - low))
+            parts.append(_Cut(block, max(start, low) - low, min(stop, high) - low))
     return parts[0] if len(parts) == 1 else Call(stack, parts)
 
 
-def _rows(block: BlockRef[Any], start: int, stop: int) -> Any:
-    """A block on a cluster is cut where it is, and any other by its reader."""
-    if isinstance(block.location, OnCluster):
-        return piece("cut", getitem, block, slice(start, stop))
-    return Call(getitem, block, slice(start, stop))
+class _Cut(Call[Any]):
+    """Some rows of a block. If the block is on the cluster when a task is built, they are cut out where it is."""
+
+    def __init__(self, block: BlockRef[Any], start: int, stop: int) -> None:
+        super().__init__(row_blocks.cut, block, start, stop)
+        self.block = block
 
 
 def ship(value: T) -> BlockRef[T]:
@@ -193,9 +192,18 @@ class _Builder:
         with placement:
             return dask.delayed(plan, name=name, traverse=False)(*self.dependencies, dask_key_name=key)
 
+    def task_beside_its_inputs(self, name: str, call: Call[Any]) -> "Delayed":
+        import dask
+
+        with dask.annotate(**_compat.BESIDE_ITS_INPUTS):
+            return self.task(name, call, "resident", None)
+
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, BlockRef):
             return self._block(argument)
+        if isinstance(argument, _Cut) and isinstance(argument.block.location, OnCluster):
+            cut = Call(argument.function, *argument.args)
+            return self._depend_on(_Builder(self.lazy).task_beside_its_inputs("cut", cut))
         if isinstance(argument, Call):
             return Call(argument.function, *map(self._argument, argument.args))
         if isinstance(argument, list):
@@ -213,7 +221,8 @@ class _Builder:
         location = block.location
         if isinstance(location, OnCluster) and location.client is self.client:
             self.needs.update(need for need in location.needs if not (isinstance(need, TaskPlan) and need.has_started))
-            return self._depend_on(location.future)
+            future = location.future
+            return self._depend_on(_compat.future_or_value(future, block) if self.lazy else future)
         if self.available.local:
             return block
         if isinstance(block, _Composite):

@@ -59,6 +59,7 @@ def stage(
     plan: Mapping[str, float] | None = None,
     time_limit: float = math.inf,
 ) -> Iterator[Stage]:
+    """Report a stage that lasts as long as this context. `Stage` describes the arguments."""
     current = Stage(name, total, rows_per_step, plan or {}, time_limit)
     current.announce()
     try:
@@ -71,7 +72,7 @@ def stage(
 
 @contextmanager
 def accounted_as(name: str) -> Iterator[None]:
-    """Work that turns out to report no stage of its own is reported under this name when it ends."""
+    """If the work in this context reports no stage of its own, report it as one with this name when it ends."""
     whole = Stage(name, None, finished=True)
     heard: set[Stage] = set()
     with listening(heard.add):

@@ -16,7 +16,7 @@ from daskrec.engine.progress import logger
 from daskrec.engine.resources import no_workers, patience, scheduler_lost, worker_states, wrong_version
 from daskrec.errors import ClusterError
 from daskrec.storage.blocks import BlockRef, opened
-from daskrec.storage.locations import InMemory, Location
+from daskrec.storage.locations import InMemory, Location, OnDemand
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -78,6 +78,20 @@ class OnCluster(Location):
             return _compat.gather([location.future for location in locations])
 
 
+class _Recomputable(OnCluster):
+    """A result that this process computes anew when it needs it, instead of fetching it."""
+
+    def __init__(self, result: OnCluster, recompute: Callable[[], Any]) -> None:
+        super().__init__(result.future, result.needs)
+        self.recompute = recompute
+
+    def open(self) -> Any:
+        return self.recompute()
+
+    def localized(self, allowance: float) -> Location:
+        return OnDemand(self.recompute)
+
+
 def _look_up(function: Callable[..., Any], args: tuple[Any, ...], block: Any) -> Any:
     return function(opened(block), *args)
 
@@ -106,6 +120,12 @@ def fetch(blocks: Sequence[BlockRef[Any]]) -> None:
 def outlive_cluster(blocks: Iterable[BlockRef[Any]]) -> None:
     """Have `daskrec.cluster` fetch these blocks as it closes, if they are still in use."""
     _must_outlive.update(block for block in blocks if isinstance(block.location, OnCluster))
+
+
+def recompute_after_cluster(block: BlockRef[Any], recompute: Callable[[], Any]) -> None:
+    """Let a block outlive its cluster without being fetched. Any reader outside the cluster calls `recompute`."""
+    if isinstance(block.location, OnCluster):
+        block.location = _Recomputable(block.location, recompute)
 
 
 def fetch_before_closing(client: "Client") -> None:

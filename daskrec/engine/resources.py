@@ -29,8 +29,8 @@ REFRESH = 1.0  # seconds for which what we know of a cluster is taken to hold
 class Resources(Budget):
     """The budget of the smallest worker, and the threads of all.
 
-    addresses: of the worker processes, each in the place where it first stood. There are none where tasks run in
-        this process.
+    addresses: of the worker processes, in an order that stays as it is when workers come and go. There are none
+        where tasks run in this process.
     readable: for each folder that has been asked about, whether all of these workers can read it.
     """
 
@@ -86,7 +86,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def resources() -> Resources:
-    """Ask the scheduler, at most once a second, since workers may come and go."""
+    """What the active scheduler has now. Workers may come and go, so a cluster is asked again after a second."""
     client = active_client()
     if client is None:
         own = budget()
@@ -111,7 +111,7 @@ def _ask(client: "Client", known: _Known) -> Resources:
 
 
 def _in_their_places(before: tuple[str, ...], now: list[str]) -> tuple[str, ...]:
-    """A newcomer takes the place of a worker that has left, so that the others keep their blocks."""
+    """Order the workers as before. A newcomer replaces one that has left, so that the others keep their blocks."""
     newcomers = [address for address in now if address not in before]
     places = []
     for address in before:
@@ -123,9 +123,10 @@ def _in_their_places(before: tuple[str, ...], now: list[str]) -> tuple[str, ...]
 
 
 def _smallest_limit(client: "Client", workers: dict[str, Any], known: _Known) -> int:
-    """A worker without a limit shares its host's memory with the others there.
+    """The least memory that any worker has.
 
-    One with a limit is held to its cgroup's too, since Dask's automatic limit overlooks a nested cgroup.
+    A worker without a limit shares its host's memory with the others there. One with a limit is held to its cgroup's
+    too, since Dask's automatic limit overlooks a nested cgroup.
     """
     if unknown := [address for address in workers if address not in known.host_memory]:
         known.host_memory |= client.run(machine_memory, workers=unknown, on_error="ignore")
@@ -178,7 +179,7 @@ def _has_left(answer: Any) -> bool:
 
 
 def release_freed_memory() -> None:
-    """Allocators keep what was freed in small pieces, which a large table cannot reuse."""
+    """Give freed memory back to the system. Allocators keep it in small pieces, which a large table cannot reuse."""
     _release()
     ask_workers(_release)
 
@@ -220,7 +221,7 @@ def wrong_version(where: str, version: object) -> ClusterError:
 
 
 def _check_versions(client: "Client") -> None:
-    """The probe is a function of the standard library, so it runs where daskrec is missing."""
+    """Refuse a cluster with another version of daskrec, or none. The probe needs only the standard library."""
     probe = pkgutil.resolve_name, "daskrec:__version__"
     try:
         versions = {"The scheduler": client.run_on_scheduler(*probe)}

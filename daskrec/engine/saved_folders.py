@@ -58,14 +58,15 @@ class Writer:
             self._entries[stem].append(_Entry(name, block, codec))
 
     def value(self, name: str, value: Any, codec: Codec) -> None:
-        """Something that the client has whole."""
+        """Add a value that is in the client, and is not cut into blocks."""
         self._tables[name] = {"files": [WHOLE]}
         self._entries[WHOLE].append(_Entry(name, BlockRef.of(value), codec))
 
     def array(self, name: str, array: Array) -> None:
         self.value(name, array, ARRAY)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
+        """Write and check the files, and describe them in the manifest's facts."""
         written = self._write_files()
         self._folder.keep_only({file: record["bytes"] for file, record in written.values()})
         self.facts["files"] = dict(written[stem] for stem in self._entries)
@@ -77,6 +78,7 @@ class Writer:
         self._draft.once_committed = partial(_relocate, moves)
 
     def _write_files(self) -> dict[str, tuple[str, FileRecord]]:
+        """Let the workers write what they can, and write the rest here. Returns each stem's file and its record."""
         with self._folder.offered_to_workers() as self.by_workers:
             theirs = [stem for stem in self._entries if self.by_workers and self._workers_have(stem)]
             calls = [Call(self._folder.write_on_worker, *self._arguments(stem)) for stem in theirs]
@@ -94,6 +96,7 @@ class Writer:
             threads.shutdown(cancel_futures=True)
 
     def _workers_have(self, stem: str) -> bool:
+        """Whether a file has a block on the cluster, or only blocks that the workers can read themselves."""
         locations = [entry.block.location for entry in self._entries[stem]]
         if any(isinstance(location, OnCluster) and location.client is active_client() for location in locations):
             return True
@@ -168,11 +171,11 @@ def saving(
     with store.replacing(place, kind, inputs, lineage) as draft:
         writer = Writer(draft)
         yield writer
-        writer._finish()
+        writer.finish()
 
 
 def open_contents(reader: store.Reader) -> Contents:
-    """A large folder on a remote store stays there if worker processes can read it. Any other is copied or mapped."""
+    """Copy or map a folder's files, unless it is a large one on a remote store that worker processes can read."""
     place = reader.place
     if place.local or reader.small:
         return Contents(reader)

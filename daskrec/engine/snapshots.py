@@ -12,7 +12,7 @@ from daskrec.engine.remote import OnCluster
 from daskrec.engine.resources import ask_workers
 from daskrec.engine.running import compute, persist
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.locations import AtUrl, MappedFile, write_scratch
+from daskrec.storage.locations import AtUrl, ScratchFile, write_scratch
 from daskrec.storage.scratch import scratch_folder
 
 
@@ -32,7 +32,7 @@ def snapshot(blocks: Sequence[BlockRef[Any]]) -> list[BlockRef[Any]]:
         return blocks
     urls = compute(task("snapshot", _write, block, scratch_folder()) for block in remote)
     written = {
-        block: BlockRef(MappedFile(url, owned=True), block.allowance)
+        block: BlockRef(ScratchFile(url), block.allowance)
         for block, url in zip(remote, urls, strict=True)
         if url is not None
     }

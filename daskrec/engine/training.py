@@ -14,7 +14,7 @@ History = list[dict[str, Any]]
 
 
 class Progress(NamedTuple):
-    """Both tables, users first, and a row of history for each iteration that made them."""
+    """The model's tables, the users' first, and a row of history for each iteration that made them."""
 
     tables: Sequence[RowBlocks[Array]]
     history: History
@@ -24,7 +24,7 @@ class Checkpoint(Protocol):
     def load(self) -> Progress | None: ...
 
     def save(self, progress: Progress) -> Progress | None:
-        """Returns the same progress as blocks at URLs, if worker processes can read those."""
+        """Save the progress. If worker processes can read the files, return it with its blocks at their URLs."""
 
 
 class Saver:

@@ -114,10 +114,13 @@ class Fitted(Generic[P]):
         A worker process builds it from the blocks on the cluster, so that no table passes through the client.
         reads_users: `build` needs the blocks of users. If it does not, the worker is not sent them.
         """
+        here = engine.Call(build, self, *args)
         if engine.resources().local:
-            return BlockRef.of(engine.Call(build, self, *args).open())
+            return BlockRef.of(here.open())
         needed = self if reads_users else self.item_side()
-        return engine.persist([engine.task(name, build, engine.ship(needed), *args)])[0]
+        (built,) = engine.persist([engine.task(name, build, engine.ship(needed), *args)])
+        engine.recompute_after_cluster(built, here.open)
+        return built
 
     def fold_in(self, block: MatrixBlock) -> dict[str, Array]:
         """The rows of each user table for users who have these histories."""

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from daskrec.kernels.jit import Array
+from daskrec.storage.locations import ALIGNMENT
 
-ALIGNMENT = 64
 CHUNK = 1 << 20  # bytes that are checked or written at a time, so that they are still in the processor's cache
 
 
@@ -27,6 +27,8 @@ class Section(TypedDict):
 
 
 class FileRecord(TypedDict):
+    """A file's entry in the manifest: its size, and its sections by the names of their tables."""
+
     bytes: int
     sections: dict[str, Section]
 
@@ -76,6 +78,7 @@ def _padded(size: int) -> int:
 
 
 def write_sections(file: IO[bytes], sections: Iterable[tuple[str, dict[str, Array]]]) -> FileRecord:
+    """Write each block's arrays as a section under its name, and return what the manifest says of the file."""
     record = FileRecord(bytes=0, sections={})
     for name, arrays in sections:
         section = Section(start=record["bytes"], stop=record["bytes"], checksum=0, arrays={})
@@ -112,7 +115,7 @@ def read_section(section: Section, codec: Codec, data: memoryview, first_byte: i
 
 
 def has_its_checksums(file: IO[bytes], record: FileRecord) -> bool:
-    """Read a file of the recorded size from its start, a chunk at a time."""
+    """Whether every section has its recorded checksum. The file must have its recorded size, and be at its start."""
     buffer = np.empty(CHUNK, np.uint8)
     for section in record["sections"].values():
         total = 0
@@ -126,7 +129,7 @@ def has_its_checksums(file: IO[bytes], record: FileRecord) -> bool:
 
 
 def aligned_copy(data: bytes | memoryview) -> Array:
-    """Writable memory that starts on the same boundary as a mapped file."""
+    """Copy bytes to writable memory that is aligned as the arrays of a mapped file are."""
     spare = np.empty(len(data) + ALIGNMENT, np.uint8)
     copy = spare[-spare.ctypes.data % ALIGNMENT :][: len(data)]
     copy[:] = np.frombuffer(data, np.uint8)

@@ -32,12 +32,12 @@ class BlockRef(Lazy[T]):
 
     @classmethod
     def of(cls, value: T) -> "BlockRef[T]":
-        """A value that its owner keeps in memory anyway, so that writing it out would gain nothing."""
+        """Refer to a value that is never spilled, because its owner keeps it in memory anyway."""
         return cls(InMemory(value))
 
     @classmethod
     def spill(cls, value: T, allowance: float | None = None) -> "BlockRef[T]":
-        """A value that stays in memory while there is room, and waits in a scratch file after that."""
+        """Keep a value in memory if there is room, and otherwise write it to a scratch file."""
         allowance = budget().resident_bytes if allowance is None else allowance
         return cls(spilled(value, allowance), allowance)
 
@@ -62,6 +62,7 @@ class BlockRef(Lazy[T]):
 
     @cached_property
     def token(self) -> str:
+        """The block's identity, in Dask's keys and in pickles."""
         token = uuid4().hex
         _by_token[token] = self
         return token
@@ -78,7 +79,7 @@ class BlockRef(Lazy[T]):
 
 
 def _unpickle(token: str, value: Any, allowance: float | None) -> BlockRef[Any]:
-    """A block that this process has already is not stored a second time."""
+    """Receive a block. If this process has it already, it is not stored a second time."""
     if (known := _by_token.get(token)) is not None:
         return known
     return BlockRef.of(value) if allowance is None else BlockRef.spill(value, allowance)
@@ -97,7 +98,7 @@ class Blocks(Sequence[T]):
         return opened(self.elements[index])
 
     def __iter__(self) -> Iterator[T]:
-        """The inherited one would take an IndexError from opening an element for the end of the list."""
+        """Sequence's own `__iter__` would mistake an IndexError inside an element for the end of the list."""
         return map(opened, self.elements)
 
 

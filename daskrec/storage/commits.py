@@ -21,7 +21,7 @@ LOCK = ".daskrec.lock"
 
 # These have no real folders, and an upload appears whole or not at all.
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az", "oss"}
-# With the second, S3 answers a conditional write that races another. With the third, one whose key has been deleted.
+# S3's answers to a conditional write whose file has changed, is being written by another, or has been deleted.
 _S3_CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 
 
@@ -111,7 +111,7 @@ def partial_name(name: str) -> str:
 
 
 def make_folder(fs: AbstractFileSystem, path: str) -> None:
-    """An object store needs none, and would try to create the bucket."""
+    """Make a folder, unless this is an object store, which needs none and would try to create the bucket."""
     if not is_object_store(fs):
         fs.makedirs(path, exist_ok=True)
 

@@ -23,7 +23,7 @@ REMOTE_THREADS = 8  # downloads at a time
 
 
 class Contents:
-    """Every file is read and checked, and stays readable whatever becomes of the folder.
+    """An opened folder. Every file is read and checked, and stays readable whatever becomes of the folder.
 
     leave_on_store: only the files' sizes are checked now. Each block is read and checked by whoever needs it.
     """
@@ -52,7 +52,7 @@ class Contents:
             raise damaged(self._place, name, "is missing" if size is None else "is not the size it was saved with")
 
     def _checked_copy(self, name: str) -> PinnedFile | memoryview:
-        """The files of a small folder stay mapped, or in memory, so that a query opens nothing."""
+        """Check a file and keep it readable. Those of a small folder stay mapped, so that a query opens nothing."""
         try:
             pinned = PinnedFile(self._place.fs, f"{self._place.path}/{self._data}/{name}")
         except FileNotFoundError:
@@ -73,7 +73,7 @@ class Contents:
         return RowBlocks(np.array(table["divisions"], np.int64), blocks)
 
     def value(self, name: str, codec: Codec) -> Any:
-        """Something that was saved whole."""
+        """Read a value that was not cut into blocks."""
         (file,) = self._tables[name]["files"]
         return self._block(file, name, codec).open()
 

@@ -7,25 +7,26 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from daskrec.errors import FileGoneError, StoreError
-from daskrec.storage.scratch import scratch_folder
+from daskrec.storage.scratch import remove_with, scratch_folder
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 SMALL = 1 << 16  # bytes of arrays that are not worth a file
-ALIGNMENT = 64
+ALIGNMENT = 64  # bytes: every array in a file starts at a multiple of this
 
 _resident: dict[int, int] = {}  # the bytes of each block that counts against this process's allowance
 
 
 class Location(ABC):
+    """Where the value of a `BlockRef` is now. `nbytes` is its size, or 0 if that is unknown or does not count."""
+
     nbytes: int = 0
 
     @abstractmethod
@@ -83,7 +84,7 @@ class AtUrl(Location):
             if self.fs is not None:
                 return self.decode(memoryview(bytearray(self.fs.cat_file(self.path))))
             with Path(self.path).open("rb") as file:
-                return self.decode(_mapped(file))
+                return self.decode(mapped(file))
         except FileNotFoundError:
             raise FileGoneError(self.path) from None
 
@@ -91,25 +92,33 @@ class AtUrl(Location):
         return self if self.fs is None else spilled(self.open(), allowance)
 
 
-class MappedFile(Location):
-    """A local file that is mapped only while a reader holds its arrays, so it does not count as resident memory.
+class ScratchFile(Location):
+    """A block that was written to a scratch folder. The file is removed with this object.
 
-    With an open `file`, the block stays readable after its path is removed. An `owned` file goes with this object.
+    It is mapped only while a reader holds its arrays, so it does not count as resident memory.
     """
 
-    def __init__(self, url: AtUrl, file: IO[bytes] | None = None, owned: bool = False) -> None:
+    def __init__(self, url: AtUrl) -> None:
         self._url = url
-        self.file = file
         self.nbytes = url.nbytes
-        if owned:
-            weakref.finalize(self, _remove, url.path, os.getpid())
+        remove_with(self, url.path)
 
     @property
     def url(self) -> AtUrl:
         return self._url
 
     def open(self) -> Any:
-        return self._url.open() if self.file is None else self._url.decode(_mapped(self.file))
+        return self._url.open()
+
+
+class OnDemand(Location):
+    """A block that this process does not hold. `read` maps it or makes it each time that it is opened."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self.read = read
+
+    def open(self) -> Any:
+        return self.read()
 
 
 def spilled(value: Any, allowance: float) -> Location:
@@ -123,7 +132,7 @@ def spilled(value: Any, allowance: float) -> Location:
     nbytes = len(outline) + array_bytes
     if array_bytes < SMALL or sum(list(_resident.values())) + nbytes <= allowance:
         return InMemory(value, nbytes)
-    return MappedFile(_write(outline, buffers, None), owned=True)
+    return ScratchFile(_write(outline, buffers, None))
 
 
 def write_scratch(value: Any, folder: str) -> AtUrl:
@@ -158,12 +167,6 @@ def _join(outline: bytes, spans: list[tuple[int, int]], data: memoryview) -> Any
     return pickle.loads(outline, buffers=[data[start:stop] for start, stop in spans])
 
 
-def _mapped(file: IO[bytes]) -> memoryview:
-    """Copy-on-write, so that the arrays are writable, as the kernels are compiled for."""
+def mapped(file: IO[bytes]) -> memoryview:
+    """Map a file copy-on-write, so that its arrays are writable, which is what the kernels are compiled for."""
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child inherits its parent's finalizers
-        with suppress(OSError):  # Windows keeps a mapped file, which then goes with its folder
-            Path(path).unlink()

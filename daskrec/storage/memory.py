@@ -15,8 +15,14 @@ from daskrec.storage.config import setting
 
 LIBRARIES = 350_000_000  # bytes that Python, Dask, Arrow and Numba take in an idle worker
 HEADROOM = 0.8  # Dask pauses a worker at this share of its limit
-RESIDENT, TABLE, TASKS = 0.2, 0.5, 0.3  # shares of what is left
+# The shares of what is left: for blocks, for the broadcast table, and for running tasks.
+RESIDENT = 0.2
+TABLE = 0.5
+TASKS = 0.3
 SMALLEST_TASK = 64_000_000
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,12 @@ class Budget:
 
     @property
     def usable(self) -> float:
+        """What is left for data once the libraries are loaded."""
         return max(HEADROOM * self.memory - LIBRARIES, 0)
 
     @property
     def resident_bytes(self) -> int:
-        """Blocks beyond this much wait in scratch files."""
+        """Blocks beyond this much are spilled to scratch files."""
         return int(RESIDENT * self.usable)
 
     @property
@@ -101,15 +108,12 @@ def machine_memory() -> int:
 def machine_cores() -> int:
     """The cores that this process may run on, within its cgroups' quotas."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    quotas = [*_cgroup_values("cpu", "cpu.max")]
-    quotas += zip(*([words[0] for words in _cgroup_values("cpu", name)] for name in _V1_QUOTA), strict=False)  # type: ignore[arg-type]
-    counts += [-(-int(quota) // int(period)) for quota, period in quotas]
+    # Version 2 of cgroups states a quota and its period in one file, and version 1 in two.
+    v1_quotas = _cgroup_values("cpu", "cpu.cfs_quota_us")
+    v1_periods = _cgroup_values("cpu", "cpu.cfs_period_us")
+    v1 = [quota + period for quota, period in zip(v1_quotas, v1_periods, strict=False)]
+    counts += [-(-int(quota) // int(period)) for quota, period in [*_cgroup_values("cpu", "cpu.max"), *v1]]
     return min(count for count in counts if count > 0)
-
-
-_V1_QUOTA = "cpu.cfs_quota_us", "cpu.cfs_period_us"
-CGROUPS = Path("/sys/fs/cgroup")
-MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def _cgroup_values(controller: str, *names: str) -> Iterator[list[str]]:

@@ -36,7 +36,8 @@ class Place:
             if fs is None:
                 self.fs, self.path = url_to_fs(self.given, **(storage_options or {}))
             else:
-                self.fs, self.path = fs, fs._strip_protocol(self.given)
+                self.fs = fs
+                self.path = fs._strip_protocol(self.given)
         except (ImportError, ValueError) as error:
             raise StoreError(without_secrets(f"{self}: {error}")) from error
         self.local = isinstance(self.fs, LocalFileSystem)
@@ -64,7 +65,7 @@ class Place:
 
     @property
     def address(self) -> str:
-        """The same for every way of writing this path."""
+        """The path in a canonical form, which is the same however it was written."""
         return self.path if self.local else self.fs.unstrip_protocol(self.path)
 
     def entries(self) -> set[str]:
@@ -78,7 +79,7 @@ class Place:
         return {posixpath.basename(entry) for entry in inside if entry != self.path} - LITTER
 
     def refuse_inputs(self, inputs: Iterable[PathLike]) -> None:
-        """An output may not be an input, hold one, or lie inside an input folder."""
+        """Refuse this place as an output if it is an input, holds one, or lies inside an input folder."""
         for source in inputs:
             given = os.fspath(source)
             if "::" in given and "://" in given:  # a member of an archive, or a cached file: the last link holds it
@@ -112,6 +113,7 @@ class Place:
 
 @contextmanager
 def failing_clearly(place: Place, action: str = "write") -> Iterator[None]:
+    """Turn a failure of the store into a StoreError that names the place."""
     try:
         yield
     except commits.OvertakenError:
@@ -153,6 +155,7 @@ def scratch_draft() -> Iterator[Path]:
 
 
 def check_file(place: Place, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse a place where a single file cannot or may not be written."""
     place.refuse_inputs(inputs)
     place.require_writable()
     with failing_clearly(place):
@@ -162,7 +165,7 @@ def check_file(place: Place, inputs: Iterable[PathLike] = ()) -> None:
 
 @contextmanager
 def whole_file(place: Place) -> Iterator[IO[bytes]]:
-    """A file that takes the place of the old one only once it is complete."""
+    """Open a file for writing that replaces the old one only once it is complete."""
     if not place.local:
         with scratch_draft() as folder:
             draft = folder / posixpath.basename(place.path)

@@ -28,7 +28,7 @@ _LOOKS = 3  # at a folder that another writer may be changing, before it is call
 
 
 def part_names(place: Place, count: int) -> list[str]:
-    """Where folders cannot be exchanged, each run has names of its own, so that it overwrites no part too early."""
+    """Name the parts. Where folders cannot be exchanged each run has its own names, and so overwrites no old part."""
     run = "" if place.local and not _stays_put(Path(place.path)) else f"-{uuid4().hex[:8]}"
     return [f"part-{number:05}{run}.parquet" for number in range(count)]
 
@@ -42,8 +42,10 @@ def _stays_put(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class _Marker:
-    """`parts` are the result. `arriving` are those of runs that are under way or were killed, and `replaced` may not
-    have been removed yet.
+    """The contents of a folder's marker file, which lists the files that we have written there.
+
+    parts: the current result. arriving: the parts of runs that are under way or were killed.
+    replaced: the parts of earlier results, which may not have been removed yet.
     """
 
     parts: frozenset[str] = frozenset()

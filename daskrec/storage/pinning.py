@@ -1,12 +1,11 @@
 """Keep a saved file readable in this process after its folder has been saved over or deleted."""
 
-import mmap
 import os
 import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,11 +13,12 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from daskrec.storage.block_files import Codec, Section, read_section
-from daskrec.storage.scratch import scratch_folder
+from daskrec.storage.locations import mapped
+from daskrec.storage.scratch import remove_with, scratch_folder
 
 # Windows cannot delete a file that is open or mapped, so a save there would leave the old model's data behind.
 OPEN_FILES_CAN_BE_DELETED = sys.platform != "win32"
-SHARE_OF_LIMIT = 4  # one in so many of the files that a process may open; a mapping takes a descriptor too
+SHARE_OF_LIMIT = 4  # held files may take a quarter of the process's descriptors, and their mappings as many again
 
 _held: "weakref.WeakSet[object]" = weakref.WeakSet()
 
@@ -35,7 +35,7 @@ class PinnedFile:
             return
         handle, self._copy = tempfile.mkstemp(dir=scratch_folder())
         os.close(handle)
-        weakref.finalize(self, _remove, self._copy, os.getpid())
+        remove_with(self, self._copy)
         fs.get_file(path, self._copy)
 
     @property
@@ -51,22 +51,21 @@ class PinnedFile:
             yield file
 
     def mapped(self) -> memoryview:
-        """Copy-on-write, so that the arrays are writable, as the kernels are compiled for."""
         with self.opened() as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            return mapped(file)
 
     def lasting_map(self) -> memoryview:
         """A mapping that outlasts this object. Its descriptor is counted in place of the file's."""
-        mapped = self.mapped()
-        _held.add(mapped.obj)
-        return mapped
+        data = self.mapped()
+        _held.add(data.obj)
+        return data
 
     def read(self, section: Section, codec: Codec) -> Any:
         return read_section(section, codec, self.mapped())
 
 
 def _may_hold_another() -> bool:
-    """The soft limit on open files is often 1,024 or 256, and a process may raise it as far as the hard one."""
+    """Whether one more file may stay open. This raises the soft limit, often only 1,024 or 256, if it has to."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -78,9 +77,3 @@ def _may_hold_another() -> bool:
     except (ValueError, OSError):
         return False
     return True
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child inherits its parent's finalizers
-        with suppress(OSError):  # Windows keeps a mapped file, which then goes with the scratch folder
-            Path(path).unlink()

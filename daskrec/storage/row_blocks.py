@@ -40,15 +40,17 @@ class RowBlocks(Generic[T]):
         return (block.open() for block in self.blocks)
 
     def localize(self) -> "RowBlocks[T]":
+        """Move every block to this process or its scratch folder."""
         for block in self.blocks:
             block.localize()
         return self
 
     def whole(self) -> T:
+        """The table as one block, in this process."""
         return stack(list(self))
 
     def map(self, function: Callable[..., Any], *args: Any) -> "RowBlocks[Any]":
-        """Apply a function to each block, where the block is. The results must be small."""
+        """Apply a function to each block, where the block is. The results stay there, and are never spilled."""
         return RowBlocks(self.divisions, [block.map(function, *args) for block in self.blocks])
 
     def rows(self, rows: Array) -> T:
@@ -72,7 +74,7 @@ class RowBlocks(Generic[T]):
 
 
 def stack(blocks: Sequence[Any]) -> Any:
-    """One block below the other."""
+    """Join blocks into one, in order."""
     blocks = list(blocks)
     if len(blocks) == 1:
         return blocks[0]
@@ -81,11 +83,17 @@ def stack(blocks: Sequence[Any]) -> Any:
     return pa.concat_arrays(blocks) if isinstance(blocks[0], pa.Array) else type(blocks[0]).stack(blocks)
 
 
+def cut(block: Any, start: int, stop: int) -> Any:
+    """A range of a block's rows that pickles without the other rows, which a slice of an Arrow array would not."""
+    rows = block[start:stop]
+    return pa.concat_arrays([rows]) if isinstance(rows, pa.Array) else rows
+
+
 def _take(block: Any, rows: Array) -> Any:
     return block.take(rows) if isinstance(block, pa.Array) else block[rows]
 
 
 def _one_row(block: Any, row: int) -> Any:
-    """A slice is several times quicker than an index array."""
-    found = block[row : row + 1]
+    """Take a single row by a slice, which is several times quicker than an index array."""
+    found = cut(block, row, row + 1)
     return found.copy() if isinstance(found, np.ndarray) else found

@@ -3,7 +3,6 @@
 import gc
 import os
 import posixpath
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 
 from daskrec.errors import FileGoneError, StoreError
 from daskrec.storage.block_files import Codec, Section, aligned_copy, checksum, read_section
-from daskrec.storage.locations import AtUrl, Location, spilled
+from daskrec.storage.locations import AtUrl, Location, OnDemand, spilled
 from daskrec.storage.memory import budget
 from daskrec.storage.outputs import Place
 
@@ -26,7 +25,7 @@ def damaged(folder: object, name: str, how: str = "has been changed") -> StoreEr
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _RemoteSection(AtUrl):
-    """Only the section's bytes are downloaded, and they are checked as they arrive."""
+    """A section of a file on a remote store. Only its bytes are downloaded, and they are checked as they arrive."""
 
     section: Section
 
@@ -46,7 +45,7 @@ class _RemoteSection(AtUrl):
 
 
 def section_url(place: Place, file: str, section: Section, codec: Codec) -> AtUrl:
-    """`file` is a path relative to `place`."""
+    """The URL of one section of a file, whose path is relative to `place`."""
     path = f"{place.path}/{file}"
     size = section["stop"] - section["start"]
     if place.local:
@@ -55,20 +54,18 @@ def section_url(place: Place, file: str, section: Section, codec: Codec) -> AtUr
     return _RemoteSection(place.fs, path, decode, size, section=section)
 
 
-class Remapped(Location):
+class Remapped(OnDemand):
     """A block of a large folder, which is mapped only while it is read, and so does not count as resident memory."""
 
-    nbytes = 1
-
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self.read = read
-
-    def open(self) -> Any:
-        return self.read()
+    nbytes = 1  # its size is unknown, but with 0 a process that receives it would never spill it
 
 
 class SavedBlock(Location):
-    """own: where this process has the block, whatever becomes of the folder. Without it, the first reader downloads."""
+    """A block in a saved folder.
+
+    own: this process's copy, which stays readable whatever becomes of the folder. If it is None, the first reader
+        downloads one.
+    """
 
     def __init__(self, url: AtUrl, own: Location | None) -> None:
         self._url = url
@@ -95,7 +92,7 @@ class SavedBlock(Location):
 
 
 def withdraw(place: Place, data_folder: str, download: bool) -> None:
-    """Call this before a data folder on a remote store is removed, so that no new task is pointed at it.
+    """Stop pointing new tasks at a data folder on a remote store, which is about to be removed.
 
     download: fetch its blocks that are still in use in this process.
     """

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -39,8 +40,22 @@ def scratch_folder() -> str:
     return _folders[key]
 
 
+def remove_with(owner: object, path: str) -> None:
+    """Remove a scratch file when its owner is garbage-collected."""
+    weakref.finalize(owner, _remove_file, path, os.getpid())
+
+
+def _remove_file(path: str, process: int) -> None:
+    if os.getpid() == process:  # a forked child inherits its parent's finalizers
+        with suppress(OSError):  # Windows keeps a mapped file, which then goes with its folder
+            Path(path).unlink()
+
+
 def _create(parent: Path) -> str:
-    """A folder is locked from before it exists until its process ends, so an unlocked one was left by a killed run."""
+    """Make a new scratch folder, and remove those of killed runs.
+
+    A folder is locked from before it exists until its process ends, so one that can be locked is abandoned.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     for left in parent.glob(f"{PREFIX}{'[0-9a-f]' * 12}"):
         with suppress(OSError):  # in use, or somebody else's

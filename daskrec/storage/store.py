@@ -169,7 +169,10 @@ def _root(place: Place) -> Iterator[str]:
 
 
 class Reader:
-    """A saved folder's manifest, in `facts`. `small` says whether its files fit in this process's share for blocks."""
+    """Reads and checks a saved folder's manifest.
+
+    facts: what the manifest says. small: whether the files fit in the memory that this process has for blocks.
+    """
 
     def __init__(self, place: Place, *kinds: str) -> None:
         self.place = place
@@ -205,7 +208,7 @@ class Reader:
         self.small = sum(file["bytes"] for file in self.facts["files"].values()) <= budget().resident_bytes
 
     def whole(self, read: "Callable[[Reader], T]") -> T:
-        """`read(self)` of one version of the folder. If a save removes the files meanwhile, the new ones are read."""
+        """Call `read(self)`. If a save replaces the folder meanwhile, call it again on the new version."""
         for _ in range(_MOST_READS):
             try:
                 return read(self)

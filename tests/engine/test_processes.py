@@ -10,7 +10,10 @@ import pandas as pd
 import pytest
 
 import daskrec
+from daskrec import engine
 from daskrec.engine.progress import listening
+from daskrec.engine.remote import OnCluster
+from daskrec.models import fitted
 from daskrec.registry import MODELS
 from tests.clusters import processes
 from tests.engine.test_memory import cramped
@@ -89,6 +92,34 @@ def test_an_unsaved_matrix_says_to_save_it_once_its_cluster_has_closed(running):
         quick("nmf").fit(matrix)
 
 
+def test_models_and_their_lazy_results_outlive_the_cluster_despite_a_failed_task(running, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitted, "SPAN_BYTES", 5000)  # so that blocks are cut for the tasks
+    with joined(running) as client:
+        matrix = daskrec.pivot(log_of(shop()), blocks=2)
+        model = quick("implicit-als").fit(matrix)
+        failed = matrix.by_user.map(int)
+        engine.outlive_cluster(failed.blocks)
+        frames = [model.recommend_all(n=2), model.embeddings("users"), model.similar_items(n=2)]
+        assert frames[0].npartitions > 2
+        expected = [frame.compute() for frame in frames]
+        lists = model.lists(n=2)
+        array = daskrec.pivot(log_of(shop())).to_dask_array()
+        assert isinstance(model.fitted.parameters.user_vectors.blocks[0].location, OnCluster)
+    assert client.status == "closed"
+
+    for frame, before in zip(frames, expected, strict=True):
+        pd.testing.assert_frame_equal(frame.compute(), before)
+    assert frames[0].query("rank == 1")["user"].count().compute() == 120
+    lists.write(tmp_path / "lists")
+    with daskrec.cluster(dashboard_port=None):
+        frames[0].to_parquet(tmp_path / "frame", compression="zstd")
+        pd.testing.assert_frame_equal(frames[1].compute(), expected[1])
+    for name in "lists", "frame":
+        assert pd.read_parquet(tmp_path / name)["score"].tolist() == expected[0]["score"].tolist()
+    with pytest.raises(daskrec.DaskrecError, match="Save it first"):
+        array.compute()
+
+
 def killing(running, client, stage, step):
     """A listener that, at that step of that stage, kills the worker that holds the most and starts another."""
     killed = []
@@ -134,6 +165,17 @@ def test_a_lost_worker_replays_no_iteration_before_the_last_cut(running):
     with joined(running) as client, listening(count):
         quick("implicit-als", iterations=25).fit(daskrec.pivot(log_of(ROWS), blocks=2))
     assert 0 < sum("solve" in key[0] for key in solved[0]) <= 4 * 5  # iterations 21 to 25
+
+
+def test_without_shared_storage_a_lost_worker_costs_time_but_changes_no_result(running, monkeypatch):
+    monkeypatch.setattr("daskrec.engine.snapshots.can_snapshot", lambda: False)
+    expected = quick("implicit-als", iterations=13).fit(log_of(ROWS)).user_factors
+    with joined(running) as client:
+        listener, killed = killing(running, client, "train", 11)
+        with listening(listener):
+            found = quick("implicit-als", iterations=13).fit(log_of(ROWS)).user_factors
+    assert killed
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
 
 
 def test_a_paused_worker_is_an_error_and_not_a_hang(running):

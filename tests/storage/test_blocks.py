@@ -1,14 +1,25 @@
 """Lists of blocks that are opened as they are read."""
 
+import pickle
 from operator import getitem
 
+import pyarrow as pa
 import pytest
 
-from daskrec.engine import Call
+from daskrec.engine import Call, span
 from daskrec.storage.blocks import BlockRef, Blocks
+from daskrec.storage.row_blocks import RowBlocks
 
 
 def test_an_index_error_in_a_block_is_not_taken_for_the_end_of_the_list():
     assert list(Blocks([BlockRef.of(1), Call(getitem, (2,), 0), 3])) == [1, 2, 3]
     with pytest.raises(IndexError):
         list(Blocks([BlockRef.of(1), Call(getitem, (2,), 5), 3]))
+
+
+@pytest.mark.parametrize("ids", [range(10_000), [f"user{number}" for number in range(10_000)]])
+def test_a_few_ids_travel_without_the_rest_of_their_block(ids):
+    table = RowBlocks.of(pa.array(ids))
+    for some, expected in (table.rows([5]), ids[5:6]), (span(table, 5, 8).open(), ids[5:8]):
+        assert some.to_pylist() == list(expected)
+        assert len(pickle.dumps(some)) < 1000
