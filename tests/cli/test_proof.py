@@ -6,6 +6,7 @@ import pytest
 
 import daskrec
 from daskrec.models import monitoring
+from daskrec.models.live_scores import BaselineScore, LiveScore
 from tests.samples import log_of, quick, shop
 
 ROWS = shop(rows=6000, users=400, items=200)
@@ -46,6 +47,18 @@ def test_a_large_update_is_scored_on_a_sample_and_a_tiny_one_passes_the_gate(fit
     monkeypatch.setattr(monitoring, "MOST_USERS", 100)
     [score] = fitted.as_model().update(NEW).fitted.live_scores
     assert score.sampled and 50 < score.users < 130
+
+
+@pytest.mark.parametrize(
+    ("lead", "outcome"),
+    [((-0.2, -0.01), "clearly behind"), ((-0.2, 0.01), "too close to call"), ((0.01, 0.2), "clearly ahead")],
+)
+def test_the_gate_shuts_only_if_the_whole_interval_lies_below_0(lead, outcome):
+    baselines = {"weak": BaselineScore(0.1, 0.2, 0.4), "strong": BaselineScore(0.4, *lead)}
+    score = LiveScore(
+        rows=900, until=None, users=300, sampled=False, n=10, repeats=False, ndcg=0.4, baselines=baselines
+    )
+    assert (score.outcome, score.beaten_by) == (outcome, "strong" if outcome == "clearly behind" else None)
 
 
 def test_the_gate_exits_with_status_2_and_saves_nothing(run, fitted):

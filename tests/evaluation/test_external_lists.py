@@ -53,7 +53,9 @@ def test_a_models_lists_score_exactly_as_the_model_in_every_form(model, lists, t
         assert "Without dates" in found.list_notes()[1]
 
 
-def test_novelty_and_the_top_20_share_follow_their_definitions(model):
+def test_novelty_and_the_top_20_share_follow_their_definitions():
+    only_returns = FRAME[:30].assign(user=range(30), value=-1)  # users who had nothing do not count
+    model = daskrec.ItemKNN().fit(log_of(pd.concat([only_returns, FRAME[:2400]])))
     found = daskrec.evaluate(model, TEST, per_user=True)
     listed = model.recommend(found.per_user.index)
     bought = FRAME[:2400].groupby(["user", "item"])["value"].sum().loc[lambda sums: sums > 0].reset_index()

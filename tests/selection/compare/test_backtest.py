@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.errors import SettingError
+from daskrec.errors import LogError, SettingError
 from tests.samples import log_of, shop
 
 FRAME = shop()
@@ -50,6 +50,19 @@ def test_dated_lists_are_taken_as_they_stood_when_each_period_began():
     assert "too close to call" in found.verdict() and "made after the test began" in " ".join(str(found).split())
 
 
+def test_the_verdict_names_a_model_that_was_clearly_ahead_in_one_period():
+    answers = during(STARTS[0]).assign(rank=1, date=STARTS[0])[["user", "item", "rank", "date"]]
+    lucky = daskrec.read_lists(answers, fill=False)
+    found = daskrec.backtest(log_of(FRAME), {"knn": "item-knn", "lucky": lucky}, 3, 20)
+    assert "knn came first in 2 of the 3 periods. lucky was clearly ahead of it in 1." in found.verdict()
+
+
+def test_lists_of_which_none_had_been_made_yet_are_refused_with_the_period():
+    late = FRAME[["user", "item"]].assign(rank=1, date=STARTS[1])
+    with pytest.raises(LogError, match=r"In the period from 2025-05-21: .* made after the test began"):
+        daskrec.backtest(log_of(FRAME), ["popular", late], 3, 20)
+
+
 def test_a_period_without_rows_is_skipped_and_named():
     found = daskrec.backtest(log_of(FRAME.drop(during(STARTS[1]).index)), ["popular", "buy-again"], 3, 20)
     assert list(found.skipped) == ["2025-06-10"] and len(found.periods) == 2 and found.task.name == "repeats"
@@ -58,7 +71,13 @@ def test_a_period_without_rows_is_skipped_and_named():
 def test_ratings_can_be_judged_by_their_error():
     found = daskrec.backtest(log_of(FRAME, "rating"), ["item-knn", "popular"], 2, 20, metric="rmse")
     assert list(found.overall.failed) == ["popular"]
-    assert found.table["rmse"].min() <= found.task.standings[0].evaluation.rmse <= found.table["rmse"].max()
+    each = [period.task.standings[0].evaluation for period in found.periods]
+    pairs = [one.counts["pairs"] for one in each]
+    rmse = np.average([one.rmse**2 for one in each], weights=pairs) ** 0.5
+    mae = np.average([one.mae for one in each], weights=pairs)
+    by_mae = daskrec.backtest(log_of(FRAME, "rating"), "item-knn", 2, 20, metric="mae")
+    for overall in found.task.standings[0].evaluation, by_mae.task.standings[0].evaluation:
+        assert (overall.rmse, overall.mae) == pytest.approx((rmse, mae))
 
 
 @pytest.mark.parametrize(
