@@ -118,7 +118,7 @@ class Model(Settings, QueryMethods, Generic[P]):
         raise SettingError(f"{type(self).__name__} cannot explain a score by past purchases.")
 
     def _reasons(self, fitted: Fitted[P], repeats: bool) -> Reasons:
-        """What finds the purchase behind each place of a list. Like `_scorer`, it may be built on a worker."""
+        """Make the finder of the purchase behind each listed item. Like `_scorer`, it may be built on a worker."""
         raise SettingError(
             f"This {type(self).__name__} cannot name the purchase behind a score, so leave out because (--because). "
             "That takes Auto on purchases, ImplicitALS or an item-to-item model."
