@@ -54,15 +54,15 @@ def create_app(
     check_access: False answers everybody, for use behind checks of your own.
     """
     check_every = Limits(float, 0).checked("check_every", check_every)
-    for name, values in ("watch", watch), ("hosts", hosts), ("cors", cors):
-        if not isinstance(values, list | tuple | None):
+    for name, values in ("watch", watch), ("hosts", () if hosts is None else hosts), ("cors", cors):
+        if not isinstance(values, list | tuple):
             raise SettingError(f"{name} must be a list, not a {type(values).__name__}.")
     if watch and not callable(rules):
         raise SettingError("watch needs rules that are a function, which reads those files again when they change.")
     if not check_access and (token is not None or hosts is not None):
         raise SettingError("check_access=False would ignore token and hosts. Give one or the other.")
-    if "*" in cors and check_access and token is None:
-        raise SettingError("With the origin * and no token, any web page could read the lists. Name the origins.")
+    if {"*", "null"} & set(cors) and check_access and token is None:  # any page can give a frame the origin null
+        raise SettingError("With the origin * or null and no token, any web page could read the lists. Name origins.")
     access = Access(token, hosts) if check_access else OpenAccess()
     return Application(LiveModel(model, rules or {}, watch, check_every, storage_options), access, cors)
 

@@ -15,6 +15,8 @@ Answer = Callable[[list[Any]], list[Any]]
 
 
 class _Waiting(NamedTuple):
+    """The arguments of `Batcher.submit`, and the future that it returned."""
+
     key: Hashable
     answer: Answer
     query: Any
@@ -22,6 +24,8 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
+    """One thread answers the queries. Each event loop that submits any has a queue, and a task that empties it."""
+
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "daskrec-query")  # more would only contend for the GIL
         self._queues: dict[asyncio.AbstractEventLoop, tuple[list[_Waiting], asyncio.Task[None]]] = {}

@@ -23,16 +23,18 @@ from daskrec.models.recommender import Recommender
 from daskrec.models.visitors import Visitor
 from daskrec.registry import load
 from daskrec.serving.batching import LARGEST_BATCH
+from daskrec.serving.schemas import MAX_BASKET
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import MANIFEST, Reader
 from daskrec.storage.urls import without_secrets
 
 LOG = logging.getLogger("daskrec.serving")
 LONGEST_RETRY = 60.0  # seconds between attempts at something that has failed and has not changed
-SETTLING_SECONDS = 0.5
-MOST_READS = 5
+SETTLING_SECONDS = 0.5  # for which a changed file must stay the same before it is read
+MOST_READS = 5  # of files that change during each
 EXACT_IN_JAVASCRIPT = 2**53
 
+Stamps = list[tuple[Any, ...]]
 RuleSource = Mapping[str, Any] | Callable[[Model], Mapping[str, Any]]
 
 
@@ -49,7 +51,7 @@ class Snapshot:
     recommender: Recommender
     version: str
     saved_at: float
-    stamps: object
+    stamps: Stamps
     long_ids: bool
 
     @cached_property
@@ -72,7 +74,7 @@ class _Failure:
 
 
 class LiveModel:
-    """`current` is always a warm snapshot. The first is loaded here, and its errors are raised."""
+    """`current` is the newest snapshot that could be loaded and warmed. Only the first one's errors are raised."""
 
     def __init__(
         self,
@@ -129,9 +131,10 @@ class LiveModel:
             self._attempt("rules", stamps, self._swap_rules)
 
     def _attempt(self, part: str, wanted: object, action: Callable[[], Any]) -> Any:
-        """The result of `action`, or None if it fails. `wanted` identifies costly work, which is not repeated at once.
+        """The result of `action`, or None if it fails. The failure is then recorded for `part`, "model" or "rules".
 
-        A failure may pass without a visible change, as when a copy's data files arrive after its manifest.
+        wanted: what a swap is to load, or None for a cheap look at the files. A swap that failed is retried at growing
+            intervals, since it may succeed without a visible change, as when a copy's data arrives after its manifest.
         """
         earlier = self._failures.get(part)
         delay = self._check_every
@@ -173,7 +176,7 @@ class LiveModel:
         LOG.info("Swapped in the changed files of the rules")
         return self.current
 
-    def _stamps(self) -> object:
+    def _stamps(self) -> Stamps:
         listings = (list_files(path, self._storage_options) for path in self._files)
         return [(file.name, file.size, file.version) for files in listings for file in files]
 
@@ -190,7 +193,7 @@ class LiveModel:
             saved_at = time.time()
         return model, version, saved_at
 
-    def _read_rules(self, model: Model, known_stamps: object) -> tuple[Mapping[str, Any], object]:
+    def _read_rules(self, model: Model, known_stamps: Stamps) -> tuple[Mapping[str, Any], Stamps]:
         """A file that has changed may still be being written, so it must first stay as it is for a moment."""
         for _ in range(MOST_READS):
             stamps = self._stamps()
@@ -201,7 +204,7 @@ class LiveModel:
                 return rules, stamps
         raise StoreError("The files of the rules change faster than they can be read. Write them less often.")
 
-    def _prepared(self, model: Model, version: str, saved_at: float, known_stamps: object) -> Snapshot:
+    def _prepared(self, model: Model, version: str, saved_at: float, known_stamps: Stamps) -> Snapshot:
         rules, stamps = self._read_rules(model, known_stamps)
         recommender = model.prepare(**rules)
         _warm(model, recommender)
@@ -220,17 +223,23 @@ def _release_memory() -> None:
 
 
 def _warm(model: Model, recommender: Recommender) -> None:
-    """Ask each kind of query once, which builds the scorers and their tables, and loads the compiled code."""
+    """Ask each kind of query once, which builds the scorers and their tables, and loads the compiled code.
+
+    A full batch and a long basket may take other kernels than one user and a short basket.
+    """
     matrix = model.fitted.matrix
     user = str(matrix.user_ids.take(np.array([0]))[0].as_py())
-    items = [str(item) for item in matrix.item_ids.take(np.argsort(-matrix.item_counts)[:3]).to_pylist()]
-    basket = dict.fromkeys(items, matrix.facts.highest if matrix.facts.kind == "rating" else 1.0)
+    popular = [str(item) for item in matrix.item_ids.take(np.argsort(-matrix.item_counts)[:MAX_BASKET]).to_pylist()]
+    items = popular[:3]
+    value = matrix.facts.highest if matrix.facts.kind == "rating" else 1.0
+    basket = dict.fromkeys(items, value)
     recommender.top(user)
-    recommender.top_many([Visitor(user, deny=items), Visitor("an unknown customer")] * (LARGEST_BATCH // 2))
+    recommender.top_many([Visitor(user, deny=items)] * LARGEST_BATCH + [Visitor("an unknown customer")])
     recommender.narrow(allow=pa.array(items), deny=pa.array(items[:1])).top(user)
     queries: list[Callable[[], object]] = [
         lambda: recommender.top(None, basket),
         lambda: recommender.top(user, basket),
+        lambda: recommender.top(None, dict.fromkeys(popular, value)),
         lambda: recommender.top_similar(items[0]),
         lambda: recommender.top_together(items[0]),
     ]

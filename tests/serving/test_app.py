@@ -201,6 +201,8 @@ def test_a_token_guards_all_but_the_status(folder):
     [
         ({"token": ""}, "at least 16"),
         ({"cors": ["*"]}, "any web page"),
+        ({"cors": ["null"]}, "any web page"),
+        ({"watch": None}, "must be a list"),
         ({"cors": "https://shop.example"}, "must be a list"),
         ({"watch": ["stock.csv"]}, "function"),
         ({"token": TOKEN, "check_access": False}, "would ignore"),

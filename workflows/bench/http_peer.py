@@ -106,8 +106,8 @@ def main() -> None:
     def application() -> Application:
         app = create_app(shop.model, check_every=0)
         ours = app.live.current
-        peer = Peer(shop, ours.model.fitted.matrix, args.mode == "batched")
         threadpool_limits(1, "blas")
+        peer = Peer(shop, ours.model.fitted.matrix, args.mode == "batched")
         app.live.current = replace(ours, recommender=peer)
         return app
 
