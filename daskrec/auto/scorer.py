@@ -107,7 +107,7 @@ class BlendScorer(Scorer):
     # Preparing users
 
     def batch(self, users: Users, visits: bool = False) -> UserBatch:
-        """`visits` are needed to score the users' own items."""
+        """Count the users' habits. `visits`: also count their visits, which the scores of their own items need."""
         return self._batch(users, self.reader.unweighted(users.block), visits)
 
     def _batch(self, users: Users, purchases: MatrixBlock, visits: bool) -> UserBatch:
@@ -115,8 +115,10 @@ class BlendScorer(Scorer):
         return UserBatch(users, habits, self.clock, self.typical_length, self.item_features)
 
     def user_gates(self, batch: UserBatch) -> dict[str, Array]:
+        """The gate a(user) of each signal, by component, as (signals, users)."""
         gates = _exp(self.user_weights[:, :1] + self.user_weights[:, 1:] @ batch.features.values)
-        by_component, start = {}, 0
+        by_component = {}
+        start = 0
         for name, gate in self.weights.gates.items():
             by_component[name] = gates[start : start + len(gate.signals)]
             start += len(gate.signals)
@@ -128,19 +130,20 @@ class BlendScorer(Scorer):
         for dense in self.dense:
             for signal, gate in zip(self.weights.gates[dense.name].signals, gates[dense.name], strict=True):
                 vectors[:, self.columns[dense.name]] += dense.user_vectors(batch, signal) * gate[:, None]
-        ballots = [self.gated_votes(batch, gates, number) for number in range(len(self.sparse))]
-        return GatedUsers(batch, gates, vectors, side_by_side(ballots or [Csr.empty(len(batch))]))
+        votes = [self.gated_votes(batch, gates, number) for number in range(len(self.sparse))]
+        return GatedUsers(batch, gates, vectors, side_by_side(votes or [Csr.empty(len(batch))]))
 
     def _no_vectors(self, n_users: int) -> Array:
         return np.zeros((n_users, self.index.vectors.open().shape[1]), np.float32)
 
     def _votes(self, batch: UserBatch, number: int) -> Csr:
-        """For the rows of sparse component `number` in the index's table, with a column of values for each signal."""
+        """The votes for sparse component `number`, as rows of the index's table, with a value for each signal."""
         component = self.sparse[number]
         votes = component.votes(batch, list(self.weights.gates[component.name].signals))
         return votes._replace(indices=votes.indices + np.int32(number * self.n_items))
 
     def gated_votes(self, batch: UserBatch, gates: dict[str, Array], number: int) -> Csr:
+        """The votes for sparse component `number`, summed over its signals, each times its gate."""
         votes = self._votes(batch, number)
         each = gates[self.sparse[number].name].repeat(votes.counts(), axis=1)
         each *= votes.values.T
@@ -165,9 +168,11 @@ class BlendScorer(Scorer):
 
     def own_scores(self, query: GatedUsers, own: Array, as_new: Array | None = None) -> Array:
         """The scores of the users' own pairs that have the flag `own`. `as_new`: their scores by the components."""
-        batch, weights = query.batch, self.weights.repeats
+        batch = query.batch
+        weights = self.weights.repeats
         pairs = batch.pairs.where(own)
-        rows, items = pairs.entry_rows(), pairs.indices
+        rows = pairs.entry_rows()
+        items = pairs.indices
         if as_new is None:
             as_new = self.index.scores(query.vectors, query.votes, pairs)
         floor = np.zeros(1, np.float32)
@@ -235,6 +240,7 @@ def _exp(exponents: Array) -> Array:
 
 
 def _chunks(users: Users) -> list[tuple[int, int]]:
+    """Ranges of users with about CHUNK_PAIRS pairs each."""
     costs = users.block.pairs.counts() + 8
     parts = int(costs.sum()) // CHUNK_PAIRS + 1
     if parts == 1:

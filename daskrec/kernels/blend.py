@@ -13,7 +13,7 @@ from daskrec.kernels.byte_tiles import LARGEST_OF_USER, SHIFT, TILE, WORD, ByteT
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
 from daskrec.kernels.simd import LANES, ZERO, above, dot, lanes, load, lowest_bit, prefetch, splat, store
-from daskrec.kernels.top import EMPTY, LOW, key_score, make_key, push
+from daskrec.kernels.top import EMPTY, key_item, key_score, make_key, push
 
 AHEAD = 4  # votes between asking for a row of the table and reading it
 UNTOUCHED = np.float32(-0.0)  # no sum that has had 0.0 added to it can be this
@@ -42,7 +42,8 @@ def _voted_cells(votes: Csr, table: Csr, pairs: tuple[Array, Array], entries: Ar
     indptr, indices, values = table
     wanted_indptr, wanted = pairs
     for row in range(len(wanted_indptr) - 1):
-        first, last = wanted_indptr[row], wanted_indptr[row + 1]
+        first = wanted_indptr[row]
+        last = wanted_indptr[row + 1]
         if first == last:
             continue
         for t in range(first, last):
@@ -120,6 +121,7 @@ def offer_blended(heaps: Array, users: BlendUsers, items: BlendItems) -> None:
 
 @uncounted
 def _offer_blended(heaps: Array, users: BlendUsers, items: BlendItems, scratch: _Scratch) -> None:
+    """See `offer_blended`. Each user leaves every sum UNTOUCHED for the next."""
     excluded = users.excluded
     sums = scratch.sums
     for user in range(len(heaps)):
@@ -134,7 +136,7 @@ def _offer_blended(heaps: Array, users: BlendUsers, items: BlendItems, scratch: 
             scanned = _offer_tiles(heaps, users.vectors, user, length, items, scratch)
 
         bar = _bar(heaps, user)
-        for t in range(count):
+        for t in range(count):  # beyond the scanned tiles, only items with votes can enter
             place = scratch.touched[t]
             total = sums[place]
             sums[place] = UNTOUCHED
@@ -184,10 +186,10 @@ def _offer_most_voted(heaps: Array, users: Array, user: int, items: BlendItems, 
     for t in range(seeds.shape[1]):
         if seeds[0, t] != EMPTY:
             for j in range(0, width, LANES):
-                prefetch(items.vectors, np.intp(items.tiles.items[_key_place(seeds[0, t])]) * width + j, _LINE)
+                prefetch(items.vectors, np.intp(items.tiles.items[key_item(seeds[0, t])]) * width + j, _LINE)
     for t in range(seeds.shape[1]):
         if seeds[0, t] != EMPTY:
-            seed = _key_place(seeds[0, t])
+            seed = key_item(seeds[0, t])
             _offer_item(heaps, users, user, items, seed, scratch.sums[seed])
             scratch.sums[seed] = CLOSED
 
@@ -264,8 +266,3 @@ def _product(left: Array, row: int, right: Array, column: int) -> np.float32:
     for j in range(0, width, LANES):
         sums = sums + load(left, row * width + j, _LINE) * load(right, column * width + j, _LINE)
     return dot(sums, splat(np.float32(1), _LINE))
-
-
-@inline
-def _key_place(key: int) -> int:
-    return LOW - (key & LOW)

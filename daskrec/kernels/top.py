@@ -4,7 +4,7 @@ A user's best items so far are a heap of int64 keys. A key orders by score and t
 break the same way however the work is cut.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,17 +20,20 @@ TILE = 64  # items scored together
 CHUNK = 192  # users that share one pass over the catalogue
 HEAD = 8  # tiles for each place in a list. After these, under a third of a user's tiles still hold a better item.
 QUANTISED_FROM = 1 << 22  # products of a user and a tile's row that are left, below which 8 bits do not pay
+KEPT_MASKS = 4
 EMPTY = np.int64(-0x7F800001 << 32 | 0xFFFFFFFF)  # the best key with a score of −∞
-LOW = 0xFFFFFFFF
+LOW = 0xFFFFFFFF  # the half of a key that holds its item
 
 
 def new_heaps(users: int, n: int) -> Array:
+    """(users, n) empty places. The first of each row always holds its worst key."""
     return np.full((users, n), EMPTY)
 
 
 def read_heaps(heaps: Array) -> tuple[Array, Array]:
     """Items (−1 for an empty place) and scores, best first."""
-    items, scores = np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.float32)
+    items = np.empty(heaps.shape, np.int32)
+    scores = np.empty(heaps.shape, np.float32)
     _read(np.sort(heaps, axis=1), items, scores)
     return items, scores
 
@@ -41,13 +44,19 @@ def _read(ascending: Array, items: Array, scores: Array) -> None:
     for user in range(len(items)):
         for place in range(n):
             key = ascending[user, n - 1 - place]
-            items[user, place], scores[user, place] = -1 if key == EMPTY else LOW - (key & LOW), key_score(key)
+            items[user, place] = -1 if key == EMPTY else key_item(key)
+            scores[user, place] = key_score(key)
 
 
 @inline
 def make_key(score: float, item: int) -> np.int64:
     bits = np.int64(np.float32(np.float32(score) + ZERO).view(np.int32))  # adding zero turns −0 into 0
     return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | (LOW - item)
+
+
+@inline
+def key_item(key: int) -> int:
+    return LOW - (key & LOW)
 
 
 @inline
@@ -59,14 +68,18 @@ def key_score(key: int) -> np.float32:
 @inline
 def push(heaps: Array, user: int, key: int) -> None:
     """Put `key` in the place of the user's worst, heaps[user, 0], which it must beat."""
-    n, place, child = np.uint64(heaps.shape[1]), np.uint64(0), np.uint64(1)
-    one, row = np.uint64(1), np.uint64(user)
+    one = np.uint64(1)  # unsigned indices need no check for negative values
+    n = np.uint64(heaps.shape[1])
+    row = np.uint64(user)
+    place = np.uint64(0)
+    child = one
     while child < n:
         child += np.uint64(heaps[row, min(child + one, n - one)] < heaps[row, child])
         if heaps[row, child] >= key:
             break
         heaps[row, place] = heaps[row, child]
-        place, child = child, child + child + one
+        place = child
+        child += child + one
     heaps[row, place] = key
 
 
@@ -118,8 +131,12 @@ def fill(items: Array, order: Array, skip_indptr: Array, skip: Array, listed: Ar
 
 @kernel
 def cap_categories(items: Array, categories: Array, cap: int, n: int) -> Array:
-    """The first n places of each list that keep to `cap` items of one category, and −1 where there are fewer."""
-    places, used = np.full((len(items), n), -1), np.zeros(categories.max() + 2, np.int64)
+    """The first n places of each list in `items` (m, depth) that leave at most `cap` items of one category.
+
+    Returns (m, n), with −1 where there are fewer.
+    """
+    places = np.full((len(items), n), -1)
+    used = np.zeros(categories.max() + 2, np.int64)  # the last is for the category −1, which has no cap
     for user in range(len(items)):
         taken = 0
         for place in range(items.shape[1]):
@@ -146,6 +163,7 @@ class Catalogue:
     items: Array  # the item in each place, −1 for padding
     norms: Array  # the largest in each tile
     masks: Array  # a bit for each place of a tile that has an item
+    _latest: dict[int, tuple[Array, Array]] = field(default_factory=dict, repr=False)  # see `_allowed_masks`
 
     @classmethod
     def of(cls, vectors: Array, rank: int, first_item: int = 0, usable: Array | None = None) -> "Catalogue":
@@ -163,9 +181,9 @@ class Catalogue:
     def offer(self, heaps: Array, users: Array, allowed: Array | None, excluded: Csr, floor: float = -3e38) -> None:
         """Offer every item with a score of at least `floor` to the heap of each of `users` (m, at least rank).
 
-        A zero vector says nothing about its user, who is offered nothing.
+        A zero vector says nothing about its user, who is offered nothing. The flags in `allowed` must never change.
         """
-        masks = self.masks if allowed is None else self.masks & _bits(allowed[self.items])
+        masks = self.masks if allowed is None else self._allowed_masks(allowed)
         users = plain(users, np.float32)
         squares = np.vecdot(users, users)
         lengths = np.where(squares > 0, np.sqrt(squares) + np.float32(1e-18), np.float32(np.nan))  # NaN passes no bound
@@ -182,6 +200,16 @@ class Catalogue:
         left = np.searchsorted(-self.norms[head:], -least_norms).sum()
         rough = (QuantisedUsers.of(users[:, :rank]), self._quantised) if left * rank >= QUANTISED_FROM else None
         _scan(lists, users, lengths, tiles, head, count, rough, widest())
+
+    def _allowed_masks(self, allowed: Array) -> Array:
+        """Prepared rules pass the same array every time, so the masks of the last few arrays are kept."""
+        kept = self._latest.get(id(allowed))
+        if kept is None or kept[0] is not allowed:
+            kept = allowed, self.masks & _bits(allowed[self.items])
+            if len(self._latest) >= KEPT_MASKS:
+                self._latest.clear()
+            self._latest[id(allowed)] = kept
+        return kept[1]
 
     @cached_property
     def _quantised(self) -> QuantisedTiles:

@@ -31,12 +31,14 @@ class Recommender:
         self._fitted = fitted
         self._query = query
         self._plain = plain or PlainLayout(query.layout)
-        self._variants: dict[tuple[int, int], Recommender] = {}  # by length and cap, with what they have worked out
+        self._variants: dict[
+            tuple[int, int], Recommender
+        ] = {}  # narrowed only in length and cap, and kept for their caches
 
     def narrow(
         self, n: int | None = None, *, allow: Any = None, deny: Any = None, max_per_category: int | None = None
     ) -> "Recommender":
-        """A Recommender with another length, or with more rules. Nothing that this one rules out comes back."""
+        """A Recommender with another length, or with more rules. An item that this one excludes stays excluded."""
         query = self._query
         if n in (None, query.rules.n) and allow is None and deny is None and max_per_category is None:
             return self

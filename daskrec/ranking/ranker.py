@@ -15,7 +15,11 @@ from daskrec.ranking.scorer import Scorer, Users, in_batches
 
 
 class Lists(NamedTuple):
-    """items (m, n), −1 past the end of a short list; scores (m, n); and how many of each list the model gave."""
+    """A list for each of m users.
+
+    items, scores (m, n): items are −1 past the end of a short list.
+    given (m,): how many of each list are from the model. The others are from the fallback.
+    """
 
     items: Array
     scores: Array
@@ -98,13 +102,15 @@ class Ranker:
     @cached_property
     def _fallback(self) -> Array:
         """The allowed items, from the most popular down."""
-        order, allowed = self.popularity.order, self.rules.allowed
-        order = order if allowed is None else order[allowed[order]]
+        order = self.popularity.order
+        if self.rules.allowed is not None:
+            order = order[self.rules.allowed[order]]
         if self.rules.dials is None:
             return order
         return order[np.argsort(-self.popularity.shares[order], kind="stable")]
 
     def _uncapped(self, users: Users, excluded: Csr, known: Array, n: int) -> Lists:
+        """Lists of n under every rule but the cap on categories."""
         allowed = self.rules.allowed
         if known.all():
             items, scores = self.scorer.top(users, n, allowed, excluded)
@@ -112,7 +118,8 @@ class Ranker:
             items, scores, _ = _no_lists(len(users), n)
             if len(rows := np.flatnonzero(known)):
                 items[rows], scores[rows] = self.scorer.top(users[rows], n, allowed, excluded.rows(rows))
-        scores, empty = self.scorer.shown(scores), items < 0
+        scores = self.scorer.shown(scores)
+        empty = items < 0
         if empty.any() and len(self.popularity.order):
             fill(items, self._fallback, excluded.indptr, excluded.indices, np.zeros(self.rules.n_items, bool))
             # A popular item's score is its share of users, but never above the score before it.

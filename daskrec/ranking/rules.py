@@ -18,7 +18,7 @@ from daskrec.kernels.csr import Csr, union
 from daskrec.kernels.events import AMOUNT, DAY, RATING
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Strays
-from daskrec.kernels.solver import ITEMS, USERS
+from daskrec.kernels.solver import USERS
 from daskrec.limits import Limits
 from daskrec.matrix import Interactions
 from daskrec.ranking.dials import Dials, novelty_weights
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 _LENGTHS = Limits(int, 1, 10_000)
 _NOVELTY = Limits(float, 0, 1, optional=True)
-LEAST_BOOST, MOST_BOOST = 1e-6, 1e6
+LEAST_BOOST = 1e-6
+MOST_BOOST = 1e6
 
 
 def check_length(n: Any) -> int:
@@ -42,11 +43,11 @@ class Rules:
     n: int
     n_items: int
     exclude_seen: bool = True
-    allowed: Array | None = None
+    allowed: Array | None = None  # a flag for each item
     seen_after: int | None = None  # a pair last bought at this time or earlier no longer counts as seen
     ratings: bool = False
     categories: Array | None = None  # a code for each item; −1 for one without a category, which has no cap
-    cap: int = 0
+    cap: int = 0  # the most items of one category
     strays: Strays = field(default_factory=Strays)
     dials: Dials | None = None
 
@@ -66,7 +67,9 @@ class Rules:
         boost: Any = None,
         novelty: float | None = None,
     ) -> "Rules":
-        n, items = check_length(n), matrix.item_ids
+        """The arguments are those of `Model.recommend`."""
+        n = check_length(n)
+        items = matrix.item_ids
         masks = [] if allow is None else [item_flags(allow, items, "allow", exact_ids)]
         if deny is not None:
             masks.append(~item_flags(deny, items, "deny", exact_ids))
@@ -85,16 +88,16 @@ class Rules:
             of_each = by_item(items, categories, "categories", exact_ids)
             codes = of_each.dictionary_encode().indices.fill_null(-1).to_numpy()
         return cls(
-            min(n, len(items)),
-            len(items),
-            exclude_seen,
-            np.logical_and.reduce(masks) if masks else None,
-            None if repeat_after is None else _days_back(matrix, "repeat_after", repeat_after),
-            matrix.facts.kind == "rating",
-            codes,
-            max_per_category or 0,
-            matrix.facts.strays,
-            _dials(matrix, boost, novelty, exact_ids),
+            n=min(n, len(items)),
+            n_items=len(items),
+            exclude_seen=exclude_seen,
+            allowed=np.logical_and.reduce(masks) if masks else None,
+            seen_after=None if repeat_after is None else _days_back(matrix, "repeat_after", repeat_after),
+            ratings=matrix.facts.kind == "rating",
+            categories=codes,
+            cap=max_per_category or 0,
+            strays=matrix.facts.strays,
+            dials=_dials(matrix, boost, novelty, exact_ids),
         )
 
     def narrowed(
@@ -106,7 +109,7 @@ class Rules:
         max_per_category: int | None = None,
         exact_ids: bool = False,
     ) -> "Rules":
-        """These rules and some more. Nothing that they rule out comes back.
+        """These rules with more added. An item that they exclude stays excluded.
 
         An allow list of which no item is known gives empty lists, as for a category that has only new products.
         """
@@ -129,8 +132,8 @@ class Rules:
     def longest(self) -> int:
         """The most places that the allowed items can fill under the cap on categories."""
         assert self.categories is not None
-        open_to = self.categories if self.allowed is None else self.categories[self.allowed]
-        sizes = np.bincount(open_to + 1, minlength=1)
+        of_allowed = self.categories if self.allowed is None else self.categories[self.allowed]
+        sizes = np.bincount(of_allowed + 1, minlength=1)
         return int(min(self.n, sizes[0] + np.minimum(sizes[1:], min(self.cap, self.n)).sum()))
 
     @property
@@ -183,7 +186,7 @@ def _keyed_by_item(items: Vocabulary, values: Any, name: str, exact_ids: bool) -
 
 
 def _dials(matrix: Interactions, boost: Any, novelty: Any, exact_ids: bool) -> Dials | None:
-    """None where every weight is 1."""
+    """The weights that boost and novelty give the items, or None if every weight is 1."""
     has_boost = boost is not None and not (isinstance(boost, Sized) and len(boost) == 0 and hasattr(boost, "keys"))
     novelty = None if novelty is None else _NOVELTY.checked("novelty", novelty)
     if not has_boost and not novelty:
@@ -210,7 +213,8 @@ def _boosts(items: Vocabulary, boost: Any, exact_ids: bool) -> Array:
             f"The boost of the item {item!r} is {series.iloc[wrong[:1]].tolist()[0]!r}. A boost is a factor from "
             f"{LEAST_BOOST:f} to {MOST_BOOST:,.0f}, where 1 is neutral. To leave an item out, use deny (--deny)."
         )
-    codes, factors = codes[given], factors[given]
+    codes = codes[given]
+    factors = factors[given]
     boosts = np.ones(len(items))
     boosts[codes] = factors
     if len(clashes := codes[boosts[codes] != factors]):
@@ -219,6 +223,7 @@ def _boosts(items: Vocabulary, boost: Any, exact_ids: bool) -> Array:
 
 
 def _days_back(matrix: Interactions, name: str, days: Any) -> int:
+    """The time that lies this many days before the log's last. `name` is the option's, for errors."""
     if not isinstance(days, int | float | np.number) or not 0 <= days < math.inf:
         raise SettingError(f"{name} must be a number of days, not {days!r}.")
     if not matrix.facts.has_time:
@@ -243,16 +248,6 @@ class Exclusions:
         shape = len(self.users) + 1, len(matrix.item_ids)  # the last row, −1, is for users without exclusions
         self.pairs = Csr.from_entries(rows[usable], columns[usable], np.ones(usable.sum()), shape)
 
-    @classmethod
-    def of_items(cls, pairs: Any, column: str, matrix: Interactions, exact_ids: bool = False) -> "Exclusions":
-        """For lists by item, where an item takes the user's place. `column` has the items not to list for it."""
-        if not isinstance(pairs, Mapping):
-            if not {"item", column} <= set(getattr(pairs, "columns", ())):
-                raise SettingError(
-                    f"exclude must be a DataFrame with the columns item and {column}, or a dict of lists by item."
-                )
-            pairs = pairs[["item", column]].set_axis(["user", "item"], axis=1)
-        return cls(pairs, matrix, exact_ids, ITEMS)
-
     def of(self, users: pa.Array) -> Csr:
+        """A row of excluded items for each of these ids."""
         return self.pairs.rows(self.users.codes(users) % self.pairs.n_rows)

@@ -46,7 +46,8 @@ class Scorer(ABC):
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
         """Each user's best n items and their raw scores, (m, n) each, as `read_heaps` gives them.
 
-        allowed: a flag for every item, or None. excluded: the items that each user must not get.
+        allowed: a flag for every item, or None. It is never changed afterwards.
+        excluded: the items that each user must not get.
         """
 
     @abstractmethod
@@ -85,7 +86,7 @@ class Scorer(ABC):
 
 @dataclass(frozen=True)
 class Reading:
-    """How the product of two vectors is read.
+    """How the product of two vectors becomes a score.
 
     offset, scale: a shown score is product + offset, within the scale.
     floor: smaller products say nothing, and leave their places to popular items.
@@ -123,7 +124,8 @@ class FactorScorer(Scorer):
 
     def predict(self, users: Users, rows: Array, items: Array) -> Array:
         if self.reading.cold and self.reading.blanks is None:  # an id without ratings has a zero vector, and is cold
-            rows, known = rows.copy(), np.flatnonzero((rows >= 0) & (items >= 0))
+            known = np.flatnonzero((rows >= 0) & (items >= 0))
+            rows = rows.copy()
             rows[known[self.pairs(users, rows[known], items[known]) == 0]] = -1
         return super().predict(users, rows, items)
 

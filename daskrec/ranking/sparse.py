@@ -52,7 +52,7 @@ class PopularScorer(Scorer):
 
 @dataclass(frozen=True)
 class OwnScorer(Scorer):
-    """Each user's own pairs, with the values that `count` gives them. Of equals, the more popular comes first."""
+    """Each user's own pairs, with the values that `count` gives them. Ties go to the more popular item."""
 
     count: Callable[[MatrixBlock], Csr]
     popularity: Popularity
@@ -89,7 +89,7 @@ class SparseTable:
 
     @classmethod
     def of(cls, blocks: Iterator[Csr], nnz: int) -> "SparseTable":
-        """One block where that fits in a task's memory, which is faster."""
+        """The blocks are joined if the whole table fits in a task's memory, because one block is faster."""
         if nnz * 16 < budget().task_bytes:
             blocks = iter([Csr.stack(list(blocks))])
         held = []
@@ -109,7 +109,10 @@ class SparseTable:
         return replace(self, blocks=Blocks(blocks))
 
     def named_by(self, left: Csr) -> Iterator[tuple[slice, Csr, Csr]]:
-        """Ranges of the rows of `left`, each with two matrices that have the product of that range and this table."""
+        """Split the product of `left` and this table into parts that fit in memory.
+
+        Yields a range of the rows of `left`, those rows, and the rows of the table that they refer to.
+        """
         if len(self.blocks) == 1 or not left.n_rows:
             yield slice(0, left.n_rows), left, self.blocks[0]
             return
@@ -134,7 +137,7 @@ class SparseTable:
 
 @dataclass(frozen=True)
 class Baseline:
-    """What a rating is expected to be before any neighbour is asked. `order`: rated items by falling bias."""
+    """The expected rating without any neighbours. `order`: rated items by falling bias."""
 
     mean: float
     scale: tuple[float, float]

@@ -82,6 +82,14 @@ def test_the_largest_sums_of_bytes_do_not_overflow(seed, rank, filled, sign):
     assert (np.sort(heaps) == np.sort(exact)).all()
 
 
+def test_each_array_of_allowed_items_gets_masks_of_its_own():
+    catalogue = Catalogue.of(padded_table(np.arange(1, 21)[:, None]), 1)
+    for item in [*range(20), 3, 3]:
+        heaps = new_heaps(1, 1)
+        catalogue.offer(heaps, padded_table(np.ones((1, 1))), np.arange(20) <= item, csr_of(np.zeros((1, 20))))
+        assert read_heaps(heaps)[0].tolist() == [[item]]
+
+
 @given(SEEDS)
 def test_sparse_scores_are_offered_with_the_same_filters(seed):
     rng = np.random.default_rng(seed)
