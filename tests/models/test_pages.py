@@ -14,6 +14,8 @@ import daskrec
 from daskrec.errors import LogError, SettingError
 from daskrec.models import together
 from daskrec.registry import MODELS
+from daskrec.storage.blocks import BlockRef
+from daskrec.storage.row_blocks import RowBlocks
 from tests.samples import log_of, quick, shop, table
 
 ROWS = shop().assign(time=lambda rows: rows["time"].dt.floor("20D"))
@@ -45,6 +47,8 @@ def check_rules(ask, column):
     np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-3, atol=1e-5)
     assert (found["name"] == found[column].str.upper()).all()
     pd.testing.assert_frame_equal(ask(None, 3, **rules).compute().reset_index(drop=True), found, atol=1e-5)
+    few = everything[everything[column].isin(ITEMS[::20])].groupby("item").head(1)  # some are far down the list
+    np.testing.assert_allclose(ask(ITEMS, 1, allow=ITEMS[::20])["score"], few["score"], rtol=1e-3, atol=1e-5)
     assert list(ask(ITEMS[:2], 2, wide=True)) == ["item", f"{column}_1", f"{column}_2"]
     assert ask([], 2).empty
     assert ask(["sku002", "launch", "sku001"], 1)["item"].tolist() == ["sku002", "sku001"]
@@ -252,6 +256,25 @@ def test_an_audience_keeps_to_its_rules():
         model.audience("sku000", deny_users=[f"{user}@example.com" for user in everyone])
 
 
+def test_a_customer_who_returned_one_product_of_a_campaign_and_kept_another_is_in_the_audience():
+    rows = [(1, "pot", 1), (1, "cup", 1), (1, "cup", -1), (2, "tea", 1), (2, "cup", -1), (3, "tea", 1)]
+    assert daskrec.Popular().fit(log_of(table(rows))).audience(["pot", "cup"])["user"].tolist() == [1, 3]
+
+
+def test_a_basket_is_later_than_all_of_its_customers_purchases():
+    model = quick("next-item", history_fade=0.001).fit(log_of(shop()))
+    alone = model.recommend_for(["sku001"], n=5)
+    found = model.recommend_for(["sku001"], n=5, user=1002, exclude_seen=False)
+    np.testing.assert_allclose(found["score"], alone["score"], rtol=0.02)
+
+
+def test_a_customer_without_a_purchase_is_in_no_segment():
+    rows = pd.concat([ROWS, ROWS[:1].assign(user=7, value=-1)])
+    found = quick("nmf").fit(log_of(rows)).segments()
+    assert set(found.users.compute()["user"]) == set(ROWS["user"])
+    assert found.summary["size"].sum() == ROWS["user"].nunique()
+
+
 def test_a_view_brings_a_customer_into_the_audience_but_does_not_count_as_seen():
     rows = [(user, "tea", "buy") for user in range(4)] + [(0, "pot", "buy"), (2, "pot", "view")]
     frame = table(rows, ("user", "item", "kind"))
@@ -268,7 +291,7 @@ def test_a_launch_gets_the_audience_of_items_like_it_and_times_are_not_needed():
     assert (model.audience("launch", 20)["user"] % 4 == 2).all()
 
 
-def test_segments_do_not_depend_on_how_the_components_are_scaled():
+def test_segments_do_not_depend_on_how_the_components_are_scaled_or_cut_into_blocks():
     model = daskrec.NMF(factors=4).fit(daskrec.pivot(log_of(ROWS[ROWS["user"] % 16 != 3]), blocks=3))
     found = model.segments(NAMES[1:], n=3)
     users = found.users.compute().set_index("user")
@@ -283,11 +306,11 @@ def test_segments_do_not_depend_on_how_the_components_are_scaled():
 
     scales = np.float32([100, 1, 0.01, 7, *[1] * 12])
     fitted = model.fitted
-    users_side, items_side = fitted.parameters.user_vectors, fitted.parameters.item_vectors
+    items = fitted.parameters.item_vectors.whole() / scales
     parameters = replace(
         fitted.parameters,
-        user_vectors=users_side.map(np.multiply, scales),
-        item_vectors=items_side.map(np.divide, scales),
+        user_vectors=fitted.parameters.user_vectors.map(np.multiply, scales),
+        item_vectors=RowBlocks(np.array([0, 20, 60]), [BlockRef.of(items[:20]), BlockRef.of(items[20:])]),
     )
     rescaled = replace(fitted, parameters=parameters).as_model().segments(NAMES[1:], n=3)
     pd.testing.assert_frame_equal(rescaled.summary, found.summary)

@@ -95,6 +95,30 @@ def test_ties_zeros_and_negative_scores_are_exact_and_a_boost_never_lowers_an_it
     assert ((top(raised, 70) == item).argmax(axis=1) <= (top(weights, 70) == item).argmax(axis=1)).all()
 
 
+@dataclass(frozen=True)
+class UpToFive(Plain):
+    def shown(self, raw):
+        return np.minimum(raw, 5)
+
+
+@pytest.mark.parametrize(
+    ("scores", "weights", "expected"),
+    [
+        ([1] * 9 + [0.25], [1] * 7 + [1.25, 2, 8], [8]),  # the lower item of a tie is deep in its band's list
+        ([6, 7, 3], [1, 1, 1.25], [1, 0, 2]),  # both are shown as 5
+    ],
+)
+def test_equal_adjusted_scores_go_by_the_raw_score_and_then_by_item(scores, weights, expected):
+    scorer = UpToFive(lambda users: np.array([scores]), len(scores))
+    weighted = dials.WeightedScorer(scorer, dials.Dials(np.float32(weights)))
+    items, _ = weighted.top(as_users(np.zeros(1, np.int32)), len(expected), None, Csr.empty(1))
+    assert items[0].tolist() == expected
+
+
+def test_items_that_never_sold_do_not_change_what_novelty_takes_for_typical():
+    np.testing.assert_allclose(dials.novelty_weights(np.array([0, 0, 2, 6]), 1), np.array([1, 1, 1.5, 2.5]) ** -0.6)
+
+
 @pytest.mark.parametrize(("name", "kind"), [("buy-again", "value"), ("popular", "value"), ("explicit-als", "rating")])
 def test_a_boost_leaves_the_order_of_the_other_items_as_it_was(name, kind):
     model = trained(name, kind)
