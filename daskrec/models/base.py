@@ -101,6 +101,10 @@ class Model(Settings, QueryMethods, Generic[P]):
         """`_fold_in` for a user who is in the model, and whose history has grown by a basket to `block`."""
         return self._fold_in(fitted, block)
 
+    def _fold_in_reads_user(self, fitted: Fitted[P]) -> bool:
+        """Whether `_fold_in_known` may differ from `_fold_in`. If not, known users are folded in as one batch."""
+        return type(self)._fold_in_known is not Model._fold_in_known
+
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         """The n most similar users (side 0) or items (1) of each, and the similarities; −1 where there are fewer."""
         raise SettingError(f"{type(self).__name__} has no notion of similar {('users', 'items')[side]}.")

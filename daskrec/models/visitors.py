@@ -132,7 +132,7 @@ def _with_baskets(fitted: Fitted, codes: Array, baskets: Events, fold_in: FoldIn
     if not known.any():
         return Users(block), known
     rows = np.flatnonzero(known)
-    if customers.any():
+    if customers.any() and fitted.model._fold_in_reads_user(fitted):
         tables = stack_rows([_folded_in(fitted, block[row : row + 1], int(codes[row])) for row in rows])
     else:
         tables = fitted.fold_in(block if known.all() else block[rows])
@@ -164,7 +164,9 @@ def _contents(fitted: Fitted, history: Any) -> tuple[list[Any], list[float]]:
     matrix = fitted.matrix
     if history is None:
         return [], []
-    if not is_list_of_items(history, matrix.item_ids, matrix.facts.settings.get("item")):
+    if not isinstance(history, list) and not is_list_of_items(
+        history, matrix.item_ids, matrix.facts.settings.get("item")
+    ):
         items = list(history) if isinstance(history, dict) else labels(history.keys()).to_pylist()
         return items, _values(history).tolist()
     items = history if isinstance(history, list) else listed_ids(history, matrix.item_ids, "history").to_pylist()
