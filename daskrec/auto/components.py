@@ -18,6 +18,7 @@ from daskrec.auto.counting import DAMPING, basket_counts, buyer_counts, pair_cou
 from daskrec.auto.features import UserBatch
 from daskrec.auto.interest import open_interest
 from daskrec.auto.parameters import FACTORS, FEATURES, NEIGHBOURS, BlendParameters, fitted_part, users_of
+from daskrec.auto.similar_users import Histories
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
@@ -43,6 +44,7 @@ class Profile:
     amounts: its pairs differ in how much was bought.
     described: there are features.
     invertible: an exact EASE is quick enough to be trained for every fold.
+    comparable: it is small enough for each user to be compared with all others.
     events: the kinds of event, other than purchases, to learn from.
     """
 
@@ -50,6 +52,7 @@ class Profile:
     amounts: bool
     described: bool
     invertible: bool
+    comparable: bool
     events: tuple[str, ...] = ()
 
 
@@ -138,8 +141,8 @@ class Counted(ItemToItemComponent):
     def recipe(cls, neighbours: int) -> Recipe: ...
 
 
-class SelfTrained(ItemToItemComponent):
-    """It makes its table in a way of its own."""
+class SelfTrained(Component):
+    """It trains a table with a row for each item in a way of its own."""
 
     @classmethod
     @abstractmethod
@@ -219,7 +222,7 @@ class Rp3BetaComponent(Counted):
         return RandomWalk(alpha=0.7, beta=0.3, neighbours=neighbours)
 
 
-class EaseComponent(SelfTrained):
+class EaseComponent(SelfTrained, ItemToItemComponent):
     """A ridge regression for each item on all others. Its weights may be negative.
 
     It is tried only where it can be solved exactly, since its approximation adds nothing to `SlimComponent`.
@@ -251,6 +254,27 @@ class NextItemComponent(Counted):
     @classmethod
     def recipe(cls, neighbours: int) -> Recipe:
         return RandomWalk(alpha=0.5, beta=0.0, neighbours=neighbours)
+
+
+class SimilarUsersComponent(SelfTrained, Direct):
+    """What the users with the most similar histories have bought. What it trains is a table of each item's buyers."""
+
+    name = "similar-users"
+
+    def __init__(self, fitted: Blend) -> None:
+        self.histories = Histories.of(fitted.parameters.tables[self.name].whole().pairs)
+
+    @classmethod
+    def signals(cls, log: Profile) -> list[str]:
+        return ["votes"] * log.comparable
+
+    @classmethod
+    def train(cls, purchases: Interactions, neighbours: int) -> Table:
+        return purchases.by_item
+
+    def votes(self, batch: UserBatch, signals: Sequence[str]) -> Csr:
+        votes = self.histories.votes(batch.pairs)
+        return votes._replace(values=votes.values[:, None])
 
 
 class Retired(Counted):
@@ -362,6 +386,7 @@ COMPONENTS: dict[str, type[Component]] = {
         Rp3BetaComponent,
         EaseComponent,
         NextItemComponent,
+        SimilarUsersComponent,
         NeighboursComponent,
         BasketsComponent,
         InterestComponent,
@@ -369,6 +394,12 @@ COMPONENTS: dict[str, type[Component]] = {
         LaunchesComponent,
     )
 }
+
+
+def item_to_item_tables(parameters: BlendParameters) -> dict[str, Table]:
+    """The tables whose columns are items too."""
+    tables = parameters.tables
+    return {name: table for name, table in tables.items() if issubclass(COMPONENTS[name], ItemToItemComponent)}
 
 
 def signals_for(log: Profile) -> list[tuple[str, str]]:

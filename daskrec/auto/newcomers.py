@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskrec.auto import purchases, ratings, training
+from daskrec.auto.components import item_to_item_tables
 from daskrec.auto.parameters import (
     FACTORS,
     FEATURES,
@@ -69,7 +70,10 @@ def added(fitted: Fitted[Any], hybrid: Hybrid) -> tuple[Interactions, AutoParame
     if matrix.shape[ITEMS] == fitted.matrix.shape[ITEMS]:
         return matrix, replace(old, factors=factors, features=features)
     codes = matrix.item_ids.codes(fitted.matrix.item_ids.canonical)
-    tables = {name: _renumbered(table, codes, matrix.shape[ITEMS]) for name, table in old.tables.items()}
+    square = item_to_item_tables(old)
+    tables = {
+        name: _renumbered(table, codes, matrix.shape[ITEMS], name in square) for name, table in old.tables.items()
+    }
     bought = old.recipe.reading.purchases(matrix, old.clock)
     new = training.assemble(bought, old.recipe, old.clock, old.weights, factors, features, tables)
     return matrix, purchases.with_validation_of(old, new)
@@ -92,7 +96,7 @@ def _carried_factors(als: Fitted[Any], matrix: Interactions) -> Part[FactorParam
     return part_of(als.model, replace(als.parameters, user_vectors=users, item_vectors=items))
 
 
-def _renumbered(table: Table, codes: Array, n_items: int) -> Table:
+def _renumbered(table: Table, codes: Array, n_items: int, item_columns: bool) -> Table:
     """`codes` has the new code of each item of the table. The other items get an empty row."""
     sources = np.full(n_items, -1)
     sources[codes] = np.arange(len(codes))
@@ -102,5 +106,6 @@ def _renumbered(table: Table, codes: Array, n_items: int) -> Table:
         known = sources[start:stop] >= 0
         rows = table.rows(sources[start:stop][known]).pairs
         indptr = rows.indptr[np.append(0, known.cumsum())]
-        blocks.append(BlockRef.spill(MatrixBlock(Csr(indptr, codes[rows.indices].astype(np.int32), rows.values))))
+        columns = codes[rows.indices].astype(np.int32) if item_columns else rows.indices
+        blocks.append(BlockRef.spill(MatrixBlock(Csr(indptr, columns, rows.values))))
     return RowBlocks(divisions, blocks)

@@ -85,7 +85,7 @@ class BlendConfig:
 class BlendParameters(AutoParameters):
     """Auto on purchases.
 
-    tables: those of the item-to-item components, by their names.
+    tables: those that components have trained, by their names. Each has a row for each item.
     recipe: the components' settings.
     typical_length: the mean number of items in a history.
     buyers, recent: each item's share of the users, of all time and in the last half of a period.

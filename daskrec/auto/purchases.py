@@ -48,6 +48,7 @@ FEWEST_NEIGHBOURS = 30
 MOST_NEIGHBOURS = 300  # 1,000 gained nothing over 300 on parts of Steam and Gowalla
 WARM_ITERATIONS = 4  # of the final ALS, which starts from the last fold's
 MOST_EASE_CELLS = 500_000_000  # items × items, each of which is computed; so many take a core about five seconds
+MOST_COMPARISONS = 2e9  # of two buyers of one item, in lists for everyone; these too take about five seconds
 REPEAT_SHARE = 0.1  # of the pairs must have been bought more than once, for a log to count as one with repeats
 
 
@@ -125,11 +126,13 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
 
 def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described: bool) -> Profile:
     amounts = Habits.of(sample, clock).pairs[AMOUNT]
+    comparisons = float(np.square(matrix.item_counts, dtype=np.float64).sum())
     return Profile(
         times=sample.events is not None,
         amounts=len(amounts) > 0 and float(np.mean(amounts != np.median(amounts))) > REPEAT_SHARE,
         described=described,
         invertible=matrix.shape[1] ** 2 <= MOST_EASE_CELLS and ease.solves_exactly(matrix),
+        comparable=matrix.nnz <= LARGE and comparisons <= MOST_COMPARISONS,
         events=kinds_to_learn(matrix.facts),
     )
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskrec.auto.components import COMPONENTS, Blend, ItemToItemComponent
+from daskrec.auto.components import COMPONENTS, Blend, ItemToItemComponent, item_to_item_tables
 from daskrec.auto.index import BlendIndex
 from daskrec.auto.parameters import FACTORS, FEATURES, fitted_part
 from daskrec.kernels.csr import Csr, side_by_side
@@ -49,7 +49,7 @@ class BlendSimilarity(ItemScorer):
 
     @classmethod
     def of(cls, fitted: Blend) -> "BlendSimilarity":
-        return cls(_index(fitted), len(fitted.parameters.tables))
+        return cls(_index(fitted), len(item_to_item_tables(fitted.parameters)))
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
         codes = users.block.pairs.indices
@@ -70,7 +70,8 @@ def _index(fitted: Blend) -> BlendIndex:
     buyers = parameters.buyers * max(fitted.matrix.active[USERS], 1)
     trust = buyers / (buyers + HALF_TRUST)
     factors = parameters.factors.parameters
-    by_factors = trust / 2 if parameters.tables else trust
+    tables = item_to_item_tables(parameters)
+    by_factors = trust / 2 if tables else trust
     parts = [unit_rows(factors.vectors(ITEMS).whole(), factors.rank) * np.sqrt(by_factors)[:, None]]
     if parameters.features is not None and parameters.features.parameters.item_feature_indices.size:
         hybrid = parameters.features.parameters
@@ -79,13 +80,13 @@ def _index(fitted: Blend) -> BlendIndex:
     vectors = aligned(len(trust), padded(rank))
     vectors[:, :rank] = np.hstack(parts)
     vectors[:, rank:] = 0
-    nnz = sum(block.pairs.nnz for table in parameters.tables.values() for block in table)
+    nnz = sum(block.pairs.nnz for table in tables.values() for block in table)
     return BlendIndex.of(vectors, rank, _links(fitted, np.sqrt(trust)), nnz)
 
 
 def _links(fitted: Blend, root_trust: Array) -> Iterator[Csr]:
     """The tables below each other. Each counts by its share of the blend, and its negative weights for nothing."""
-    tables = fitted.parameters.tables
+    tables = item_to_item_tables(fitted.parameters)
     shares = {name: fitted.parameters.shares.get(name, 0.0) + 1e-6 for name in tables}
     for name, table in tables.items():
         component = COMPONENTS[name]

@@ -69,7 +69,7 @@ def part_folder(checkpoint: PathLike | None, name: str) -> str | None:
 
 
 def train_tables(purchases: Interactions, config: BlendConfig, clock: Clock, names: Sequence[str]) -> dict[str, Table]:
-    """The table of each item-to-item component among these."""
+    """The table of each of these components that trains one."""
     tables = {}
     by_counts: dict[Any, list[type[Counted]]] = defaultdict(list)
     for name in names:

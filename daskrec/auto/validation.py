@@ -8,7 +8,7 @@ from typing import Any
 from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.calendar import Calendar
-from daskrec.auto.components import INTEREST, POPULARITY
+from daskrec.auto.components import INTEREST, POPULARITY, SlimComponent
 from daskrec.auto.history import Fold
 from daskrec.auto.parameters import FACTORS, BlendConfig, BlendParameters
 from daskrec.auto.picking import SettingSearch, climb, searches_for
@@ -35,6 +35,7 @@ PAIRS = 400_000  # the most that those users' histories may hold
 COLD_ITERATIONS = 6  # of ALS in a fold
 LARGE_COLD_ITERATIONS = 4  # the same on a large log
 WARM_ITERATIONS = 2  # of ALS in a period that starts from the one before
+LARGE_WARM_ITERATIONS = 1
 
 FEWEST_USERS = 12  # to evaluate, for a fold to count; with fewer, a 95% interval is wider than most figures
 FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
@@ -83,6 +84,10 @@ class Validator:
     @property
     def cold_iterations(self) -> int:
         return LARGE_COLD_ITERATIONS if self.large else COLD_ITERATIONS
+
+    @property
+    def warm_iterations(self) -> int:
+        return LARGE_WARM_ITERATIONS if self.large else WARM_ITERATIONS
 
     def run(self) -> Outcome:
         for folds in self._fold_sets():
@@ -179,7 +184,7 @@ class Validator:
         if earlier is None:
             factors = training.train_factors(purchases, config, iterations=self.cold_iterations)
         else:
-            factors = training.train_factors(purchases, config, _vectors(earlier), WARM_ITERATIONS)
+            factors = training.train_factors(purchases, config, _vectors(earlier), self.warm_iterations)
         purchases = purchases.without_columns()
         if earlier is not None and shares_tables:
             tables = earlier.tables
@@ -194,7 +199,10 @@ class Validator:
         return Trial(Fitted(self.model, purchases, parameters), codes, truth, self.seed)
 
     def _pick(self, fold: Fold, codes: Array) -> BlendConfig:
-        """Pick ALS's settings. One changes only if factors and popularity then predict the fold clearly better."""
+        """Pick ALS's settings. One changes only if a small blend then predicts the fold clearly better.
+
+        That blend includes SLIM, since factors that only learn what the tables know add nothing to the lists.
+        """
         searches = searches_for(self.matrix, self.start.clock, self.free, self.large)
         matrix = self.matrix
         config = replace(self.start.recipe, hybrid=None)
@@ -210,6 +218,8 @@ class Validator:
         self, matrix: Interactions, config: BlendConfig, fold: Fold, codes: Array, searches: list[SettingSearch]
     ) -> BlendConfig:
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
+        if not self.large:  # a sample of a large log is too sparse to show what SLIM would cover
+            signals.append((SlimComponent.name, "steady"))
         with engine.stage(stages.USUAL):
             trial = self._trial(matrix, config, fold, codes, signals)
             expected = trial.even_weights()
