@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import daskrec
-from daskrec.auto import components, learning
+from daskrec.auto import components, learning, similar_users
 from daskrec.auto.index import BlendIndex
 from daskrec.kernels.choice import Choices, Mixture, Prior
 from daskrec.kernels.csr import Csr
@@ -68,6 +68,27 @@ def unpruned():
     return replace(model.fitted, parameters=parameters).as_model()
 
 
+def votes_of_similar_users(bought, history, neighbours, items):
+    def largest(values, n):
+        return values * np.isin(np.arange(len(values)), np.argsort(-values.round(9), kind="stable")[:n])
+
+    cosines = bought @ history / np.sqrt(np.maximum(bought.sum(axis=1) * history.sum(), 1))
+    return largest(largest(cosines, neighbours) ** 3.5 @ bought * (1 - history), items)
+
+
+def test_similar_users_vote_by_a_power_of_their_cosine(monkeypatch):
+    monkeypatch.setattr(similar_users, "NEIGHBOURS", 4)
+    monkeypatch.setattr(similar_users, "VOTED_ITEMS", 25)
+    rng = np.random.default_rng(0)
+    bought = (rng.random((30, 200)) < rng.random((30, 1)) / 2).astype(float)
+    bought[[3, 29]] = 0
+    histories = np.vstack([bought[:5], rng.random((3, 200)) < 0.2])  # known users, one without purchases, and visitors
+    votes = similar_users.Histories.of(csr_of(bought.T)).votes(csr_of(histories))
+    found = csr_array((votes.values, votes.indices, votes.indptr), histories.shape).toarray()
+    expected = [votes_of_similar_users(bought, history, 4, 25) for history in histories]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 def terms_by_definition(model, user):
     """For each component, (past items + 1, items). The last row is what is due to no past item."""
     parameters, n_items = model.fitted.parameters, model.fitted.matrix.shape[1]
@@ -79,7 +100,10 @@ def terms_by_definition(model, user):
     for name, gate in parameters.weights.gates.items():
         terms[name] = np.zeros((n_items + 1, n_items))
         for signal, constant in gate.signals.items():
-            if name in parameters.tables:
+            if name == "similar-users":
+                bought = (model.fitted.matrix.to_scipy().toarray() > 0).astype(float)
+                terms[name][-1] += np.exp(constant) * votes_of_similar_users(bought, bought[user], 50, 100)
+            elif name in parameters.tables:
                 table = dense_of(parameters.tables[name], n_items) ** (2 if name in ("baskets", "neighbours") else 1)
                 own = batch.pairs.indices
                 terms[name][own] += np.exp(constant) * batch.votes(signal)[:, None] * table[own]
@@ -108,7 +132,7 @@ def test_scores_and_explanations_follow_from_the_named_weights(user):
         for name, table in terms.items():
             rows = shown[shown["part"] == name]
             assert rows["contribution"].sum() == pytest.approx(table[:, item].sum(), rel=1e-3, abs=1e-6)
-            if name in model.fitted.parameters.tables:
+            if name in components.item_to_item_tables(model.fitted.parameters):
                 expected = table[matrix.items.get_indexer(rows["item"]), item]
                 np.testing.assert_allclose(rows["contribution"], expected, rtol=1e-4)
 

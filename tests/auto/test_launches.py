@@ -95,3 +95,12 @@ def test_a_known_customers_features_count_beside_their_basket(kind):
     first, second = (model.recommend_for({"sku119": 3}, n=119, user=user).set_index("item")["score"] for user in (4, 5))
     gains = (first - second).groupby(SOLD["aisle"]).mean()
     assert gains["a0"] > 0 > gains["a1"]
+
+
+def test_added_items_leave_the_votes_of_similar_users_with_their_items(monkeypatch):
+    monkeypatch.setattr("daskrec.auto.learning.LEAST_SHARE", 0)
+    model = daskrec.Auto(**FIXED | {"epochs": 1}).fit(log_of(ROWS[:1500]), item_features=SOLD)
+    item = model.recommend([1000], 1)["item"][0]
+    before = model.explain(1000, item).set_index("part")["contribution"]["similar-users"]
+    after = model.add_items(LAUNCHES).explain(1000, item).set_index("part")["contribution"]["similar-users"]
+    assert after == pytest.approx(before, rel=1e-4)
