@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from daskrec.auto import purchases
 from daskrec.auto.components import Blend, ItemToItemComponent
 from daskrec.auto.parameters import FACTORS, fitted_part
@@ -34,8 +36,9 @@ class BlendReasons(Reasons):
             both_gates = gates[FACTORS][0][:, None] * scorer.item_gates[FACTORS][items]
             for past, terms in self.factors.terms(Users(scorer.reader(users.block)), items):
                 yield past, terms * both_gates[past.entry_rows()]
+        columns = np.where(items < 0, -1, scorer.index.tiles.open().places[items])  # of these items, in the table
         for number, component in enumerate(scorer.sparse):
             if isinstance(component, ItemToItemComponent):
                 votes = scorer.gated_votes(batch, gates, number)
                 past = votes._replace(indices=votes.indices % scorer.n_items)
-                yield past, vote_terms(votes, scorer.index.table, items, scorer.n_items)
+                yield past, vote_terms(votes, scorer.index.table, columns, scorer.n_items)
