@@ -163,7 +163,7 @@ class Plan:
         if Limits(float, low=0, high=1e9).checked("basket_minutes", basket_minutes) and not has_baskets:
             raise SettingError("basket_minutes is for leave-one-out on a log of purchases with times.")
         if isinstance(at, float | np.floating) and 0 < at < 1:
-            fraction = 1 - at
+            fraction = 1 - float(at)
             at = None
         fraction = FRACTION if fraction is None else fraction
         if not (isinstance(fraction, float | np.floating) and 0 < fraction < 1):

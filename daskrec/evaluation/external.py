@@ -14,8 +14,9 @@ from daskrec.ids.vocabulary import Vocabulary
 from daskrec.ingest import Rows
 from daskrec.ingest.lists import MADE_LATER, NOT_A_DATE, ExternalLists, ListCleaner
 from daskrec.kernels.csr import Csr
+from daskrec.kernels.events import Events
 from daskrec.kernels.jit import Array
-from daskrec.kernels.list_order import OrderedLists, ordered_lists
+from daskrec.kernels.list_order import ordered_lists
 from daskrec.kernels.matrix_block import MatrixBlock, Strays
 from daskrec.kernels.top import new_heaps, offer, read_heaps
 from daskrec.matrix import Interactions
@@ -113,7 +114,8 @@ class AlignedLists:
     def list_of(self, user: int, query: queries.Query) -> Array:
         """The item codes of one user's list as it is judged."""
         codes = np.array([user])
-        users = _with_places(self.bestsellers.users(codes), _ordered(self.matrix.by_user.rows(codes)).places)
+        ordered = ordered_lists(_events_of(self.matrix.by_user.rows(codes)))
+        users = _with_places(self.bestsellers.users(codes), ordered.places)
         extra = query.exclusions.of(self.matrix.user_ids.take(codes)) if query.exclusions else None
         items = Ranker(ListScorer(), self.fallback, query.rules).lists(users, extra).items[0]
         return items[items >= 0]
@@ -141,7 +143,7 @@ def measure_lists(request: Request, ranker: Ranker, block: Block, lists: MatrixB
     if not len(tested):
         return Tally()
     block = block.rows(tested)
-    ordered = _ordered(lists[tested])
+    ordered = ordered_lists(_events_of(lists).rows(tested))
     places = ordered.places
     block = block._replace(users=_with_places(block.users, places))
     tally = measure(replace(request, per_user=True), ranker, None, block, novelty)
@@ -165,18 +167,20 @@ def measure_lists(request: Request, ranker: Ranker, block: Block, lists: MatrixB
 
 
 def _hits_beside_chance(lists: Csr, block: Block) -> dict[str, int]:
-    """How many listed items were first bought in the test by the list's own user, and how many by the next user."""
+    """How many of the test's first-time purchases are in their buyer's list, and how many in the next user's."""
     bought = block.users.block.bought
-    lists = lists.where(bought.find(lists.entry_rows(), lists.indices) < 0)
-    new = block.truth.where(bought.find(block.truth.entry_rows(), block.truth.indices) < 0)
-    own = new.find(lists.entry_rows(), lists.indices) >= 0
-    chance = new.find((lists.entry_rows() + 1) % lists.n_rows, lists.indices) >= 0
+    first_bought = block.truth.where(bought.find(block.truth.entry_rows(), block.truth.indices) < 0)
+    buyers = first_bought.entry_rows()
+    items = first_bought.indices
+    own = lists.find(buyers, items) >= 0
+    others = (buyers + 1) % lists.n_rows
+    chance = (lists.find(others, items) >= 0) & (bought.find(others, items) < 0)
     return {"own_hits": int(own.sum()), "chance_hits": int(chance.sum())}
 
 
-def _ordered(lists: MatrixBlock) -> OrderedLists:
+def _events_of(lists: MatrixBlock) -> Events:
     assert lists.events is not None
-    return ordered_lists(lists.events)
+    return lists.events
 
 
 def _with_places(users: Users, places: Csr) -> Users:

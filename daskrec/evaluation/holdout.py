@@ -81,8 +81,12 @@ def hold_out(
 
 def items_with_rows(matrix: Interactions) -> Array:
     """For each item, whether the matrix has a row of any kind for it. A pivot of the rows would know just these."""
-    calls = [engine.Call(_has_items, block, matrix.shape[1]) for block in matrix.by_user.blocks]
-    return engine.tree_reduce("find-items", np.logical_or, calls)
+    found = matrix.item_counts > 0
+    facts = matrix.facts
+    if facts.returned or facts.event_rows or facts.has_orders:
+        calls = [engine.Call(_other_items, block, matrix.shape[1]) for block in matrix.by_user.blocks]
+        found |= engine.tree_reduce("find-items", np.logical_or, calls)
+    return found
 
 
 @dataclass(frozen=True)
@@ -189,15 +193,15 @@ def _without_cold(
     return [engine.Call(_warm_rows, *args) for args in blocks], cold
 
 
-def _rows_with_users(block: MatrixBlock) -> list[Csr]:
-    """Sparse tables that together have an entry for every pair with a row: bought, returned or only looked at."""
-    rows = [block.events.entries] if block.events else [block.bought, *filter(None, [block.returned])]
-    return rows + [events.entries for events in block.interest.values()]
+def _other_rows(block: MatrixBlock) -> list[Csr]:
+    """The users' rows that may have left no pair in the matrix: returns, and views or the like."""
+    return [*filter(None, [block.returned]), *(events.entries for events in block.interest.values())]
 
 
-def _has_items(block: MatrixBlock, n_items: int) -> Array:
+def _other_items(block: MatrixBlock, n_items: int) -> Array:
+    """For each item, whether it is among the `_other_rows` or in a guest's order."""
     found = np.zeros(n_items, bool)
-    for table in _rows_with_users(block):
+    for table in _other_rows(block):
         found[table.indices] = True
     if block.guests:
         found[block.guests.rows.entries.indices] = True
@@ -206,7 +210,7 @@ def _has_items(block: MatrixBlock, n_items: int) -> Array:
 
 def _are_known(test: Events, trained: MatrixBlock, known_items: Array) -> tuple[Array, Array]:
     """For each test row, whether its user has a training row, and whether its item has."""
-    known_users = np.logical_or.reduce([table.counts() > 0 for table in _rows_with_users(trained)])
+    known_users = np.logical_or.reduce([table.counts() > 0 for table in (trained.pairs, *_other_rows(trained))])
     return known_users[test.entries.entry_rows()], known_items[test.entries.indices]
 
 

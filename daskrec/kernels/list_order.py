@@ -39,7 +39,8 @@ def ordered_lists(rows: Events) -> OrderedLists:
     counts = entries.counts()
     latest = np.maximum.reduceat(entries.values, entries.indptr[:-1][counts > 0])
     window = np.where(latest < 25_000, 0, SAME_LIST_SECONDS)  # such small times only count the lists: 1, 2, 3
-    current = rows.where(entries.values >= np.repeat(latest - window, counts[counts > 0]))
+    is_current = entries.values >= np.repeat(latest - window, counts[counts > 0])
+    current = rows if is_current.all() else rows.where(is_current)
     places = current.entries.with_values(np.zeros(current.entries.nnz, np.float32))
     duplicates = np.zeros(entries.n_rows, np.int32)
     ties = np.zeros(entries.n_rows, np.int32)

@@ -147,7 +147,7 @@ class Experiment:
 
     def fit(self, model: Model, matrix: Interactions | None = None, **more: Any) -> Model:
         """Fit a model on the training matrix, or on another, with the features if it takes them."""
-        offered = self.features | {"exact_ids": self.exact_ids}
+        offered: dict[str, Any] = self.features | {"exact_ids": self.exact_ids}
         taken = {name: value for name, value in offered.items() if name in model.takes}
         return model.fit(self.train if matrix is None else matrix, **taken, **more)
 
