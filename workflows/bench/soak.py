@@ -28,6 +28,7 @@ from workflows.bench.web_shop import WebShop, ask, serving
 VISITORS = 100
 CONNECTIONS = 8
 GROWTH = 1.05  # of the last quarter's memory over the second quarter's, which still counts as flat
+FEWEST_SWAPS = 7  # for each quarter of the run to see both models, which differ in size
 PAUSE = 1.0  # seconds in which this process did not run, as when the machine was suspended
 
 
@@ -137,13 +138,13 @@ def _megabytes(pid: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=600)
-    parser.add_argument("--swaps", type=int, default=20, help="at least 3")
+    parser.add_argument("--swaps", type=int, default=20, help=f"at least {FEWEST_SWAPS}")
     parser.add_argument("--rate", type=float, default=30, help="requests a second")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--shop", type=Path, help="a folder that keeps the log and the models between runs")
     args = parser.parse_args()
-    if args.swaps < 3:
-        parser.error("it takes at least 3 swaps to tell whether memory grows")
+    if args.swaps < FEWEST_SWAPS:
+        parser.error(f"it takes at least {FEWEST_SWAPS} swaps to tell whether memory grows")
     with tempfile.TemporaryDirectory() as work:
         shop = WebShop.made_in(args.shop or Path(work, "shop"))
         soak = Soak(shop, Path(work, "served"))
