@@ -21,11 +21,11 @@ Plan = dict[str, float]
 
 
 def whole(large: bool) -> Plan:
-    return {VALIDATE: 3.5 if large else 10.0, FINAL: 1.0}
+    return {VALIDATE: 3.5 if large else 25.0, FINAL: 1.0}
 
 
 def validation(fold_plans: dict[str, Plan], large: bool) -> Plan:
-    return {PICK: 3.0 if large else 80.0} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
+    return {PICK: 3.0 if large else 200.0} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
 
 
 def picking_for_ratings(small: bool) -> Plan:
