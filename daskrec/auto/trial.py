@@ -69,7 +69,7 @@ class Trial:
     ) -> list[BlockRef[ExampleBatch]]:
         given: Sequence[BlockRef[Csr] | None] = candidates or [None] * len(self.asked)
         return engine.persist(
-            engine.task("auto-examples", examples.example_batch, self.scorer, some, repeats, pairs, spill="resident")
+            engine.task("auto-batch", examples.example_batch, self.scorer, some, repeats, pairs, spill="resident")
             for some, pairs in zip(self.asked, given, strict=True)
         )
 
