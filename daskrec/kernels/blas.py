@@ -52,7 +52,7 @@ _limit = _Limit()
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """A context manager and a decorator. It may be nested, and used by any number of threads at once."""
+    """Limit BLAS to one thread, as a context manager or a decorator. It may be nested, and used by many threads."""
     limit = _limit
     own = [(library, library.num_threads) for library in limit.acquire().per_thread]
     try:
@@ -67,7 +67,7 @@ def serial_blas() -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _libraries(modules_imported: int) -> _Libraries:
-    """Searching takes milliseconds, so it is repeated only after an import, which may have loaded another BLAS."""
+    """Find the BLAS libraries. That takes milliseconds, so it is repeated only after an import, which may load one."""
     found = _Libraries([], [])
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         per_thread = library.internal_api == "mkl" or getattr(library, "threading_layer", None) == "openmp"
@@ -76,7 +76,7 @@ def _libraries(modules_imported: int) -> _Libraries:
 
 
 def _set_threads(library: Any, threads: int) -> None:
-    """OpenBLAS's controller obeys only the Python thread that used it first, unless that claim is cleared."""
+    """Set a library's threads. OpenBLAS obeys only the Python thread that did so first, unless that is cleared."""
     if library.num_threads == threads:
         return
     if library.internal_api != "openblas":
@@ -88,9 +88,10 @@ def _set_threads(library: Any, threads: int) -> None:
 
 
 def _reset_in_child() -> None:
-    """The threads that held the limit do not exist in a forked child."""
+    """Lift the limit in a forked child, where the threads that held it do not exist."""
     global _limit
-    inherited, _limit = _limit, _Limit()
+    inherited = _limit
+    _limit = _Limit()
     inherited.restore()
 
 

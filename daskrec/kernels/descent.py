@@ -110,8 +110,8 @@ class PairGrid(NamedTuple):
         starts = np.zeros(partition.blocks + 2, np.int64)
         keys = np.empty(pairs.nnz, np.int64)
         values = np.empty(pairs.nnz, np.float32)
-        entries = map(plain, pairs, (np.int64, np.int32, np.float32))
-        sgd.partition_pairs(*entries, plain(partition.locations, np.int32), starts, keys, values)
+        entries = Csr(*map(plain, pairs, (np.int64, np.int32, np.float32)))
+        sgd.partition_pairs(entries, plain(partition.locations, np.int32), (starts, keys, values))
         return cls(starts[:-1], keys, values)
 
     def cell(self, block: int) -> tuple[Array, Array]:

@@ -22,8 +22,8 @@ class MatrixBlock:
     interest: by kind, the rows of other events, such as views. Their values count rows.
     purchased: `pairs` without the interest, where that has been added to them. Read it as `bought`.
     orders: the rows of purchases with their orders, where the log names those. With times, its rows are `events`.
-    guests: the lines of orders without a customer. Each order is filed under some user's row, which means nothing
-        but lets it be sliced, moved and saved with the block.
+    guests: the lines of orders without a customer. Each order is stored in an arbitrary user's row, which
+        lets it be sliced, moved and saved with the block.
     """
 
     pairs: Csr
@@ -36,7 +36,7 @@ class MatrixBlock:
 
     @property
     def bought(self) -> Csr:
-        """The pairs that were bought or rated. Only these are seen, sold, or true in a test."""
+        """The pairs that were bought or rated. Only these count as seen, as sales, or as hits in a test."""
         return self.purchased or self.pairs
 
     def __len__(self) -> int:
@@ -97,7 +97,7 @@ class MatrixBlock:
 
 @dataclass(frozen=True)
 class Strays:
-    """What a row with a stray value counts as. Each range holds the ordinary values, and is None if all are ordinary.
+    """The ranges of the ordinary times and ratings. A value outside is a stray. A range is None if there is no stray.
 
     A row with a stray time counts as being from the first ordinary time. A stray rating counts as no rating.
     """
@@ -106,6 +106,7 @@ class Strays:
     ratings: tuple[float, float] | None = None
 
     def redated(self, times: Array) -> Array:
+        """The times, with each stray replaced by the first ordinary time."""
         if self.times is None:
             return times
         first, last = self.times
@@ -116,7 +117,7 @@ class Strays:
         return (values >= np.float32(lowest)) & (values <= np.float32(highest))
 
     def mended(self, events: Events) -> Events:
-        """The rows as they count. Whatever weighs the events' times or ratings reads them through this."""
+        """The rows with stray times replaced and stray ratings left out. Use this wherever times or ratings count."""
         if self.ratings is not None:
             events = events.where(self.on_scale(events.entries.values))
         if self.times is not None and len(events.times):
@@ -143,6 +144,7 @@ class Aggregation:
     event_weights: tuple[tuple[str, float], ...] | None = None
 
     def __call__(self, events: Events, timed: bool) -> MatrixBlock:
+        """Aggregate rows to a block, which also keeps the rows if they are `timed`."""
         pairs = self._summed(events)
         kept = events if timed else None
         if self.ratings:
@@ -152,7 +154,7 @@ class Aggregation:
         return MatrixBlock(pairs.where(bought), pairs.where(~bought), kept)
 
     def with_interest(self, block: MatrixBlock, interest: dict[str, Events]) -> MatrixBlock:
-        """A block whose pairs are its purchases and this interest. What a user has returned gains nothing."""
+        """Add weighted interest to a block's purchases. Interest in an item that the user has returned is left out."""
         given = dict(self.event_weights or ())
         shown = []
         for kind, events in interest.items():
@@ -168,7 +170,10 @@ class Aggregation:
 
     def again(self, block: MatrixBlock, n_items: int, keep: RowChoice | None = None) -> MatrixBlock:
         """A block aggregated anew from its rows of every kind, or from those that `keep` chooses."""
-        purchases, interest, orders, guests = block.rows_as_read(n_items), block.interest, block.orders, block.guests
+        purchases = block.rows_as_read(n_items)
+        interest = block.interest
+        orders = block.orders
+        guests = block.guests
         if keep is not None:
             chosen = keep(purchases, None)
             orders = orders and orders.where(chosen)
@@ -193,7 +198,7 @@ class Aggregation:
 
 @dataclass(frozen=True)
 class Purchases:
-    """A matrix as a model for amounts sees it: positive weights. Ratings from `liked_from` up are one purchase each.
+    """Turns pairs into the positive weights of a model for amounts. A rating from `liked_from` up is a purchase.
 
     graded: values below 1 are interest, such as views, which the binary scale must not raise to a purchase.
     kinds: the kinds of event, beside purchases, that have a weight.

@@ -14,7 +14,9 @@ CELLS = 1 << 14  # up to this many rows, each has its own count
 
 @dataclass(frozen=True, eq=False)
 class RowCounts:
-    """The pairs in each run of `step` rows. The runs follow from the number of rows alone, whatever the blocks are.
+    """The number of pairs in each cell, which is one of at most CELLS equal ranges of rows.
+
+    The cells follow from the number of rows alone, so the summaries of blocks can be added up.
 
     largest: the most pairs in one row. active: the rows that have any.
     """
@@ -42,7 +44,7 @@ class RowCounts:
         return int(self.cells.sum())
 
     def cost(self, divisions: Sequence[int] | Array, per_pair: float = 1, per_row: float = 0) -> Array:
-        """The cost of each range of rows. Within a run, the pairs are taken to be spread evenly."""
+        """The cost of each range of rows. Within a cell, the pairs are taken to be spread evenly."""
         return np.diff(np.interp(divisions, _marks(self.rows), self._spent(per_pair, per_row)))
 
     def balanced(self, parts: int, per_row: float = 0) -> Array:
@@ -55,16 +57,17 @@ class RowCounts:
         marks = _marks(self.rows)
         spent = self._spent(per_pair, per_row)
         cuts = [divisions]
-        for (start, stop), (low, high) in zip(
-            pairwise(divisions), pairwise(np.interp(divisions, marks, spent)), strict=True
-        ):
+        spent_before = np.interp(divisions, marks, spent)
+        for (start, stop), (low, high) in zip(pairwise(divisions), pairwise(spent_before), strict=True):
             targets = np.linspace(low, high, int((high - low) // limit) + 2)[1:-1]
             cuts.append(np.clip(np.ceil(np.interp(targets, spent, marks)), start, stop).astype(np.int64))
         return np.unique(np.concatenate(cuts))
 
     def _spent(self, per_pair: float, per_row: float) -> Array:
+        """The cost of all rows before each mark."""
         return per_pair * offsets(self.cells).astype(np.float64) + per_row * _marks(self.rows)
 
 
 def _marks(rows: int) -> Array:
+    """The first row of each cell, and then the number of rows."""
     return np.append(np.arange(0, rows, max(-(-rows // CELLS), 1)), rows)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskrec.kernels.csr import Csr
 from daskrec.kernels.hashing import mix
 from daskrec.kernels.jit import Array, inline, kernel, uncounted
 from daskrec.kernels.simd import LANES, ZERO, Lanes, dot, load, prefetch, store
@@ -16,9 +17,9 @@ from daskrec.kernels.simd import LANES, ZERO, Lanes, dot, load, prefetch, store
 WARP, BPR, SAMPLED_LOGISTIC, LOGISTIC, SQUARED = range(5)
 BIAS, FACTOR_SUM, BIAS_SUM, EXTRA = range(4)  # columns after the factors
 WINDOW = 256  # negatives come from this many items of a shuffled pool, which stay in the cache as the window slides on
-AHEAD = 6
+AHEAD = 6  # steps between the prefetch of a pair's rows and their use
 ONE = np.float32(1)
-LOW = 0xFFFFFFFF
+LOW = 0xFFFFFFFF  # the item's half of a key
 
 
 class Tables(NamedTuple):
@@ -72,16 +73,19 @@ class PairLoss(NamedTuple):
 
 @inline
 def _next(state: np.uint64) -> np.uint64:
+    """The next state of a linear congruential generator."""
     return state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
 
 
 @inline
 def _below(state: np.uint64, bound: int) -> np.int64:
+    """A draw from 0 up to `bound`, taken from the state's high bits."""
     return np.int64((state >> np.uint64(32)) * np.uint64(bound) >> np.uint64(32))
 
 
 @kernel
 def shuffle(values: Array, seed: int) -> None:
+    """Fisher and Yates's shuffle, in place."""
     state = mix(seed)
     for t in range(len(values) - 1, 0, -1):
         state = _next(state)
@@ -90,13 +94,14 @@ def shuffle(values: Array, seed: int) -> None:
 
 
 @kernel
-def partition_pairs(
-    indptr: Array, indices: Array, values: Array, locations: Array, starts: Array, keys: Array, moved: Array
-) -> None:
+def partition_pairs(pairs: Csr, locations: Array, out: tuple[Array, Array, Array]) -> None:
     """Sort a CSR block by locations[column, 0], each column's block. A key is row << 32 | locations[column, 1].
 
-    starts: zeros (blocks + 2,), left with where each block's entries start. Keys ascend within a block.
+    out: the starts, which come in as zeros (blocks + 2,) and are left with where each block's entries start; the keys
+        (nnz,), which ascend within a block; and the values (nnz,) in the same order.
     """
+    indptr, indices, values = pairs
+    starts, keys, moved = out
     for column in indices:
         starts[np.uint32(locations[np.uint32(column), 0] + 2)] += 1
     for block in range(2, len(starts)):
@@ -135,7 +140,7 @@ def _holds(keys: Array, near: int, key: int) -> bool:
 
 @inline
 def _represent(side: Tables, row: int, own: np.float32, rank: int, machine: bool, mask: Any, width: Lanes) -> Any:
-    """p and b of one user or item. `own` is the weight of its own row, 1 or 0."""
+    """The vector p and the bias b of one user or item. `own` is the weight of its own row, 1 or 0."""
     size = len(width) * LANES
     bias_at = np.uint64(rank + BIAS)
     vector = load(side.own, row * size, width) * mask * own
@@ -154,7 +159,7 @@ def _represent(side: Tables, row: int, own: np.float32, rank: int, machine: bool
 
 @inline
 def _score(side: Tables, row: int, own: np.float32, query: Any, width: Lanes) -> np.float32:
-    """p·q + b_i of an item, given a `query` that is p with a 1 in the bias's column. It spares the masks."""
+    """p·q + b_i of an item. `query` is p with a 1 in the bias's column and zeros after it, so no mask is needed."""
     size = len(width) * LANES
     vector = load(side.own, row * size, width)
     if len(side.indices):
@@ -168,7 +173,10 @@ def _score(side: Tables, row: int, own: np.float32, query: Any, width: Lanes) ->
 def _adagrad(
     table: Array, row: int, gradient: Any, slope: np.float32, rate: np.float32, rank: int, width: Lanes
 ) -> None:
-    """The factors share one sum, of their mean squared gradient."""
+    """x −= rate · g / √G for one row, where G first grows by g². The bias's gradient is `slope`.
+
+    The factors share one G, which grows by their mean squared gradient.
+    """
     at = row * len(width) * LANES
     r = np.uint64(row)
     k = np.uint64(rank)

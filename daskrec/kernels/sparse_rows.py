@@ -34,7 +34,7 @@ class SparseRows:
         return self.stored.nnz
 
     def between(self, start: int, stop: int) -> "SparseRows":
-        """Without the rows outside a range. The codes stay as they are."""
+        """Keep only the rows from `start` up to `stop`. Their codes stay as they are."""
         first, last = np.searchsorted(self.codes, np.array([start, stop], self.codes.dtype)).tolist()
         return SparseRows(self.codes[first:last], self.stored.span(first, last))
 
