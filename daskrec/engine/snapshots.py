@@ -31,7 +31,7 @@ def snapshot(blocks: Sequence[BlockRef[Any]]) -> list[BlockRef[Any]]:
     if not remote or not can_snapshot():
         return blocks
     urls = compute(task("snapshot", _write, block, scratch_folder()) for block in remote)
-    written = {
+    written: dict[BlockRef[Any], BlockRef[Any]] = {
         block: BlockRef(ScratchFile(url), block.allowance)
         for block, url in zip(remote, urls, strict=True)
         if url is not None
