@@ -153,6 +153,9 @@ class Auto(Model[AutoParameters]):
     def _fold_in(self, fitted: Fitted[Any], block: MatrixBlock, user: int | None = None) -> dict[str, Array]:
         return purchases.fold_in(fitted, block, user) if _ranks(fitted) else ratings.fold_in(fitted, block, user)
 
+    def _fold_in_reads_user(self, fitted: Fitted[Any]) -> bool:
+        return fitted.parameters.features is not None
+
     def _fold_in_known(self, fitted: Fitted[Any], block: MatrixBlock, user: int) -> dict[str, Array]:
         return self._fold_in(fitted, block, user)
 
