@@ -20,6 +20,7 @@ from uuid import uuid4
 import numba
 from numba.core import config
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _IMPORT = re.compile(rb"^from daskrec\.kernels(?:\.| import )([\w.]+)", re.MULTILINE)
@@ -77,6 +78,11 @@ class _KernelCache(FunctionCache):
         super().__init__(function)
         module = function.__module__.removeprefix("daskrec.kernels.")
         self._cache_file: Any = _Entries(self.cache_path, module, function.__name__)
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        """Machine code needs only Numba's runtime. Importing its compiler too would add a third to a query command."""
+        rtsys.initialize(target_context)
+        return self._load_overload(signature, target_context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # on a full disk the kernel still runs, and the next process compiles it again

@@ -39,10 +39,10 @@ def kernels(tmp_path):
     return folder
 
 
-def run_at_once(kernels, *widths):
+def run_at_once(kernels, *widths, script=CALL):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     options = {"cwd": kernels.parent.parent, "env": environment, "stdout": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen([sys.executable, "-B", "-c", CALL, str(width)], **options) for width in widths]
+    processes = [subprocess.Popen([sys.executable, "-B", "-c", script, str(width)], **options) for width in widths]
     return [process.communicate()[0].strip() for process in processes]
 
 
@@ -53,6 +53,12 @@ def test_an_edit_to_an_inlined_helper_compiles_its_callers_again(kernels):
     (kernels / "helper.py").write_text(HELPER.format(20))
     assert run_at_once(kernels, 1) == ["21 compiled"]
     assert len(list(kernels.rglob("*.nbc"))) == 1
+
+
+def test_a_cached_kernel_runs_without_the_compiler(kernels):
+    script = CALL + 'print("numba.np.linalg" in sys.modules)'
+    assert run_at_once(kernels, 1, script=script) == ["11 compiled\nTrue"]
+    assert run_at_once(kernels, 1, script=script) == ["11 cached\nFalse"]
 
 
 def test_the_digest_follows_every_import_among_the_kernels():
