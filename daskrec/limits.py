@@ -24,9 +24,11 @@ class Limits:
         if value is None and self.optional:
             return None
         if self.kind is str:
-            fits, wanted = value in self.choices, "one of " + ", ".join(map(repr, self.choices))
+            fits = value in self.choices
+            wanted = "one of " + ", ".join(map(repr, self.choices))
         elif self.kind is bool:
-            fits, wanted = isinstance(value, bool), "True or False"
+            fits = isinstance(value, bool)
+            wanted = "True or False"
         else:
             fits = type(value) in (int, self.kind) and self.low <= value <= self.high and abs(value) < 1e30
             fits = fits and not (self.above and value == self.low)

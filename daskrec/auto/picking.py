@@ -67,7 +67,8 @@ def climb(
 ) -> BlendConfig:
     """Take each step that clearly lowers the users' losses."""
     for search in searches:
-        before, trials = recipe, count(1)
+        before = recipe
+        trials = count(1)
         with engine.stage(search.name):
             for direction in search.directions:
                 for _ in range(search.steps):
@@ -76,7 +77,8 @@ def climb(
                         found = losses_with(other)
                     if not clearly_positive(losses - found):
                         break
-                    recipe, losses = other, found
+                    recipe = other
+                    losses = found
                 if recipe is not before:
                     break
     return recipe

@@ -89,7 +89,8 @@ def alternate(
         # only where it must.
         follows_checkpoint = saver.must_be_followed()
         if follows_checkpoint:
-            loop.ahead, loop.per_graph = 0, 1  # iterations that were queued would be lost with each checkpoint
+            loop.ahead = 0  # iterations that were queued would be lost with each checkpoint
+            loop.per_graph = 1
         best = loop.first_state(warm)
         states = loop.states(best, len(history), iterations)
         clock = time.perf_counter()
@@ -118,7 +119,8 @@ class _Loop:
     def __init__(self, solver: Solver, matrix: Matrix, validation: Validation | None) -> None:
         self.solver = solver
         self.validation = validation
-        available, counts = resources(), matrix.row_counts
+        available = resources()
+        counts = matrix.row_counts
         kinds = [half_step_for(solver, counts[side].rows, counts[1 - side].rows) for side in (USERS, ITEMS)]
         self.layouts = [self._layout(matrix, side, kinds[side]) for side in (USERS, ITEMS)]
 
@@ -140,7 +142,8 @@ class _Loop:
         self.per_graph = SNAPSHOT_EVERY // 2 if roomy and numbers < BRIEF else 1
 
     def _layout(self, matrix: Matrix, side: int, kind: type) -> BlockLayout:
-        available, counts = resources(), matrix.row_counts[side]
+        available = resources()
+        counts = matrix.row_counts[side]
         row_bytes = 12 * self.solver.width + 32 if kind is Broadcast else self.solver.exchange.row_bytes
         if kind is SumsWhereFixed:
             pair_bytes = 0
@@ -202,7 +205,8 @@ class _Loop:
         return [_State(*_with_results(list(one), started)) for one in planned]
 
     def _iteration(self, solver: Solver, state: _State) -> _State:
-        factors, totals = list(state.factors), list(state.totals)
+        factors = list(state.factors)
+        totals = list(state.totals)
         whole: Any
         for side in solver.order:
             if solver.balanced and side == solver.order[0]:
@@ -303,7 +307,8 @@ def _errors(
     items: Sequence[Factors],
     divisions: Array,
 ) -> tuple[float, int]:
-    pairs, vectors = held_out.pairs, users.plain()
+    pairs = held_out.pairs
+    vectors = users.plain()
     squares = 0.0
     for block, start, stop in zip(items, divisions, divisions[1:], strict=False):
         some = pairs.where((pairs.indices >= start) & (pairs.indices < stop))

@@ -13,7 +13,7 @@ from daskrec.evaluation import external
 from daskrec.evaluation.candidates import candidate_matrix
 from daskrec.evaluation.external import AlignedLists
 from daskrec.evaluation.result import ERRORS, METRICS, OF_ALL_LISTS, Evaluation, mean_with_interval
-from daskrec.evaluation.truth import Span, Truth
+from daskrec.evaluation.truth import Truth, UserRange
 from daskrec.evaluation.user_values import UserValues, values_of_span
 from daskrec.ids.vocabulary import Vocabulary
 from daskrec.ingest.options import listed
@@ -169,10 +169,10 @@ class Evaluator:
         is_small = users * self.eligible_items <= EXACT_AUC_PAIRS or self.eligible_items <= draws
         return None if is_small else draws
 
-    def _spans(self) -> list[Span]:
+    def _spans(self) -> list[UserRange]:
         return self.truth.spans(self.fitted, self.query.rules.n, self.lists.matrix if self.lists else self.candidates)
 
-    def _tasks(self, spans: Sequence[Span], per_user: bool) -> Iterator["Delayed"]:
+    def _tasks(self, spans: Sequence[UserRange], per_user: bool) -> Iterator["Delayed"]:
         """A task for each span, which returns a Tally."""
         fitted = self.fitted
         request = Request(

@@ -29,7 +29,7 @@ from daskrec.storage.blocks import BlockRef
 PAIR_BYTES = 64  # of working memory, for a pair of the truth or of the candidates
 
 
-class Span(NamedTuple):
+class UserRange(NamedTuple):
     """The users of the test matrix from `start` up to `stop`, and whether any of them has a test pair."""
 
     start: int
@@ -106,7 +106,7 @@ class Truth:
             cold_item_rows=self.cold_item_rows + int(pairs_of_known_users[codes.items < 0].sum()),
         )
 
-    def spans(self, fitted: Fitted, n: int, beside: Interactions | None) -> list[Span]:
+    def spans(self, fitted: Fitted, n: int, beside: Interactions | None) -> list[UserRange]:
         """Ranges that cover the test matrix's users, each small enough for one task.
 
         beside: another matrix with the model's ids whose rows the tasks hold, such as the candidates.
@@ -121,9 +121,9 @@ class Truth:
             pairs = RowCounts.of(self.matrix.user_counts + sum(others))
             divisions = pairs.rechunk(self.matrix.by_user.divisions, limit, PAIR_BYTES, fitted.row_bytes(n))
         ranges = zip(pairwise(divisions.tolist()), truth.cost(divisions), strict=True)
-        return [Span(start, stop, bool(cost)) for (start, stop), cost in ranges]
+        return [UserRange(start, stop, bool(cost)) for (start, stop), cost in ranges]
 
-    def rows_of(self, aligned: Interactions, span: Span) -> Any:
+    def rows_of(self, aligned: Interactions, span: UserRange) -> Any:
         """A span's rows of a matrix that has the model's ids, as an argument for a task."""
         if self.codes is None:
             return engine.span(aligned.by_user, span.start, span.stop)
@@ -132,7 +132,7 @@ class Truth:
     def block(
         self,
         fitted: Fitted,
-        span: Span,
+        span: UserRange,
         candidates: Interactions | None,
         exclusions: BlockRef[Exclusions] | None,
         keep_cold: bool,

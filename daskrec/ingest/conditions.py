@@ -85,7 +85,8 @@ def refuse_first_line_column(source: Input, position: int, condition: Condition)
     empty = flat(source.sample(position)).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     further_lines = np.diff(orders, prepend=-2) == 0
     if np.array_equal(empty, further_lines) and np.count_nonzero(further_lines[1:] > further_lines[:-1]) >= 2:
-        name, order = source.names[position], source.names[key]
+        name = source.names[position]
+        order = source.names[key]
         raise LogError(
             f"{source.name}: only the first line of each order fills the column {name!r}, so where= (--where) would "
             f"misjudge the other lines. Fill them in first: rows[{name!r}] = rows.groupby({order!r})[{name!r}].ffill()"

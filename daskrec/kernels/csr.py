@@ -29,9 +29,13 @@ class Csr(NamedTuple):
     @classmethod
     def from_entries(cls, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> "Csr":
         """Entries in any order. Repeats stay, in their order."""
-        rows, columns, values = plain(rows, np.int32), plain(columns, np.int32), plain(values, np.float32)
-        by_column, by_row = np.zeros(shape[1] + 2, np.int64), np.zeros(shape[0] + 2, np.int64)
-        indices, moved = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
+        rows = plain(rows, np.int32)
+        columns = plain(columns, np.int32)
+        values = plain(values, np.float32)
+        by_column = np.zeros(shape[1] + 2, np.int64)
+        by_row = np.zeros(shape[0] + 2, np.int64)
+        indices = np.empty(len(rows), np.int32)
+        moved = np.empty(len(rows), np.float32)
         _sort(rows, columns, values, by_column, by_row, np.empty((len(rows), 2), np.int32), indices, moved)
         return cls(by_row[:-1], indices, moved)
 
@@ -90,7 +94,8 @@ class Csr(NamedTuple):
     def transposed(self, n_columns: int, first_row: int = 0) -> "Csr":
         """Columns as rows. Row r becomes column first_row + r."""
         starts = np.zeros(n_columns + 2, np.int64)
-        rows, moved = np.empty(self.nnz, np.int32), np.empty(self.nnz, np.float32)
+        rows = np.empty(self.nnz, np.int32)
+        moved = np.empty(self.nnz, np.float32)
         _scatter(*self, int(first_row), starts, rows, moved)
         return Csr(starts[:-1], rows, moved)
 
@@ -159,7 +164,8 @@ def take(values: Array, order: Array) -> Array:
 
 def group(keys: Array, n_keys: int) -> tuple[Array, Array]:
     """Counting sort of int32 keys below n_keys: where each key's run starts, and the stable order."""
-    starts, order = np.zeros(n_keys + 2, np.int64), np.empty(len(keys), np.int32)
+    starts = np.zeros(n_keys + 2, np.int64)
+    order = np.empty(len(keys), np.int32)
     _group(keys, starts, order)
     return starts[:-1], order
 
@@ -200,19 +206,22 @@ def _sort(
     moved: Array,
 ) -> None:
     """Two counting sorts. `between` them an entry's row and value share a cache line."""
-    bits, moved_bits = values.view(np.int32), moved.view(np.int32)
+    bits = values.view(np.int32)
+    moved_bits = moved.view(np.int32)
     _count(columns, by_column)
     _count(rows, by_row)
     for t in range(len(rows)):
         slot = np.uint32(columns[t]) + 1
         place = np.uint64(by_column[slot])
-        between[place, 0], between[place, 1] = rows[t], bits[t]
+        between[place, 0] = rows[t]
+        between[place, 1] = bits[t]
         by_column[slot] += 1
     for column in range(len(by_column) - 2):
         for t in range(np.uint64(by_column[column]), np.uint64(by_column[column + 1])):
             slot = np.uint32(between[t, 0]) + 1
             place = np.uint64(by_row[slot])
-            indices[place], moved_bits[place] = column, between[t, 1]
+            indices[place] = column
+            moved_bits[place] = between[t, 1]
             by_row[slot] += 1
 
 
@@ -225,7 +234,8 @@ def _scatter(
         for t in range(indptr[row], indptr[row + 1]):
             slot = np.uint32(indices[t]) + 1
             place = np.uint64(starts[slot])
-            rows[place], moved[place] = first_row + row, values[t]
+            rows[place] = first_row + row
+            moved[place] = values[t]
             starts[slot] += 1
 
 
@@ -234,7 +244,8 @@ def _append(indptr: Array, indices: Array, values: Array, cursor: Array, to_indi
     for row in range(len(cursor)):
         shift = cursor[row] - indptr[row]
         for t in range(indptr[row], indptr[row + 1]):
-            to_indices[t + shift], to_values[t + shift] = indices[t], values[t]
+            to_indices[t + shift] = indices[t]
+            to_values[t + shift] = values[t]
         cursor[row] = shift + indptr[row + 1]
 
 
@@ -264,7 +275,8 @@ def locate(bounds: Array, rows: Array) -> Array:
     """The range, between ascending `bounds`, that each row falls in."""
     found = np.empty(len(rows), np.int32)
     for t in range(len(rows)):
-        first, size = np.uint64(0), np.uint64(len(bounds) - 1)
+        first = np.uint64(0)
+        size = np.uint64(len(bounds) - 1)
         while size > 1:
             half = size >> np.uint64(1)
             first += half * np.uint64(bounds[first + half] <= rows[t])

@@ -72,7 +72,7 @@ class Events(NamedTuple):
         pairs = Csr(np.zeros_like(self.entries.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
         last = np.empty(len(self.times), np.int64)
         rate = 0.0 if half_life is None else 1 / (half_life * DAY)
-        _aggregate(*self.entries, self.times, signal, rate, int(now), *pairs, last)
+        _aggregate(self, signal, rate, int(now), pairs, last)
         return pairs.span(0, pairs.n_rows), last[: pairs.indptr[-1]]
 
 
@@ -122,32 +122,33 @@ def _order_by_time(entries: Csr, times: Array, order: Array) -> None:
         unsorted[pair[late]] = True
         places = np.flatnonzero(unsorted[pair])
         moved = places[np.lexsort((times[places], pair[places]))]
-        times[places], order[places] = times[moved], order[moved]
+        times[places] = times[moved]
+        order[places] = order[moved]
 
 
 @kernel
-def _aggregate(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    times: Array,
-    signal: int,
-    rate: float,
-    now: int,
-    to_indptr: Array,
-    to_indices: Array,
-    to_values: Array,
-    to_times: Array,
-) -> None:
-    count, timed = 0, len(times) > 0
+def _aggregate(events: Events, signal: int, rate: float, now: int, pairs: Csr, to_times: Array) -> None:
+    """Fill `pairs` and `to_times` as `Events.aggregate` describes. `rate` is the halvings for each unit of time."""
+    indptr, indices, values = events.entries
+    times = events.times
+    to_indptr, to_indices, to_values = pairs
+    count = 0
+    timed = len(times) > 0
     for row in range(len(indptr) - 1):
-        t, stop = indptr[row], indptr[row + 1]
+        t = indptr[row]
+        stop = indptr[row + 1]
         while t < stop:
-            column, net, bought, weight, last = indices[t], 0.0, 0.0, 0.0, NEVER
+            column = indices[t]
+            net = 0.0
+            bought = 0.0
+            weight = 0.0
+            last = NEVER
             while t < stop and indices[t] == column:
-                value, time = np.float64(values[t]), times[t] if timed else 0
+                value = np.float64(values[t])
+                time = times[t] if timed else 0
                 if signal == RATING:
-                    weight, last = value, time
+                    weight = value
+                    last = time
                 else:
                     net += value
                     if value > 0:
@@ -162,7 +163,8 @@ def _aggregate(
                     weight = min(net, 0.0)
                 else:
                     weight = max(weight * (net / bought) if signal == AMOUNT and net != bought else weight, 1e-30)
-            to_indices[count], to_values[count] = column, weight
+            to_indices[count] = column
+            to_values[count] = weight
             if timed:
                 to_times[count] = last
             count += 1

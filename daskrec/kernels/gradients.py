@@ -41,7 +41,7 @@ class Steps(NamedTuple):
     overshoot: np.float32
 
 
-class Start(NamedTuple):
+class Origin(NamedTuple):
     """The rows start from rows (m, k) · rotation (k, k), or from `rows` themselves if `rotation` is empty."""
 
     rows: Array
@@ -50,7 +50,14 @@ class Start(NamedTuple):
 
 @kernel
 def improve(
-    block: Csr, ridge: Array, problem: Problem, steps: Steps, start: Start, solved: Solved, width: Lanes, wide: Lanes
+    block: Csr,
+    ridge: Array,
+    problem: Problem,
+    steps: Steps,
+    start: Origin,
+    solved: Solved,
+    width: Lanes,
+    wide: Lanes,
 ) -> tuple[float, float]:
     """Take the steps for each row of `block`, whose λ is in ridge (m,). Returns the objective and its ridge part.
 

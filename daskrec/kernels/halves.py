@@ -22,7 +22,8 @@ def _like(vector: Any, element: Any) -> Any:
 
 def widen(builder: Any, halves: Any) -> Any:
     """An LLVM vector of uint16 as float32."""
-    floats, words = _like(halves, ir.FloatType()), _like(halves, ir.IntType(32))
+    floats = _like(halves, ir.FloatType())
+    words = _like(halves, ir.IntType(32))
     if _in_hardware():
         return builder.fpext(builder.bitcast(halves, _like(halves, ir.HalfType())), floats)
     bits = builder.shl(builder.sext(halves, words), words(13))
@@ -31,7 +32,8 @@ def widen(builder: Any, halves: Any) -> Any:
 
 def narrow(builder: Any, floats: Any) -> Any:
     """An LLVM vector of float32, each below 65,504 in size, as the nearest halves."""
-    halves, words = _like(floats, ir.IntType(16)), _like(floats, ir.IntType(32))
+    halves = _like(floats, ir.IntType(16))
+    words = _like(floats, ir.IntType(32))
     if _in_hardware():
         return builder.bitcast(builder.fptrunc(floats, _like(floats, ir.HalfType())), halves)
     bits = builder.bitcast(builder.fmul(floats, floats.type(1 / REBIAS)), words)

@@ -35,15 +35,20 @@ class KeyTable:
     """
 
     def __init__(self, keys: Array) -> None:
-        keys, codes = plain(keys, np.int64), np.empty(len(keys), np.int32)
+        keys = plain(keys, np.int64)
+        codes = np.empty(len(keys), np.int32)
         for most in min(len(keys), FEW_KEYS), len(keys):
-            bits, firsts = most.bit_length() + 1, np.empty(most, np.int32)
-            self.slots, self.shift = np.zeros(1 << bits, np.int32), np.uint64(64 - bits)
+            bits = most.bit_length() + 1
+            firsts = np.empty(most, np.int32)
+            self.slots = np.zeros(1 << bits, np.int32)
+            self.shift = np.uint64(64 - bits)
             if (count := _number(keys, self.slots, self.shift, np.empty(most, np.int64), firsts, codes)) >= 0:
                 break
-        order, numbers = np.empty(count + 1, np.int32), np.empty(count, np.int32)
+        order = np.empty(count + 1, np.int32)
+        numbers = np.empty(count, np.int32)
         _renumber(self.slots, order, numbers)
-        self.codes, self.firsts = take(numbers, codes), take(firsts, order[:count])
+        self.codes = take(numbers, codes)
+        self.firsts = take(firsts, order[:count])
         self.distinct = take(keys, self.firsts)
 
     def find(self, keys: Array) -> Array:
@@ -59,7 +64,8 @@ def _number(keys: Array, slots: Array, shift: np.uint64, distinct: Array, firsts
 
     A table that has no room for every key gives up, with −1, once it is full or keys in hash order crowd one end.
     """
-    mask, count = np.uint64(len(slots) - 1), 0
+    mask = np.uint64(len(slots) - 1)
+    count = 0
     for t in range(len(keys)):
         if t + 2 * AHEAD < len(keys):
             prefetch(slots, np.intp(_slot(keys[t + 2 * AHEAD], shift)), (0,))
@@ -71,7 +77,8 @@ def _number(keys: Array, slots: Array, shift: np.uint64, distinct: Array, firsts
         if not slots[slot]:
             if len(distinct) < len(keys) and (count == len(distinct) or (slot - home) & mask > CROWDED):
                 return -1
-            distinct[count], firsts[count] = key, t
+            distinct[count] = key
+            firsts[count] = t
             count += 1
             slots[slot] = count
         codes[t] = slots[slot] - 1

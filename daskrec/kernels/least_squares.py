@@ -13,7 +13,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import Solved, gram_of, pair_scores, scaled, symmetric, widest
 from daskrec.kernels.exact import normal_equations, solve_exactly
-from daskrec.kernels.gradients import Iterate, Problem, RowTerms, Start, Steps, advance, finish, improve
+from daskrec.kernels.gradients import Iterate, Origin, Problem, RowTerms, Steps, advance, finish, improve
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.matrix_block import Purchases
@@ -112,7 +112,7 @@ class LeastSquares(Solver):
                 objective += self.solve_exactly(equations, problem, ridge[some], rows[some])
             return _solved(rows, fixed, objective, _penalty(rows, problem, ridge), gram_of(rows))
         rotation = own.rotation(fixed.basis) if self.terms.everywhere else np.empty((0, self.width), np.float32)
-        start = Start(plain(own.values, np.float32), rotation)
+        start = Origin(plain(own.values, np.float32), rotation)
         solved = Solved(rows, np.zeros((self.width, self.width)))
         steps = Steps(self.steps, self.overshoot_of(side))
         objective, penalty = improve(block, ridge, problem, steps, start, solved, lanes(self.width), widest())
@@ -174,7 +174,8 @@ class LeastSquares(Solver):
         """
         slope, shift, everywhere = self.terms
         learnt = slice(np.count_nonzero(self.free(USERS)))
-        b, y = history.values.astype(np.float64), vectors[:, learnt].astype(np.float64)
+        b = history.values.astype(np.float64)
+        y = vectors[:, learnt].astype(np.float64)
         a = slope * b + shift
         system = (y.T * a) @ y + everywhere * gram[learnt, learnt]
         system.flat[:: len(system) + 1] += self.ridge(history.counts(), others)[0] + 1e-9 * system.max(initial=1)
@@ -183,7 +184,8 @@ class LeastSquares(Solver):
     def fold_in(self, history: Csr, vectors: Array, gram: Array, others: int) -> Array:
         """The exact vector, (1, width), of a user with one row of prepared values."""
         if not self.nonnegative:
-            (learnt, system, parts), user = self.user_system(history, vectors, gram, others), self.blank(USERS)
+            learnt, system, parts = self.user_system(history, vectors, gram, others)
+            user = self.blank(USERS)
             user[learnt] = np.linalg.solve(system, parts.sum(axis=1))
             return user[None]
         compact = history._replace(indices=np.arange(history.nnz, dtype=np.int32))

@@ -45,7 +45,8 @@ def orders_of(block: MatrixBlock, n_items: int, strays: Strays) -> Orders:
 
 def _grouped(lines: Events, keys: Array, n_items: int) -> Orders:
     """The lines of one row that have one key are an order, so two customers may have the same order number."""
-    entries, rows = lines.entries, lines.entries.entry_rows()
+    entries = lines.entries
+    rows = lines.entries.entry_rows()
     table = KeyTable((keys.view(np.uint64) + rows.astype(np.uint64) * GOLDEN).view(np.int64))
     is_first = np.zeros(len(keys), bool)
     is_first[table.firsts] = True

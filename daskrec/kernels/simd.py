@@ -28,8 +28,10 @@ Lanes = tuple[int, ...]
 Typing = tuple[Any, Callable[..., Any]]
 
 intrinsic: Any = extending.intrinsic  # its own annotations describe the definition, not the call
-_FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
-_LINE, _HALF_LINE = ir.VectorType(_FLOAT, LANES), ir.VectorType(ir.IntType(16), LANES)
+_FLOAT = ir.FloatType()
+_INT32 = ir.IntType(32)
+_LINE = ir.VectorType(_FLOAT, LANES)
+_HALF_LINE = ir.VectorType(ir.IntType(16), LANES)
 
 
 def padded(rank: int) -> int:
@@ -170,7 +172,9 @@ def prefetch(_: Any, array: Any, offset: Any, width: Any) -> Typing:
     """Ask for the cache lines of `width` elements. An address out of range is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for_reading, keep_cached, data_cache = _INT32(0), _INT32(3), _INT32(1)
+        for_reading = _INT32(0)
+        keep_cached = _INT32(3)
+        data_cache = _INT32(1)
         for skip in range(0, len(width) * LANES, 2 * LANES if _is_half(array) else LANES):
             address = _address(context, builder, array, args[0], builder.add(args[1], args[1].type(skip)), 0)
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, keep_cached, data_cache])

@@ -11,8 +11,10 @@ from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.products import SMALLEST
 
 K1, B = 1.2, 0.75  # the usual constants of BM25
-TERMS, TERMS_PER_PAIR = 2_000_000_000, 150  # the work that a fit may take: the larger of the two
-FEWEST_SHARERS, MOST_SHARERS = 100, 5000
+TERMS = 2_000_000_000  # the work that a fit may take, or TERMS_PER_PAIR for each pair if that is more
+TERMS_PER_PAIR = 150
+FEWEST_SHARERS = 100
+MOST_SHARERS = 5000
 BIAS_DAMPING = 5.0  # a bias is a mean over the ratings and so many zeros
 
 

@@ -16,7 +16,8 @@ def hash_texts(starts: Array, text: Array) -> Array:
 @uncounted
 def _hash_texts(starts: Array, text: Array, hashes: Array) -> None:
     for i in range(len(hashes)):
-        at, stop = starts[i], starts[i + 1]
+        at = starts[i]
+        stop = starts[i + 1]
         state = np.uint64(stop - at)
         while stop - at > 8:
             state = mix(state ^ _word(text, at))
@@ -48,7 +49,8 @@ def _short(text: Array, at: int, stop: int) -> np.uint64:
 
 def same_texts(starts: Array, text: Array, known_starts: Array, known: Array, codes: Array) -> bool:
     """Whether each text is the known one that its code names."""
-    bounds, data = (plain(x, np.int64) for x in (starts, known_starts)), (plain(x, np.uint8) for x in (text, known))
+    bounds = (plain(x, np.int64) for x in (starts, known_starts))
+    data = (plain(x, np.uint8) for x in (text, known))
     return _same_texts(*bounds, *data, codes)
 
 
@@ -56,7 +58,8 @@ def same_texts(starts: Array, text: Array, known_starts: Array, known: Array, co
 def _same_texts(starts: Array, known_starts: Array, text: Array, known: Array, codes: Array) -> bool:
     differences = np.uint64(0)
     for i in range(len(codes)):
-        at, other = starts[i], known_starts[np.uint32(codes[i])]
+        at = starts[i]
+        other = known_starts[np.uint32(codes[i])]
         size = starts[i + 1] - at
         if size != known_starts[np.uint32(codes[i] + 1)] - other:
             return False

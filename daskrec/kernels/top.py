@@ -252,6 +252,10 @@ def _scan(
     """Offer the tiles from `start` up to `stop` to `users` (m, at least rank), whose norms are `lengths`.
 
     rough: None, or the QuantisedUsers and the QuantisedTiles, which then rule out most tiles for most users.
+
+    Users go through the tiles in chunks. `active` has those of a chunk whom a later tile could still give a better
+    item, and they are scored six at a time against a part of a tile. A group's `members` and a user's `hits` are bit
+    sets, of the users who may have a better item in that part and of those items.
     """
     vectors, _, norms, masks = tiles
     bars = lists.bars

@@ -24,7 +24,8 @@ from daskrec.storage.blocks import BlockRef
 MOST_IDS = 2**31 - 1
 SAMPLE = 1 << 19  # users, over all partitions, from which the blocks' ranges of ids are chosen
 LEAST_SAMPLE, MOST_SAMPLE = 64, 4096  # from one partition
-UNKNOWN_USER, UNKNOWN_ITEM = "unknown user", "unknown item"
+UNKNOWN_USER = "unknown user"
+UNKNOWN_ITEM = "unknown item"
 
 
 def assemble(tasks: list[Any], facts: Facts, blocks: int | None = None) -> BlockedMatrix:

@@ -112,10 +112,12 @@ def _overlap(test: Interactions, trained: Interactions, codes: tuple[Array, Arra
 
     def task(block: Any, start: int, stop: int) -> Any:
         if codes is None:
-            old, known = engine.span(trained.by_user, start, stop), None
+            old = engine.span(trained.by_user, start, stop)
+            known = None
         else:
             users = codes[0][start:stop]
-            old, known = BlockRef.spill(trained.by_user.rows(np.maximum(users, 0))), BlockRef.of(users >= 0)
+            old = BlockRef.spill(trained.by_user.rows(np.maximum(users, 0)))
+            known = BlockRef.of(users >= 0)
         arguments = known, items, kinds, trained.facts.last_time, unit
         return engine.task("find-overlap", _count_overlap, old, block, *arguments)
 
@@ -163,7 +165,8 @@ def _recoded(events: Events, known: Array | None, items: Array | None) -> Events
     if known is None or items is None:
         return events
     kept = events.where(known[events.entries.entry_rows()] & (items[events.entries.indices] >= 0))
-    entries, shape = kept.entries, (len(known), int(items.max(initial=0)) + 1)
+    entries = kept.entries
+    shape = (len(known), int(items.max(initial=0)) + 1)
     return Events.sort(entries.entry_rows(), items[entries.indices], entries.values, kept.times, shape)
 
 

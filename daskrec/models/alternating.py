@@ -44,7 +44,8 @@ class AlternatingModel(FactorModel[FactorParameters]):
         old = fitted.matrix
         solver = self._solver(matrix)
         iterations = self._most_iterations
-        users, items = fitted.parameters.user_vectors, fitted.parameters.item_vectors
+        users = fitted.parameters.user_vectors
+        items = fitted.parameters.item_vectors
         warm = [
             carried_over(users, old.user_ids, matrix.user_ids, solver.blank(USERS), matrix.by_user.divisions),
             carried_over(items, old.item_ids, matrix.item_ids, solver.blank(ITEMS), even_divisions(matrix.item_counts)),

@@ -58,7 +58,8 @@ class ImplicitALS(AlternatingModel):
         """Alpha and the regularization: as given, or as suits this matrix."""
         if self.alpha is not None and self.regularization is not None:
             return self.alpha, self.regularization
-        nnz, (users, items) = max(matrix.nnz, 1), (max(size, 1) for size in matrix.active)
+        nnz = max(matrix.nnz, 1)
+        users, items = (max(size, 1) for size in matrix.active)
         mean_log = math.log(2) if matrix.facts.kind == "rating" else max(matrix.facts.mean_log, 1e-20)
         typical = {"log": mean_log, "linear": math.expm1(mean_log), "binary": 1.0}[self.scale]
         alpha = min(max(30 / (nnz / users) ** 0.6, 1), 10) / typical if self.alpha is None else self.alpha
@@ -99,7 +100,8 @@ class ImplicitALS(AlternatingModel):
         return Reading()
 
     def _fold_in(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> dict[str, Array]:
-        solver, rank = self._fitted_solver(fitted), self.factors
+        solver = self._fitted_solver(fitted)
+        rank = self.factors
         slope, shift, _ = solver.terms
         history = solver.prepare(block.pairs)
         is_long = history.counts() > rank

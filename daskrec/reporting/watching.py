@@ -70,12 +70,14 @@ class Feed:
     def summary(self) -> JobSummary:
         """A command runs until it ends. A client in Python is idle between stages, unless the last was cut short."""
         job = self.tracker.job
-        state, message = job.state, job.message
+        state = job.state
+        message = job.message
         ended = state != "running"
         if not ended and not self.command and not self.tracker.running:
             state = "idle"
             if self.latest is not None and self.latest.state != "done":
-                state, message = self.latest.state, self.latest.message
+                state = self.latest.state
+                message = self.latest.message
         subject = self.countdown.subject
         return {
             "command": self.command,
