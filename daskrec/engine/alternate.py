@@ -16,7 +16,7 @@ from daskrec.engine.graphs import piece, span, task
 from daskrec.engine.half_steps import ROW_COST, SIDE_NAMES, BlockLayout, Broadcast, SumsWhereFixed, half_step_for
 from daskrec.engine.progress import stage
 from daskrec.engine.remote import wait
-from daskrec.engine.resources import active_client, resources
+from daskrec.engine.resources import active_client, release_freed_memory, resources
 from daskrec.engine.running import compute, persist, submit
 from daskrec.engine.snapshots import snapshot
 from daskrec.engine.training import Checkpoint, History, Progress, Saver
@@ -32,6 +32,7 @@ from daskrec.storage.row_blocks import RowBlocks
 SNAPSHOT_EVERY = 10  # iterations: the most that a lost worker can cost
 SMALLEST_BLOCK = 1_000_000  # pairs that are worth cutting from a saved block, for an idle thread
 BRIEF = 200_000_000  # numbers that an iteration reads. Below this, five iterations share a graph.
+TRIM_FROM = 2_000_000  # pairs. On 10M rows, earlier stages leave up to half a gigabyte with the allocators.
 
 
 class Matrix(Protocol):
@@ -79,6 +80,8 @@ def alternate(
     checkpoint: Checkpoint | None = None,
 ) -> Progress:
     """Train, from `warm` tables if they are given. The result stays where it was computed."""
+    if matrix.row_counts[USERS].pairs > TRIM_FROM:
+        release_freed_memory()
     saver = Saver(checkpoint)
     warm, history = saver.load() or (warm, [])
     with stage("train " + name, iterations, rows_per_step=matrix.row_counts[USERS].pairs) as progress:

@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-import pyarrow as pa
-
 from daskrec._version import __version__
 from daskrec.engine import _compat
 from daskrec.errors import ClusterError
 from daskrec.storage.config import setting
 from daskrec.storage.locations import AtUrl
-from daskrec.storage.memory import Budget, budget, machine_memory
+from daskrec.storage.memory import Budget, budget, machine_memory, trim_allocators
 
 if TYPE_CHECKING:
     from distributed import Client, Worker
@@ -179,14 +177,9 @@ def _has_left(answer: Any) -> bool:
 
 
 def release_freed_memory() -> None:
-    """Give freed memory back to the system. Allocators keep it in small pieces, which a large table cannot reuse."""
-    _release()
-    ask_workers(_release)
-
-
-def _release() -> None:
-    for pool in pa.default_memory_pool(), pa.system_memory_pool():
-        pool.release_unused()
+    """Give freed memory back to the system, here and in every worker process."""
+    trim_allocators()
+    ask_workers(trim_allocators)
 
 
 def patience() -> float:

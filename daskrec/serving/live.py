@@ -1,9 +1,7 @@
 """The model that is being served, and its replacement when its folder or the files of its rules change."""
 
-import ctypes
 import gc
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +22,7 @@ from daskrec.models.visitors import Visitor
 from daskrec.registry import load
 from daskrec.serving.batching import LARGEST_BATCH
 from daskrec.serving.schemas import MAX_BASKET
+from daskrec.storage.memory import trim_allocators
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import MANIFEST, Reader
 from daskrec.storage.urls import without_secrets
@@ -217,9 +216,7 @@ class LiveModel:
 def _release_memory() -> None:
     """Left alone, glibc keeps much of what an old model has freed, and the process grows with each swap."""
     gc.collect()
-    pa.default_memory_pool().release_unused()
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
+    trim_allocators()
 
 
 def _warm(model: Model, recommender: Recommender) -> None:

@@ -1,6 +1,8 @@
 """How much memory a process has, and how it is shared among blocks, the broadcast table and running tasks."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -9,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 from daskrec.errors import ClusterError
 from daskrec.storage.config import setting
@@ -91,6 +94,13 @@ def within(given: Budget) -> Iterator[None]:
         yield
     finally:
         _task_budget.reset(token)
+
+
+def trim_allocators() -> None:
+    """Give this process's freed memory back to the system. Arrow and glibc keep it, in pieces too small to reuse."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 @cache

@@ -43,7 +43,7 @@ def test_a_copy_is_refused_and_both_files_are_named(pair, time, write, tmp_path,
     paths = write(content, first), write(copy, second)
     with pytest.raises(LogError, match="allow_copies=True") as caught:
         read_log(tmp_path, "u", "i", time=time)
-    assert all(str(path) in str(caught.value) for path in paths)
+    assert all(path.as_posix() in str(caught.value) for path in paths)
     each = [len(whole(read_log(path, "u", "i"))) for path in paths]
     assert len(whole(read_log(tmp_path, "u", "i", time=time, allow_copies=True))) == sum(each)
 
