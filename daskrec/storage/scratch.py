@@ -19,6 +19,7 @@ PREFIX = "daskrec-scratch-"
 _folders: dict[tuple[int, str], str] = {}  # by process and parent folder
 _creating = threading.Lock()
 _worker_folder: str | None = None
+_unused: set[str] = set()  # files that are still to be removed
 
 
 def use_worker_folder(path: str) -> None:
@@ -47,8 +48,20 @@ def remove_with(owner: object, path: str) -> None:
 
 def _remove_file(path: str, process: int) -> None:
     if os.getpid() == process:  # a forked child inherits its parent's finalizers
-        with suppress(OSError):  # Windows keeps a mapped file, which then goes with its folder
-            Path(path).unlink()
+        _unused.add(path)
+        remove_unused_files()
+
+
+def remove_unused_files() -> None:
+    """Windows keeps a file while an array maps it, which may outlive the file's owner. Such a file is tried again."""
+    for path in _unused.copy():
+        try:
+            Path(path).unlink(missing_ok=True)
+        except PermissionError:
+            continue
+        except OSError:
+            pass  # it goes with its folder
+        _unused.discard(path)
 
 
 def _create(parent: Path) -> str:

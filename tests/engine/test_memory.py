@@ -1,6 +1,7 @@
 """With little memory, blocks spill and large tables stay in their blocks. No result changes."""
 
 import gc
+import sys
 from contextlib import contextmanager
 
 import dask.dataframe as dd
@@ -15,6 +16,7 @@ from daskrec.matrix import merging
 from daskrec.registry import MODELS
 from daskrec.storage import locations
 from daskrec.storage.memory import Budget
+from daskrec.storage.scratch import remove_unused_files
 from tests.clusters import until
 from tests.samples import log_of, quick, shop
 
@@ -119,6 +121,8 @@ def test_scratch_files_go_where_the_user_says_and_are_removed(tmp_path):
     assert len(model.recommend([1000])) == 10
     del model
     gc.collect()
+    if sys.platform == "win32":
+        remove_unused_files()  # those that were mapped when their owners went
     assert not files()
 
 

@@ -1,6 +1,7 @@
 """Which files a source stands for, and what they are called."""
 
 import io
+import os
 import threading
 import traceback
 import zipfile
@@ -63,8 +64,12 @@ def test_a_table_with_a_log_of_its_own_is_refused_by_any_path(name, root):
 
 def test_a_table_is_refused_through_a_link_and_on_a_server(write, tmp_path, server):
     write("{}", "sales/_delta_log/0.json")
-    (tmp_path / "latest").symlink_to(write(parquet(), "sales/year=2025/0.parquet").parent)
-    for source in (tmp_path / "latest", f"http://{server}/sales/year=2025/0.parquet"):
+    partition = write(parquet(), "sales/year=2025/0.parquet").parent
+    sources = [f"http://{server}/sales/year=2025/0.parquet"]
+    if os.name != "nt":  # where a link takes a privilege
+        (tmp_path / "latest").symlink_to(partition)
+        sources.append(tmp_path / "latest")
+    for source in sources:
         with pytest.raises(LogError, match="Delta"):
             read_log(source, "u", "i")
 

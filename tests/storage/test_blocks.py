@@ -2,6 +2,8 @@
 
 import pickle
 from operator import getitem
+from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from daskrec.engine import Call, span
 from daskrec.storage.blocks import BlockRef, Blocks
 from daskrec.storage.row_blocks import RowBlocks
+from daskrec.storage.scratch import remove_with
 
 
 def test_an_index_error_in_a_block_is_not_taken_for_the_end_of_the_list():
@@ -23,3 +26,15 @@ def test_a_few_ids_travel_without_the_rest_of_their_block(ids):
     for some, expected in (table.rows([5]), ids[5:6]), (span(table, 5, 8).open(), ids[5:8]):
         assert some.to_pylist() == list(expected)
         assert len(pickle.dumps(some)) < 1000
+
+
+def test_a_scratch_file_that_was_still_mapped_on_windows_goes_with_the_next_one(tmp_path):
+    owners = [set(), set()]
+    for number in range(2):
+        (tmp_path / str(number)).touch()
+        remove_with(owners[number], str(tmp_path / str(number)))
+    with mock.patch.object(Path, "unlink", side_effect=PermissionError):
+        owners.pop()
+    assert len(list(tmp_path.iterdir())) == 2
+    owners.pop()
+    assert not list(tmp_path.iterdir())
