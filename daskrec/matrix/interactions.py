@@ -17,7 +17,7 @@ from daskrec.ingest.event_kinds import checked_weights, refuse_misspelt_kinds
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.events import AMOUNT, NEVER, RATING
 from daskrec.kernels.hashing import digest_entries
-from daskrec.kernels.jit import Array
+from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.matrix_block import Aggregation, MatrixBlock, Purchases, Strays
 from daskrec.kernels.solver import USERS
 from daskrec.matrix import conversion, storage
@@ -204,16 +204,39 @@ class Interactions(BlockedMatrix):
 
     @cached_property
     def digest(self) -> str:
-        """The same for the same ids and rows, however they are cut into blocks."""
-        tasks = (
-            engine.task("digest", _digest, block, start, self.shape[1])
-            for block, (start, _) in zip(self.by_user.blocks, self.by_user.ranges(), strict=True)
-        )
-        digest = hashlib.sha256(repr((self.facts.kind, sum(engine.compute(tasks)) % 2**64)).encode())
+        """The same for the same ids and rows, however they are cut into blocks.
+
+        Saved models know their batches by it, so its value must never change.
+        """
+        digest = hashlib.sha256(repr((self.facts.kind, self._rows_digest)).encode())
         for side in self.vocabularies:
             for block in side.blocks.blocks:
                 digest.update(block.map(_id_keys).open().data)
         return digest.hexdigest()[:32]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """As `digest`, for checkpoints. The ids are hashed where they are, so that none passes through the client."""
+        sums = [self._rows_digest]
+        for side in self.vocabularies:
+            blocks = zip(side.blocks.blocks, side.blocks.ranges(), strict=True)
+            parts = [block.map(_digest_ids, start) for block, (start, _) in blocks]
+            sums.append(sum(part.open() for part in parts) % 2**64)
+        return hashlib.sha256(repr((self.facts.kind, sums)).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _rows_digest(self) -> int:
+        tasks = (
+            engine.task("digest", _digest, block, start, self.shape[1])
+            for block, (start, _) in zip(self.by_user.blocks, self.by_user.ranges(), strict=True)
+        )
+        return sum(engine.compute(tasks)) % 2**64
+
+
+def _digest_ids(ids: pa.Array, first_code: int) -> int:
+    """A sum of one hash for each id with its code."""
+    one_each = Csr.one_each(np.zeros(len(ids), np.int32))
+    return digest_entries(*one_each, plain(_id_keys(ids), np.int64), int(first_code))
 
 
 def _id_keys(ids: pa.Array) -> Array:

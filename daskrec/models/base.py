@@ -233,7 +233,7 @@ class Model(Settings, QueryMethods, Generic[P]):
         """
         if path is None:
             return None
-        return CheckpointFolder(path, {"model": self.name, "data": matrix.digest, **self.get_params(), **more})
+        return CheckpointFolder(path, {"model": self.name, "data": matrix.fingerprint, **self.get_params(), **more})
 
     @property
     def is_fitted(self) -> bool:

@@ -99,7 +99,7 @@ class ExplicitALS(AlternatingModel):
         if not validation.nnz:
             raise SettingError("No row of the validation log has both a user and an item that are in training.")
         solver = self._solver(matrix)
-        saved = self._checkpoint_folder(checkpoint, matrix, validation_data=checkpoint and validation.digest)
+        saved = self._checkpoint_folder(checkpoint, matrix, validation_data=checkpoint and validation.fingerprint)
         checked = Validation(validation.by_user, solver.squared_errors)
         return self._alternate(matrix, validation=checked, checkpoint=saved)
 

@@ -80,7 +80,7 @@ def assert_holds_only_its_files(path):
     assert set(commits.file_sizes(fs, root)) == named | {"daskrec.json"}
 
 
-def test_a_tenth_of_the_model_at_most_passes_through_the_client(running, tmp_path, monkeypatch, written_here):
+def test_less_than_the_user_ids_passes_through_the_client(running, tmp_path, monkeypatch, written_here):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"user": np.arange(300_000) // 3, "item": random.integers(100, size=300_000)})
     rows.to_parquet(tmp_path / "log.parquet")
@@ -103,8 +103,7 @@ def test_a_tenth_of_the_model_at_most_passes_through_the_client(running, tmp_pat
         model = daskrec.ImplicitALS(factors=64, iterations=2).fit(log, checkpoint=tmp_path / "checkpoint")
         model.save(tmp_path / "model")
         model.recommend_all().to_parquet(tmp_path / "lists")
-    size = sum(file.stat().st_size for file in (tmp_path / "model").rglob("*.bin"))
-    assert 0 < sum(traffic) + sum(size for _, size in written_here) < size / 10
+    assert 0 < sum(traffic) + sum(size for _, size in written_here) < 8 * 100_000
     assert len(pd.read_parquet(tmp_path / "lists")) == 1_000_000
 
 

@@ -103,6 +103,14 @@ def test_a_saved_matrix_opens_whole(tmp_path):
     assert (opened.digest, opened.facts) == (matrix.digest, matrix.facts)
 
 
+def test_the_fingerprint_follows_the_ids_and_not_the_blocks():
+    rows = shop()
+    user = rows.columns[0]
+    renamed = rows.assign(**{user: rows[user].mask(rows[user] == rows[user].max(), rows[user].max() + 1)})
+    one, three, other = (daskrec.pivot(log_of(some), blocks=n) for some, n in [(rows, 1), (rows, 3), (renamed, 1)])
+    assert one.fingerprint == three.fingerprint != other.fingerprint
+
+
 def test_to_and_from_sparse_matrices():
     given_matrix = scipy.sparse.csr_array(np.array([[0, 2, 0], [0, 0, 0], [3, 0, 1]]))
     matrix = daskrec.Interactions.from_sparse(given_matrix, users=["z", "y", "x"], items=[30, 10, 20])
