@@ -59,7 +59,8 @@ def extent(value: Any, option: str, unit: str | None) -> tuple[int, int]:
             return start, start
         if re.fullmatch(r"[12][0-9]{3}(-[0-9]{2})?", text):
             span = np.datetime64(text)
-            return moment(span), moment(span + 1) - 1
+            following = span + np.timedelta64(1, "M" if "-" in text else "Y")
+            return moment(span), moment(following) - 1
         if not re.fullmatch(r"-?[0-9]{1,7}(\.[0-9]*)?", text):
             start = moment(value)
             return start, start + (DAY - 1 if is_date(text) and ":" not in text and start % DAY == 0 else 0)

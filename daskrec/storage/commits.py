@@ -8,6 +8,7 @@ import logging
 import os
 import posixpath
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from glob import has_magic
@@ -18,6 +19,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 LOCK = ".daskrec.lock"
+# Windows cannot replace a file while someone reads it, as a server does with the manifest every few seconds.
+READER_SECONDS = 5.0 if os.name == "nt" else 0.0
 
 # These have no real folders, and an upload appears whole or not at all.
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az", "oss"}
@@ -101,7 +104,15 @@ def replace_on_disk(new: Path, path: Path) -> None:
     flush_to_disk(new)
     with suppress(FileNotFoundError):
         shutil.copymode(path, new)
-    new.replace(path)
+    deadline = time.monotonic() + READER_SECONDS
+    while True:
+        try:
+            new.replace(path)
+            break
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.05)
     flush_to_disk(path.parent)
 
 
