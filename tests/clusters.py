@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -9,6 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+
+from daskrec.engine.remote import OnCluster
+from daskrec.storage.blocks import opened
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,6 +23,18 @@ def until(condition, seconds=90):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return found
+
+
+def measuring_gather(sizes):
+    """A stand-in for `OnCluster.gather` that appends the size of each value that the client fetches to `sizes`."""
+    gather = OnCluster.gather
+
+    def measured(locations):
+        values = gather(locations)
+        sizes.extend(len(pickle.dumps(opened(value))) for value in values)
+        return values
+
+    return measured
 
 
 class Processes:

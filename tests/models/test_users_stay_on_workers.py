@@ -1,7 +1,5 @@
 """Training on worker processes brings nothing to the client that grows with the number of users."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +11,7 @@ from daskrec.errors import SettingError
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.examples import SAMPLE
 from daskrec.kernels.sparse_rows import SparseRows
-from daskrec.storage.blocks import opened
+from tests.clusters import measuring_gather
 
 USERS, ITEMS = 60_000, 40
 
@@ -25,13 +23,7 @@ def log_of(users, seed=0):
 
 def test_fits_fetch_no_table_of_the_users(monkeypatch):
     fetched = []
-    gather = OnCluster.gather
-
-    def measured(locations):
-        values = gather(locations)
-        fetched.extend(len(pickle.dumps(opened(value))) for value in values)
-        return values
-
+    measured = measuring_gather(fetched)
     described = pd.DataFrame({"kind": list("abab")}, pd.Index([3, 50_000, 7, 9], name="user"))
     settings = {"factors": 4, "epochs": 2, "blocks": 2}
     expected = daskrec.Hybrid(**settings).fit(log_of(np.arange(USERS)), described).recommend([3, 59_999])

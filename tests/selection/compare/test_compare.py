@@ -12,7 +12,7 @@ from daskrec.engine.remote import OnCluster
 from daskrec.errors import SettingError, TrainingError
 from daskrec.kernels.row_counts import CELLS
 from daskrec.registry import MODELS
-from daskrec.storage.blocks import opened
+from tests.clusters import measuring_gather
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, shop
 
@@ -171,13 +171,7 @@ def bytes_that_a_backtest_fetches(users, monkeypatch):
     rows["time"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(3 * users) // users, "D")
     matrix = daskrec.pivot(log_of(rows), blocks=2)
     fetched = []
-    gather = OnCluster.gather
-
-    def measured(locations):
-        values = gather(locations)
-        fetched.extend(len(pickle.dumps(opened(value))) for value in values)
-        return values
-
+    measured = measuring_gather(fetched)
     with monkeypatch.context() as patch:
         patch.setattr(OnCluster, "gather", staticmethod(measured))
         daskrec.backtest(matrix, ["popular", daskrec.Popular(days=1)], periods=2, days=1)
