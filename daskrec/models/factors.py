@@ -22,6 +22,7 @@ from daskrec.models.parameters import ItemTable, Parameters, UserTable
 from daskrec.ranking.scorer import FactorScorer, Reading, Scorer
 from daskrec.ranking.similar import CosineScorer, directions, nearest
 from daskrec.storage.blocks import BlockRef, Blocks, opened
+from daskrec.storage.memory import budget
 from daskrec.storage.row_blocks import RowBlocks
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ def item_table(fitted: Fitted[P]) -> RowBlocks[Array]:
 
     def joined() -> RowBlocks[Array]:
         table = fitted.parameters.item_vectors
-        small = len(table) * (fitted.parameters.rank + 16) * 16 < engine.resources().task_bytes
+        small = len(table) * (fitted.parameters.rank + 16) * 16 < budget().task_bytes
         return RowBlocks.of(table.whole()) if small else table
 
     return fitted.once("items", joined)

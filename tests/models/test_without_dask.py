@@ -6,12 +6,15 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 
 import daskrec
 from daskrec import _api
@@ -68,17 +71,37 @@ def saved(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("kind", ["value", "rating"])
-def test_every_loaded_model_answers_without_importing_dask(kind, tmp_path):
-    matrix, paths = matrix_of(kind), []
+@pytest.fixture(scope="module", params=["value", "rating"])
+def every_saved_model(request, tmp_path_factory):
+    matrix = matrix_of(request.param)
+    folder = tmp_path_factory.mktemp("models")
     for name, cls in MODELS.items():
         try:
             cls().check_kind(matrix.facts.kind)
         except SettingError:
             continue
-        cls().fit(matrix).save(tmp_path / name)
-        paths.append(tmp_path / name)
-    python("-c", QUERIES, *paths)
+        cls().fit(matrix).save(folder / name)
+    return sorted(folder / name for name in MODELS if (folder / name).exists())
+
+
+def test_every_loaded_model_answers_without_importing_dask(every_saved_model):
+    python("-c", QUERIES, *every_saved_model)
+
+
+def test_small_queries_do_not_wait_for_a_cluster_that_has_no_workers(every_saved_model):
+    def answers(path):
+        model = daskrec.load(path)
+        found = [model.recommend([1, 999], n=3), model.recommend_for({1: 5, 2: 4}, n=3), model.predict([1], [2])]
+        for query in lambda: model.explain(1, 2), lambda: model.similar_items([1], n=3):
+            with suppress(SettingError):  # not every model has these
+                found.append(query())
+        return [str(answer) for answer in found]
+
+    paths = [path for path in every_saved_model if path.name != "user-knn"]  # which searches through all users
+    expected = [answers(path) for path in paths]
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=0, **options) as cluster, Client(cluster), dask.config.set({"daskrec.patience": 0.1}):
+        assert [answers(path) for path in paths] == expected
 
 
 @pytest.mark.parametrize("command", ["recommend --users 1,2", "similar --items 1", "explain --user 1 --item 2"])
