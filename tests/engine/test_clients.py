@@ -25,7 +25,9 @@ ON_LOOPBACK = {
 
 
 def in_process(**options):
-    return LocalCluster(n_workers=1, processes=False, protocol="inproc", **ON_LOOPBACK | {"host": None} | options)
+    """The worker has no limit, since all that earlier tests left in this process would count against one."""
+    options = ON_LOOPBACK | {"host": None, "memory_limit": None} | options
+    return LocalCluster(n_workers=1, processes=False, protocol="inproc", **options)
 
 
 def job(folder):
