@@ -164,7 +164,9 @@ def _write(outline: bytes, buffers: list[memoryview], folder: str | None) -> AtU
 
 
 def _join(outline: bytes, spans: list[tuple[int, int]], data: memoryview) -> Any:
-    return pickle.loads(outline, buffers=[data[start:stop] for start, stop in spans])
+    """Small arrays are copied. As views they would keep the whole file mapped, for as long as a summary holds one."""
+    buffers = [data[start:stop] if stop - start >= SMALL else bytearray(data[start:stop]) for start, stop in spans]
+    return pickle.loads(outline, buffers=buffers)
 
 
 def mapped(file: IO[bytes]) -> memoryview:

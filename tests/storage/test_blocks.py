@@ -1,15 +1,19 @@
 """Lists of blocks that are opened as they are read."""
 
 import pickle
+import weakref
 from operator import getitem
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from daskrec.engine import Call, span
+from daskrec.storage import locations
 from daskrec.storage.blocks import BlockRef, Blocks
+from daskrec.storage.locations import mapped
 from daskrec.storage.row_blocks import RowBlocks
 from daskrec.storage.scratch import remove_with
 
@@ -38,3 +42,20 @@ def test_a_scratch_file_that_was_still_mapped_on_windows_goes_with_the_next_one(
     assert len(list(tmp_path.iterdir())) == 2
     owners.pop()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_small_array_of_a_spilled_block_does_not_keep_its_file_mapped(monkeypatch):
+    maps = []
+
+    def watched(file):
+        view = mapped(file)
+        maps.append(weakref.ref(view.obj))
+        return view
+
+    monkeypatch.setattr(locations, "mapped", watched)
+    rows, summary = BlockRef.spill((np.arange(100_000), np.arange(5)), allowance=0).open()
+    assert maps[0]() is not None
+    del rows
+    assert maps[0]() is None
+    summary += 1
+    assert summary.tolist() == [1, 2, 3, 4, 5]
