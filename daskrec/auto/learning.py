@@ -1,9 +1,10 @@
 """Fit the weights of a blend to the examples of the folds so far. This runs in one task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,19 +13,12 @@ from daskrec.auto.examples import ExampleBatch, TrainingExamples, signal_name
 from daskrec.auto.features import CONSTANT, LOG_SCORE, USER_FEATURES
 from daskrec.auto.scorer import log_scores
 from daskrec.auto.weights import OWN_ITEMS_FIRST, Gate, Weights
-from daskrec.kernels.choice import (
-    Batches,
-    Choices,
-    Mixture,
-    Outcomes,
-    Prior,
-    information,
-    likelihood_loss,
-    linear,
-    most_probable,
-)
+from daskrec.kernels.choice import Batches, Choices, Likelihood, Mixture, Outcomes, Prior, linear, most_probable
 from daskrec.kernels.jit import Array
+from daskrec.storage.memory import budget
 
+T = TypeVar("T")
+R = TypeVar("R")
 Signal = tuple[str, str]  # the name of a component, and that of one of its signals
 
 # The prior's deviations, set on validation parts of Online Retail, Complete Journey, Beauty, Steam and MovieLens.
@@ -41,6 +35,15 @@ STEEPEST_DECAY = 0.6  # what `period_decay` comes to where the weights are a ran
 LEAST_SHARE = 0.025  # of the scores, for a component to stay. The prior alone keeps a useless one at 1 to 2%.
 LEAST_SIGNAL_SHARE = 0.25  # of the share of its component's strongest signal; the others stand in for one with less
 LISTED = 10  # the places of a list over which shares are measured
+
+
+def _each(function: Callable[[T], R], batches: Iterable[T]) -> list[R]:
+    """`map`, on all of this worker's threads, which are idle while the weights are learnt.
+
+    A fit makes dozens of passes of a few milliseconds, so a task for each batch in each pass would gain nothing.
+    """
+    with ThreadPoolExecutor(budget().worker_threads) as pool:
+        return list(pool.map(function, batches))
 
 
 @dataclass(frozen=True)
@@ -144,11 +147,13 @@ def _leading(users: Array, scores: Array, n: int) -> Array:
 def signal_shares(weights: Weights, fold: Sequence[ExampleBatch]) -> dict[Signal, float]:
     """Each signal's mean share of the scores in the users' lists of new items."""
     order = WeightOrder.of(weights)
-    totals = np.zeros(len(order.signals))
-    for part in fold:
+
+    def summed(part: ExampleBatch) -> Array:
         terms = order.terms(weights, part.new)
         sizes = np.abs(terms[:, _leading(part.new.users, terms.sum(axis=0), LISTED)])
-        totals += (sizes / np.maximum(sizes.sum(axis=0), 1e-30)).sum(axis=1)
+        return (sizes / np.maximum(sizes.sum(axis=0), 1e-30)).sum(axis=1)
+
+    totals = sum(_each(summed, fold), np.zeros(len(order.signals)))
     return dict(zip(order.signals, (totals / max(totals.sum(), 1e-30)).tolist(), strict=True))
 
 
@@ -197,12 +202,12 @@ def _fit_gates(
     order = WeightOrder.of(start)
     prior = order.prior(expected)
     vector = order.vector(start)
-    choices = [[order.choices(part.new) for part in fold] for fold in folds]
+    choices = [_each(order.choices, (part.new for part in fold)) for fold in folds]
     by_fold = [[(1.0, batch) for batch in batches if len(batch.starts)] for batches in choices]
     decay = period_decay(order.link, by_fold, prior, vector) if timed else 1.0
     importances = [decay**back for back in reversed(range(len(folds)))]
     batches = [(importance, batch) for importance, fold in zip(importances, by_fold, strict=True) for _, batch in fold]
-    return order.named(most_probable(order.link, batches, prior, vector), start), importances
+    return order.named(most_probable(Likelihood(order.link, batches, _each), prior, vector), start), importances
 
 
 def period_decay(link: Mixture, periods: Sequence[Batches], prior: Prior, weights: Array) -> float:
@@ -215,8 +220,10 @@ def period_decay(link: Mixture, periods: Sequence[Batches], prior: Prior, weight
     masses = [sum(batch.chosen.sum() for _, batch in batches if isinstance(batch, Choices)) for batches in periods]
     if len(periods) < 3 or not all(masses):
         return 1.0
-    pulls = [likelihood_loss(link, batches, weights)[1] / mass for batches, mass in zip(periods, masses, strict=True)]
-    metric = np.linalg.inv(information(link, [batch for one in periods for batch in one], weights) + prior.precision)
+    gradients = [Likelihood(link, batches, _each).loss(weights)[1] for batches in periods]
+    pulls = [gradient / mass for gradient, mass in zip(gradients, masses, strict=True)]
+    together = Likelihood(link, [batch for batches in periods for batch in batches], _each)
+    metric = np.linalg.inv(together.information(weights) + prior.precision)
     near: list[float] = []
     far: list[float] = []
     for early, late in combinations(range(len(periods)), 2):
@@ -230,8 +237,14 @@ def user_losses(expected: Weights, fold: Sequence[ExampleBatch]) -> Array:
     fold = list(fold)
     weights, _ = _fit_gates(expected, expected, [fold], timed=False)
     order = WeightOrder.of(weights)
-    batches = [batch for part in fold if len((batch := order.choices(part.new)).starts)]
-    losses = [batch.losses(order.link(order.vector(weights), batch.table).values)[0] for batch in batches]
+
+    def of_users(part: ExampleBatch) -> Array:
+        batch = order.choices(part.new)
+        return (
+            batch.losses(order.link(order.vector(weights), batch.table).values)[0] if len(batch.starts) else np.zeros(0)
+        )
+
+    losses = _each(of_users, fold)
     return np.concatenate([np.zeros(0), *losses])
 
 
@@ -259,12 +272,14 @@ def _logistic(
     """Fit a logistic regression of being bought on a constant, the log of the blend's score, and these features."""
     order = WeightOrder.of(weights)
     popularity = order.signals.index((POPULARITY, "sales"))
-    batches = []
-    for importance, examples in counted:
+
+    def outcomes(examples: TrainingExamples) -> Outcomes:
         terms = order.terms(weights, examples)
         logs = log_scores(terms.sum(axis=0), terms[popularity])
-        table = np.vstack([np.ones_like(logs), logs, examples.columns.select(features)])
-        batches.append((importance, Outcomes(table, examples.bought)))
+        return Outcomes(np.vstack([np.ones_like(logs), logs, examples.columns.select(features)]), examples.bought)
+
+    importances, parts = zip(*counted, strict=True)
+    batches = list(zip(importances, _each(outcomes, parts), strict=True))
     names = [CONSTANT, LOG_SCORE, *features]
     mean = np.array([0.0, *(expected.get(name, 0.0) for name in names[1:])])
     bought = sum(batch.bought.sum() for _, batch in batches)
@@ -272,4 +287,5 @@ def _logistic(
     average = sum(batch.table.sum(axis=1, dtype=np.float64) for _, batch in batches) / max(total, 1)
     mean[0] = np.log((bought + 0.5) / (total - bought + 0.5)) - np.sum(average * mean)
     precision = np.diag([0.01] + [REPEAT_DEVIATION**-2] * (len(names) - 1))  # the constant is all but free
-    return dict(zip(names, most_probable(linear, batches, Prior(mean, precision), mean).tolist(), strict=True))
+    fitted = most_probable(Likelihood(linear, batches, _each), Prior(mean, precision), mean)
+    return dict(zip(names, fitted.tolist(), strict=True))

@@ -3,9 +3,9 @@
 Tables of examples are float32, with a row for each feature and a column for each example.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Logits(NamedTuple):
         """The gradient of a loss that has these slopes in the logits."""
         if self.outer is None or self.inner is None:
             return self.direct @ slopes
-        return np.append(self.direct @ slopes, (self.outer * slopes) @ self.inner.T)
+        return np.append(self.direct @ slopes, (self.inner @ (self.outer * slopes).T).T)
 
     def derivatives(self) -> Array:
         if self.outer is None or self.inner is None:
@@ -59,24 +59,27 @@ class Mixture:
 
     owners: Array
 
-    def terms(self, weights: Array, table: Array) -> Array:
+    def terms(self, weights: Array, table: Array, out: Array | None = None) -> Array:
         """(signals, examples): what each signal adds to the score."""
         n_signals = len(self.owners)
         weights = weights.astype(np.float32)
-        exponents = weights[1 + n_signals :].reshape(self.owners[-1] + 1, -1) @ table[n_signals:]
-        terms = np.exp(np.clip(exponents, -25, 25))[self.owners]
-        terms *= np.exp(weights[1 : 1 + n_signals, None])
-        terms *= table[:n_signals]
+        gates = weights[1 + n_signals :].reshape(self.owners[-1] + 1, -1) @ table[n_signals:]
+        np.exp(gates.clip(-25, 25, out=gates), out=gates)
+        terms = np.multiply(table[:n_signals], np.exp(weights[1 : 1 + n_signals, None]), out=out)
+        for term, owner in zip(terms, self.owners, strict=True):
+            term *= gates[owner]
         return terms
 
     def __call__(self, weights: Array, table: Array) -> Logits:
-        terms = self.terms(weights, table)
-        scores = terms.sum(axis=0)
+        direct = np.empty((1 + len(self.owners), table.shape[1]), np.float32)  # by log τ, and by each c_t
+        terms = self.terms(weights, table, out=direct[1:])
+        scores = terms.sum(axis=0) / KNEE
+        roots = np.sqrt(scores * scores + 1)
         sharpness = np.float32(np.exp(weights[0]))
-        values = sharpness * np.arcsinh(scores / KNEE)
-        terms *= sharpness / np.sqrt(scores * scores + KNEE * KNEE)
+        direct[0] = sharpness * np.copysign(np.log(np.abs(scores) + roots), scores)  # np.arcsinh is 5 times slower
+        terms *= sharpness / KNEE / roots
         membership = (np.arange(self.owners[-1] + 1)[:, None] == self.owners).astype(np.float32)
-        return Logits(values, np.vstack([values, terms]), membership @ terms, table[len(self.owners) :])
+        return Logits(direct[0], direct, membership @ terms, table[len(self.owners) :])
 
 
 class Choices(NamedTuple):
@@ -90,9 +93,11 @@ class Choices(NamedTuple):
     @classmethod
     def of(cls, groups: Array, table: Array, chosen: Array) -> "Choices":
         """`groups` ascend. Those in which nothing was chosen say nothing, and are left out."""
-        keep = (np.bincount(groups, chosen) > 0)[groups]
-        _, starts, sizes = np.unique(groups[keep], return_index=True, return_counts=True)
-        return cls(starts, sizes, np.ascontiguousarray(table[:, keep], np.float32), chosen[keep].astype(np.float32))
+        counted = np.bincount(groups, chosen) > 0
+        sizes = np.bincount(groups)[counted]
+        kept = np.flatnonzero(counted[groups])
+        table = np.asarray(table, np.float32).take(kept, axis=1)
+        return cls(sizes.cumsum() - sizes, sizes, table, chosen[kept].astype(np.float32))
 
     def _group_sums(self, values: Array) -> Array:
         """For each example, the sum over its group."""
@@ -146,39 +151,49 @@ class Prior(NamedTuple):
     precision: Array
 
 
-def likelihood_loss(link: Link, batches: Batches, weights: Array) -> tuple[float, Array]:
-    """The negative log-likelihood, and its gradient."""
-    loss = 0.0
-    gradient = np.zeros(len(weights))
-    for importance, batch in batches:
-        logits = link(weights, batch.table)
-        losses, slopes = batch.losses(logits.values)
-        loss += importance * losses.sum(dtype=np.float64)
-        gradient += importance * logits.gradient(slopes)
-    return loss, gradient
+class Likelihood(NamedTuple):
+    """The likelihood of some batches. `each` is `map`, or a `map` that works on several batches at a time."""
+
+    link: Link
+    batches: Batches
+    each: Callable[..., Iterable[Any]] = map
+
+    def loss(self, weights: Array) -> tuple[float, Array]:
+        """The negative log-likelihood, and its gradient."""
+
+        def of_batch(counted: tuple[float, Choices | Outcomes]) -> Array:
+            importance, batch = counted
+            logits = self.link(weights, batch.table)
+            losses, slopes = batch.losses(logits.values)
+            return importance * np.append(losses.sum(dtype=np.float64), logits.gradient(slopes))
+
+        total = sum(self.each(of_batch, self.batches), np.zeros(1 + len(weights)))
+        return total[0], total[1:]
+
+    def information(self, weights: Array) -> Array:
+        """The Fisher information of all batches, estimated from evenly spaced ones where there are many."""
+
+        def of_batch(counted: tuple[float, Choices | Outcomes]) -> Array:
+            importance, batch = counted
+            return importance * batch.information(self.link(weights, batch.table))
+
+        sizes = np.array([importance * batch.table.shape[1] for importance, batch in self.batches])
+        step = sum(batch.table.shape[1] for _, batch in self.batches) // CURVATURE_EXAMPLES + 1
+        total = sum(self.each(of_batch, self.batches[::step]), np.zeros((len(weights), len(weights))))
+        return total * (sizes.sum() / max(sizes[::step].sum(), 1e-30))
 
 
-def information(link: Link, batches: Batches, weights: Array) -> Array:
-    """The Fisher information of all batches, estimated from evenly spaced ones where there are many."""
-    sizes = np.array([importance * batch.table.shape[1] for importance, batch in batches])
-    step = sum(batch.table.shape[1] for _, batch in batches) // CURVATURE_EXAMPLES + 1
-    total = np.zeros((len(weights), len(weights)))
-    for importance, batch in batches[::step]:
-        total += importance * batch.information(link(weights, batch.table))
-    return total * (sizes.sum() / max(sizes[::step].sum(), 1e-30))
-
-
-def most_probable(link: Link, batches: Batches, prior: Prior, start: Array) -> Array:
+def most_probable(likelihood: Likelihood, prior: Prior, start: Array) -> Array:
     """The weights that maximise the posterior, by BFGS with the Fisher information as its first curvature."""
 
     def objective(weights: Array) -> tuple[float, Array]:
-        loss, gradient = likelihood_loss(link, batches, weights)
+        loss, gradient = likelihood.loss(weights)
         pull = prior.precision @ (weights - prior.mean)
         return loss + (weights - prior.mean) @ pull / 2, gradient + pull
 
     weights = start
     loss, gradient = objective(weights)
-    inverse = np.linalg.inv(information(link, batches, weights) + prior.precision)
+    inverse = np.linalg.inv(likelihood.information(weights) + prior.precision)
     for _ in range(MOST_STEPS):
         direction = -inverse @ gradient
         if not -direction @ gradient / 2 > max(SETTLED, 2e-6 * loss):

@@ -9,7 +9,7 @@ from scipy.special import log_expit, log_softmax
 
 import daskrec
 from daskrec.kernels import habits
-from daskrec.kernels.choice import Choices, Mixture, Outcomes, Prior, linear, most_probable
+from daskrec.kernels.choice import Choices, Likelihood, Mixture, Outcomes, Prior, linear, most_probable
 from daskrec.kernels.habits import Clock, Habits
 from tests.samples import log_of, shop
 
@@ -72,6 +72,8 @@ def test_a_fit_reaches_the_minimum_of_the_written_loss(kind):
         return -0.7 * fit + np.square(w - 0.1).sum()
 
     batch = Choices.of(np.arange(600) // 10, table, 1.0 * bought) if kind == "mixture" else Outcomes(table, bought)
-    found = most_probable(Mixture(owners) if kind == "mixture" else linear, [(0.7, batch)], prior, prior.mean)
+    found = most_probable(
+        Likelihood(Mixture(owners) if kind == "mixture" else linear, [(0.7, batch)]), prior, prior.mean
+    )
     assert loss(prior.mean) > loss(found) + 5
     assert loss(found) == pytest.approx(minimize(loss, prior.mean).fun, abs=0.1)
