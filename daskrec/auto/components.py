@@ -203,13 +203,18 @@ class BestsellersComponent(PopularityComponent):
 
 
 class SlimComponent(Counted):
-    """A non-negative regression for each item."""
+    """A non-negative regression for each item.
+
+    It costs as much for an item with one buyer as for a bestseller, so a huge catalogue's tail is left to RP3beta.
+    """
 
     name = model = "slim"
+    MOST_ITEMS = 100_000  # whose counts with each other take 160 MB
 
     @classmethod
     def recipe(cls, neighbours: int) -> Recipe:
-        return Regression(l1=0.05, l2=10.0, relative_l2=0.2, candidates=min(neighbours, 100), neighbours=neighbours)
+        sizes = {"candidates": min(neighbours, 100), "neighbours": neighbours, "most_items": cls.MOST_ITEMS}
+        return Regression(l1=0.05, l2=10.0, relative_l2=0.2, **sizes)
 
 
 class Rp3BetaComponent(Counted):

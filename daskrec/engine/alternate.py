@@ -138,8 +138,8 @@ class _Loop:
         self.constant = sum(constant for constant, _ in constants)
         self.entries = sum(entries for _, entries in constants)
 
-        # The next iteration is queued while this one runs, unless memory is too short for a third set of factors.
-        roomy = 4 * solver.width * max(side.rows for side in counts) <= available.table_bytes * available.workers
+        # The next iteration is queued while this one runs, unless a third set of factors would only fill the disk.
+        roomy = 4 * solver.width * max(side.rows for side in counts) <= available.resident_bytes * available.workers
         self.ahead = int(roomy and active_client() is not None)
         numbers = solver.width * sum(side.pairs + ROW_COST * side.rows for side in counts)
         self.per_graph = SNAPSHOT_EVERY // 2 if roomy and numbers < BRIEF else 1

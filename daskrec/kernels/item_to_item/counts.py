@@ -13,7 +13,7 @@ from daskrec.kernels.item_to_item.pruning import keep_largest, new_keys
 from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import SHRUNK, SUM, gather
-from daskrec.kernels.simd import ZERO
+from daskrec.kernels.simd import ZERO, prefetch
 
 NO_SUPPORT = np.empty(0, np.float32)
 
@@ -51,7 +51,7 @@ class Selection(NamedTuple):
 
 
 class _Criteria(NamedTuple):
-    """Several selections as arrays: scales (selections, items), most (selections, rows), the others (selections,)."""
+    """Several selections as arrays: scales (items, selections), most (selections, rows), the others (selections,)."""
 
     scales: Array
     shrinkages: Array
@@ -104,7 +104,7 @@ class Product(NamedTuple):
         columns = np.empty(starts[-1], np.int32)
         strengths = np.empty(starts[-1], np.float32)
         criteria = _Criteria(
-            scales=np.array([selection.column_scales for selection in selections], np.float32),
+            scales=np.stack([selection.column_scales for selection in selections], axis=1, dtype=np.float32),
             shrinkages=np.array([selection.shrinkage for selection in selections], np.float32),
             triangular=np.array([selection.triangular for selection in selections]),
             most=most,
@@ -310,7 +310,7 @@ def _strongest(
     support = product.support
     scales, shrinkages, triangular, most = criteria
     ends, to_columns, to_strengths = kept
-    n_items = scales.shape[1]
+    n_items = len(scales)
     sums = np.zeros(n_items, np.float32)
     supports = np.zeros(n_items, np.float32)
     touched = np.empty(n_items + 1, np.uint32)
@@ -326,26 +326,25 @@ def _strongest(
             first, last, middles, weights, indptr, indices, values, support, with_support, sums, supports, touched
         )
         sums[item] = ZERO
-        for t in range(count):  # the first selection's strengths are made on the way, which saves a pass
+        for t in range(count):
             column = touched[t]
-            cell = max(sums[column], ZERO)
+            prefetch(scales, np.intp(column) * len(most), (0,))
+            cells[t] = max(sums[column], ZERO)
             sums[column] = ZERO
-            cells[t] = cell
-            strengths[t] = cell * scales[0, column]
         for t in range(count if with_support else 0):
             cell_supports[t] = supports[touched[t]]
             supports[touched[t]] = ZERO
-        for s in range(len(scales)):
-            column_scales = scales[s]
-            if triangular[s]:
-                own_scale = column_scales[item]
-                for t in range(count):
-                    scale = column_scales[touched[t]]
-                    before = (scale < own_scale) | ((scale == own_scale) & (columns[t] < item))
-                    strengths[t] = cells[t] * scale * np.float32(before)
-            elif s > 0:
-                for t in range(count):
-                    strengths[t] = cells[t] * column_scales[touched[t]]
+        for s in range(len(most)):
+            if not most[s, row]:
+                ends[s, row + 1] = ends[s, row]
+                continue
+            for t in range(count):
+                strengths[t] = scales[touched[t], s]
+            own_scale = scales[item, s] if triangular[s] else np.float32(np.inf)
+            for t in range(count):
+                scale = strengths[t]
+                before = (scale < own_scale) | ((scale == own_scale) & (columns[t] < item))
+                strengths[t] = cells[t] * scale * np.float32(before)
             shrinkage = shrinkages[s]
             for t in range(count if shrinkage else 0):
                 strengths[t] *= cell_supports[t] / (cell_supports[t] + shrinkage)

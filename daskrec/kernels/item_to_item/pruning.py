@@ -7,16 +7,19 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.jit import Array, inline, kernel, uncounted
+from daskrec.kernels.simd import ZERO, above, lanes, load, lowest_bit
 
 MAGNITUDE = 0x7FFFFFFF  # the bits of a float32 without its sign, and also the largest column
-SLACK = 64  # further room for keys, so that a short list is not cut back too often
+RUN = 32  # entries that are compared with the bar at once
+RUN_LANES = lanes(RUN)
+SLACK = 2 * RUN  # further room for keys, so that a short list is not cut back too often
 
 
 def pruned(rows: Csr, most: int) -> Csr:
     """At most `most` entries of each row, in no order. Zeros are dropped, and ties go to the lower column."""
     size = int(np.minimum(rows.counts(), most).sum())
     kept = Csr(np.zeros_like(rows.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
-    _prune(rows, most, new_keys(most), kept)
+    _prune(rows.with_values(rows.values), most, new_keys(most), kept)
     return kept.span(0, kept.n_rows)
 
 
@@ -54,15 +57,21 @@ def keep_largest(
     """
     size = np.uint64(0)
     bar = np.int64(0xFFFFFFFF)  # the best key of a zero
-    while first < last:
-        stop = min(last, first + 2 * most + SLACK - int(np.int64(size)))
-        for t in range(np.uint64(first), np.uint64(stop)):
+    for start in range(first, last, RUN):
+        if start + RUN <= last:
+            run = load(values, start, RUN_LANES)
+            least = np.int32(max(bar >> 32, 1)).view(np.float32)
+            passing = above(run, least) | above(ZERO - run, least)
+        else:
+            passing = (1 << (last - start)) - 1
+        while passing:
+            t = np.uint64(start + lowest_bit(passing))
+            passing &= passing - 1
             bits = np.int64(np.float32(values[t]).view(np.int32))
             key = (bits & MAGNITUDE) << 32 | (MAGNITUDE - np.int64(columns[t])) << 1 | (bits >> 31 & 1)
             keys[size] = key
             size += np.uint64(key > bar)
-        first = stop
-        if np.int64(size) > (most if first == last else most + (most + SLACK) // 2):
+        if np.int64(size) > (most if start + RUN >= last else most + (most + SLACK) // 2):
             bar = _select(keys, np.int64(size), most)
             size = np.uint64(most)
     for place in range(np.int64(size)):

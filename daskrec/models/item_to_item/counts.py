@@ -24,7 +24,7 @@ from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
 from daskrec.kernels.similarity import MOST_SHARERS, TERMS, most_sharers, pairs_by_length
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.row_blocks import RowBlocks
+from daskrec.storage.row_blocks import RowBlocks, stack
 
 Table = RowBlocks[MatrixBlock]  # a row for each item, whose columns are in no order
 
@@ -120,13 +120,20 @@ class Counts:
         with engine.stage(f"train {name}", len(divisions) - 1) as progress:
             found = engine.persist(tasks, progress)
         return [
-            RowBlocks(divisions, [blocks.map(getitem, number) for blocks in found]) for number in range(len(selections))
+            _in_few_blocks(
+                RowBlocks(divisions, [blocks.map(getitem, number) for blocks in found]), self._kept(selection)
+            )
+            for number, selection in enumerate(selections)
         ]
+
+    def _kept(self, selection: Selection) -> Array:
+        """For each item, the most cells that a selection keeps."""
+        return np.minimum(selection.most, self.totals.terms)
 
     def _divisions(self, selections: Sequence[Selection]) -> Array:
         """Ranges of items that share the work evenly among the threads, and that each fit in a task's memory."""
         available = engine.resources()
-        kept = sum(np.minimum(selection.most, self.totals.terms) for selection in selections)
+        kept = sum(map(self._kept, selections))
         work = self.totals.terms + KEPT_CELL_TERMS * kept + 1
         memory = (self.working_cells + kept) * CELL_BYTES / available.task_bytes
         tasks = min(work.sum() // TASK_TERMS + 1, available.threads * (1 if work.sum() < 100 * TASK_TERMS else 4))
@@ -180,6 +187,19 @@ def _group_blocks(matrix: BasketMatrix, pair_bytes: float) -> list[tuple[int, in
     room = available.table_bytes + available.task_bytes * available.worker_threads  # no other task runs beside a join
     shards = 1 if size <= room else max(int(size // available.task_bytes) + 1, available.workers)
     return list(pairwise(balanced(matrix.user_rows.cost(matrix.by_user.divisions) + 1, shards).tolist()))
+
+
+def _in_few_blocks(table: Table, cells: Array) -> Table:
+    """Join small blocks. Adding up a range of rows takes far more memory than the `cells` that each row keeps."""
+    available = engine.resources()
+    count = max(4 * available.threads, int(cells.sum() * CELL_BYTES // available.task_bytes) + 1)
+    if len(table.blocks) <= 4 * count:
+        return table
+    groups = balanced(np.add.reduceat(cells + 1, table.divisions[:-1]), count)
+    joined = engine.persist(
+        engine.task("count-join", stack, table.blocks[first:last], spill="resident") for first, last in pairwise(groups)
+    )
+    return RowBlocks(table.divisions[groups], joined)
 
 
 def _product(shards: Sequence[Shard], start: int, stop: int, n_items: int, with_support: bool) -> Product:

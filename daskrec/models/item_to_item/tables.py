@@ -82,6 +82,7 @@ class Regression(Recipe):
     relative_l2: a further ridge, as a multiple of an item's own count.
     popularity_discount: the weights towards an item are divided by its sales to this power.
     neighbours: how many weights are kept from each item, so that a bestseller's row stays short.
+    most_items: only this many of the best-selling items are regressed, and only on each other. None is for all.
     """
 
     l1: float = 0.0
@@ -91,6 +92,7 @@ class Regression(Recipe):
     popularity_discount: float = 0.0
     candidates: int = 100
     neighbours: int = 300
+    most_items: int | None = None
 
     def ridge(self, diagonal: Array) -> Array:
         return (self.l2 + self.relative_l2 * diagonal).astype(np.float32)
@@ -99,9 +101,11 @@ class Regression(Recipe):
         ones = np.ones(len(totals.diagonal), np.float32)
         scales = inverse_power(totals.diagonal, 0.5)
         ranks = _ranks(scales)
-        gram_cells = np.where(ranks < HEAD, ranks + 1, TAIL_CELLS * self.candidates)
+        included = ranks < (self.most_items or len(ranks))
+        candidates = _each(totals, self.candidates) * included
+        gram_cells = np.where(ranks < HEAD, ranks + 1, TAIL_CELLS * self.candidates) * included
         return [
-            Selection(ones, self._candidate_scales(totals), _each(totals, self.candidates), raw=True),
+            Selection(ones, self._candidate_scales(totals) * included, candidates, raw=True),
             Selection(ones, scales, gram_cells, triangular=True, raw=True),
         ]
 
