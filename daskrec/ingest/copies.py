@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from daskrec.errors import LogError
 from daskrec.ids.types import alike, flat
+from daskrec.ids.vocabulary import keys
 from daskrec.ingest.cleaning import Cleaner
 from daskrec.ingest.inputs import Input
 from daskrec.ingest.nested import FlattenedInput
@@ -105,10 +106,17 @@ def _refuse_resorted(exports: list[_Export]) -> None:
     """
     for group in _groups(exports, _look_in_any_order):
         first, second = group[:2]
-        if len(group) == 2 and first.input.estimated_rows > _CHANCE_ROWS and first.opening != second.opening:
+        if len(group) > 2 or first.input.estimated_rows <= _CHANCE_ROWS or first.opening == second.opening:
+            continue
+        if _user_sum(first) == _user_sum(second):
             cells = _sorted_cells(first.stored)
             if len(cells) > _CHANCE_ROWS and cells.equals(_sorted_cells(second.stored)):
                 raise counted_twice(first.input.name, second.input.name, "hold the same rows in another order")
+
+
+def _user_sum(export: _Export) -> int:
+    """A checksum of the first block's users in any order, which is far quicker than sorting the rows."""
+    return int(keys(export.first_block().users).sum())
 
 
 def _look_in_any_order(export: _Export) -> Hashable:

@@ -7,7 +7,7 @@ import pytest
 
 from daskrec import pivot
 from daskrec.errors import LogError
-from daskrec.ingest import read_log
+from daskrec.ingest import copies, read_log
 from daskrec.ingest.parquet import ParquetInput
 from daskrec.ingest.text.input import TextInput
 
@@ -99,3 +99,10 @@ def test_a_clean_folder_is_not_read_to_look_for_copies(write, tmp_path, monkeypa
     for kind in (ParquetInput, TextInput):
         monkeypatch.setattr(kind, "read", None)
     assert len(read_log(tmp_path, "u", "i").sources) == 6
+
+
+def test_two_parts_with_the_same_size_and_extremes_are_not_sorted_to_compare_them(write, tmp_path, monkeypatch):
+    for name, middle in ("a", [2, 3]), ("b", [4, 5]):
+        write(pd.DataFrame({"u": [*middle, 1, 9] * 25, "i": 1}).to_parquet(), f"{name}.parquet")
+    monkeypatch.setattr(copies, "_sorted_cells", None)
+    assert len(read_log(tmp_path, "u", "i").sources) == 2
