@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daskrec.kernels.jit import Array, kernel, plain
+from daskrec.kernels.simd import prefetch
+
+AHEAD = 16  # entries between asking for the place that one is moved to, and moving it
+TILE = 1024  # rows that are bisected together
 
 
 class Csr(NamedTuple):
@@ -210,14 +214,21 @@ def _sort(
     moved_bits = moved.view(np.int32)
     _count(columns, by_column)
     _count(rows, by_row)
+    end = len(rows) - 1
     for t in range(len(rows)):
+        prefetch(by_column, np.intp(columns[min(t + 2 * AHEAD, end)]) + 1, (0,))
+        prefetch(between, 2 * by_column[np.uint32(columns[min(t + AHEAD, end)]) + 1], (0,))
         slot = np.uint32(columns[t]) + 1
         place = np.uint64(by_column[slot])
         between[place, 0] = rows[t]
         between[place, 1] = bits[t]
         by_column[slot] += 1
     for column in range(len(by_column) - 2):
-        for t in range(np.uint64(by_column[column]), np.uint64(by_column[column + 1])):
+        for t in range(by_column[column], by_column[column + 1]):
+            prefetch(by_row, np.intp(between[min(t + 2 * AHEAD, end), 0]) + 1, (0,))
+            later = by_row[np.uint32(between[min(t + AHEAD, end), 0]) + 1]
+            prefetch(indices, later, (0,))
+            prefetch(moved_bits, later, (0,))
             slot = np.uint32(between[t, 0]) + 1
             place = np.uint64(by_row[slot])
             indices[place] = column
@@ -230,8 +241,13 @@ def _scatter(
     indptr: Array, indices: Array, values: Array, first_row: int, starts: Array, rows: Array, moved: Array
 ) -> None:
     _count(indices, starts)
+    end = len(indices) - 1
     for row in range(len(indptr) - 1):
         for t in range(indptr[row], indptr[row + 1]):
+            prefetch(starts, np.intp(indices[min(t + 2 * AHEAD, end)]) + 1, (0,))
+            later = starts[np.uint32(indices[min(t + AHEAD, end)]) + 1]
+            prefetch(rows, later, (0,))
+            prefetch(moved, later, (0,))
             slot = np.uint32(indices[t]) + 1
             place = np.uint64(starts[slot])
             rows[place] = first_row + row
@@ -272,14 +288,16 @@ def _find(indptr: Array, indices: Array, rows: Array, columns: Array) -> Array:
 
 @kernel
 def locate(bounds: Array, rows: Array) -> Array:
-    """The range, between ascending `bounds`, that each row falls in."""
-    found = np.empty(len(rows), np.int32)
-    for t in range(len(rows)):
-        first = np.uint64(0)
-        size = np.uint64(len(bounds) - 1)
+    """The range, between ascending `bounds`, that each row falls in.
+
+    Each step of the bisection is taken for a whole tile. Row by row it compiles to branches, which are mispredicted.
+    """
+    found = np.zeros(len(rows), np.int32)
+    for start in range(0, len(rows), TILE):
+        size = len(bounds) - 1
         while size > 1:
-            half = size >> np.uint64(1)
-            first += half * np.uint64(bounds[first + half] <= rows[t])
+            half = size >> 1
+            for t in range(np.uint64(start), np.uint64(min(start + TILE, len(rows)))):
+                found[t] += half * (bounds[np.uint32(found[t] + half)] <= rows[t])
             size -= half
-        found[t] = first
     return found
