@@ -16,6 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from daskrec.kernels.jit import Array, cpu_features, inline, kernel, plain
+from daskrec.kernels.quantised import in_every_lane, x86
 from daskrec.kernels.simd import LANES, Typing, Vector, aligned, intrinsic
 
 TILE = 64  # items
@@ -107,9 +108,9 @@ def tile_products(_: Any, user: Any, numbers: Any, tile: Any, start: Any) -> Typ
             cgutils.do_boundscheck(context, builder, args[2], count)
         registers = builder.bitcast(table.data, _REGISTER.as_pointer())
         columns = TILE // _REGISTER.count
-        sums = [cgutils.alloca_once_value(builder, _splat(builder, args[3])) for _ in range(columns)]
+        sums = [cgutils.alloca_once_value(builder, in_every_lane(builder, args[3], _REGISTER)) for _ in range(columns)]
         with cgutils.for_range(builder, words) as loop:
-            word = _splat(builder, builder.load(builder.gep(user_words, [loop.index]), align=1))
+            word = in_every_lane(builder, builder.load(builder.gep(user_words, [loop.index]), align=1), _REGISTER)
             row = builder.mul(builder.add(builder.mul(args[2], words), loop.index), words.type(columns))
             for column, total in enumerate(sums):
                 items = builder.load(builder.gep(registers, [builder.add(row, words.type(column))]), align=1)
@@ -123,11 +124,6 @@ def tile_products(_: Any, user: Any, numbers: Any, tile: Any, start: Any) -> Typ
     return Vector(TILE)(user, numbers, types.intp, types.int32), emit
 
 
-def _splat(builder: Any, word: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_REGISTER, ir.Undefined), word, _INT32(0))
-    return builder.shuffle_vector(first, first, _REGISTER(None))
-
-
 def _word_products(builder: Any, unsigned: Any, signed: Any) -> Any:
     """For each lane, the sum of the products of its four bytes."""
     as_bytes = ir.VectorType(ir.IntType(8), 32)
@@ -135,17 +131,11 @@ def _word_products(builder: Any, unsigned: Any, signed: Any) -> Any:
     unsigned = builder.bitcast(unsigned, as_bytes)
     signed = builder.bitcast(signed, as_bytes)
     if "+avx2" in cpu_features():
-        pairs = _x86(builder, "pmadd.ub.sw", shorts, unsigned, signed)
-        return _x86(builder, "pmadd.wd", _REGISTER, pairs, shorts([1] * shorts.count))
+        pairs = x86(builder, "avx2.pmadd.ub.sw", shorts, unsigned, signed)
+        return x86(builder, "avx2.pmadd.wd", _REGISTER, pairs, shorts([1] * shorts.count))
     wide = ir.VectorType(ir.IntType(16), 32)
     pairs = _pair_sums(builder, builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide)))
     return _pair_sums(builder, builder.sext(pairs, ir.VectorType(_INT32, shorts.count)))
-
-
-def _x86(builder: Any, name: str, result: Any, left: Any, right: Any) -> Any:
-    signature = ir.FunctionType(result, [left.type, right.type])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.avx2.{name}")
-    return builder.call(function, [left, right])
 
 
 def _pair_sums(builder: Any, vector: Any) -> Any:

@@ -130,7 +130,7 @@ def reaching(_: Any, users: Any, some: Any, least: Any, tiles: Any, start: Any, 
         columns = range(0, len(width) * LANES, vector.count)
 
         limits = cgutils.unpack_tuple(builder, args[2])
-        starts = [_splat(builder, _first_sum(builder, limit), vector) for limit in limits]
+        starts = [in_every_lane(builder, _first_sum(builder, limit), vector) for limit in limits]
         sums = [[cgutils.alloca_once_value(builder, first) for _ in columns] for first in starts]
         with cgutils.for_range(builder, depth) as loop:
             first = builder.gep(tile_words.data, [builder.add(args[4], builder.mul(loop.index, stride))])
@@ -138,7 +138,7 @@ def reaching(_: Any, users: Any, some: Any, least: Any, tiles: Any, start: Any, 
             items = [builder.load(address, align=4) for address in addresses]
             for row, totals in zip(rows, sums, strict=True):
                 word = builder.load(builder.gep(user_words.data, [builder.add(builder.mul(row, depth), loop.index)]))
-                user = _splat(builder, word, vector)
+                user = in_every_lane(builder, word, vector)
                 for total, item in zip(totals, items, strict=True):
                     builder.store(_add_products(builder, builder.load(total), item, user), total)
 
@@ -154,9 +154,16 @@ def reaching(_: Any, users: Any, some: Any, least: Any, tiles: Any, start: Any, 
     return types.int64(users, some, least, tiles, types.intp, width), emit
 
 
-def _splat(builder: Any, word: Any, vector: Any) -> Any:
+def in_every_lane(builder: Any, word: Any, vector: Any) -> Any:
+    """An LLVM vector of this type, with an int32 in every lane."""
     first = builder.insert_element(ir.Constant(vector, ir.Undefined), word, _INT32(0))
     return builder.shuffle_vector(first, first, vector(None))
+
+
+def x86(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Call one of LLVM's intrinsics for x86, which returns the type `result`."""
+    signature = ir.FunctionType(result, [argument.type for argument in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}"), args)
 
 
 def _first_sum(builder: Any, limit: Any) -> Any:
@@ -167,14 +174,12 @@ def _first_sum(builder: Any, limit: Any) -> Any:
 def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each lane the four products of its bytes. With SHORT_SUMS, two go to each half of the lane."""
     if not SHORT_SUMS:
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}"  # LLVM upgrades this where it has a newer spelling
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(total.type, [total.type] * 3), name)
-        return builder.call(function, [total, unsigned, signed])
+        name = f"avx512.vpdpbusd.{32 * total.type.count}"  # LLVM upgrades this where it has a newer spelling
+        return x86(builder, name, total.type, total, unsigned, signed)
     as_bytes = ir.VectorType(ir.IntType(8), 32)
     as_shorts = ir.VectorType(ir.IntType(16), 16)
-    signature = ir.FunctionType(as_shorts, [as_bytes] * 2)
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pmadd.ub.sw")
-    pairs = builder.call(function, [builder.bitcast(unsigned, as_bytes), builder.bitcast(signed, as_bytes)])
+    operands = (builder.bitcast(operand, as_bytes) for operand in (unsigned, signed))
+    pairs = x86(builder, "avx2.pmadd.ub.sw", as_shorts, *operands)
     return builder.bitcast(builder.add(builder.bitcast(total, as_shorts), pairs), total.type)
 
 
@@ -186,4 +191,4 @@ def _reached(builder: Any, totals: list[Any], limit: Any) -> Any:
     # The halves may have wrapped around, but their sum, which this puts in the upper half, is right.
     joined = [builder.add(total, builder.shl(total, vector(16))) for total in totals]
     largest = reduce(lambda a, b: builder.select(builder.icmp_signed(">", a, b), a, b), joined)
-    return builder.icmp_signed(">=", largest, _splat(builder, builder.and_(limit, _INT32(-1 << 16)), vector))
+    return builder.icmp_signed(">=", largest, in_every_lane(builder, builder.and_(limit, _INT32(-1 << 16)), vector))
