@@ -27,13 +27,16 @@ SIGNAL_DEVIATION = 1.0  # of one signal from the others of its component
 USER_DEVIATION = 0.2
 ITEM_DEVIATION = 0.2
 COMMON_ITEM_DEVIATION = 0.3  # an item feature's weight is mostly the same in all components
-REPEAT_DEVIATION = 0.3
+REPEAT_DEVIATION = 0.15
 SHARPNESS = 2.0  # fits have given between 1.5 and 4
 SHARPNESS_DEVIATION = 0.3
 TYPICAL_SCORE = 0.1  # of the best items; this only sets the scale on which scores are shown
 STEEPEST_DECAY = 0.6  # what `period_decay` comes to where the weights are a random walk
 LEAST_SHARE = 0.025  # of the scores, for a component to stay. The prior alone keeps a useless one at 1 to 2%.
 LEAST_SIGNAL_SHARE = 0.25  # of the share of its component's strongest signal; the others stand in for one with less
+# Added to the log of an own item's score. A lead of 0.15 to 0.6 gained about 0.5% of NDCG on three validation months
+# of Online Retail, and changed nothing on one of Complete Journey.
+OWN_LEAD = 0.25
 LISTED = 10  # the places of a list over which shares are measured
 
 
@@ -253,7 +256,7 @@ def _fit_repeats(
 ) -> dict[str, float]:
     """Own and new items each get a logistic model of being bought.
 
-    An own item then scores what a new one would need in order to be as likely.
+    An own item then scores what a new one would need in order to be as likely, and a little more.
     """
     counted = [(weight, part) for weight, fold in zip(importances, folds, strict=True) for part in fold]
     own = [(importance, part.own) for importance, part in counted if part.own is not None]
@@ -263,7 +266,9 @@ def _fit_repeats(
     own_weights = _logistic(weights, own, own_features, OWN_ITEMS_FIRST | {"pair_amount": 0.1})
     new_weights = _logistic(weights, new, user_features, {LOG_SCORE: 1.0})
     slope = max(new_weights.pop(LOG_SCORE), 0.5)  # a flat slope would blow up whatever it divides
-    return {name: (weight - new_weights.get(name, 0.0)) / slope for name, weight in own_weights.items()}
+    repeats = {name: (weight - new_weights.get(name, 0.0)) / slope for name, weight in own_weights.items()}
+    repeats[CONSTANT] += OWN_LEAD
+    return repeats
 
 
 def _logistic(
