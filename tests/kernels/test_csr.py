@@ -46,7 +46,7 @@ def test_balanced_ranges_cover_every_row_and_exceed_their_share_by_at_most_one(c
     assert (bounds[0], bounds[-1]) == (0, len(costs))
     assert len(bounds) <= parts + 1
     assert np.add.reduceat(costs, bounds[:-1]).max() <= sum(costs) / parts + max(costs)
-    rows = np.arange(len(costs), dtype=np.int32)
+    rows = np.arange(2500, dtype=np.int32) % len(costs)  # several tiles
     assert (locate(bounds, rows) == np.searchsorted(bounds, rows, side="right") - 1).all()
 
 

@@ -1,7 +1,9 @@
 """The tables of the item-to-item models against dense references in float64."""
 
+from dataclasses import replace
 from itertools import pairwise
 
+import dask
 import numpy as np
 import pytest
 import scipy.sparse
@@ -115,6 +117,28 @@ def test_slim_is_an_elastic_net_over_each_items_candidates(shards, monkeypatch, 
     for item in np.flatnonzero(allowed.any(axis=1)):
         expected[allowed[item], item] = solver.fit(rows[:, allowed[item]], rows[:, item]).coef_
     np.testing.assert_allclose(dense(found), expected, atol=2e-3)
+
+
+def test_slim_on_the_bestsellers_is_slim_on_a_log_without_the_other_items(shards):
+    values = amounts()
+    best = np.sort(np.argsort(-np.square(values).sum(axis=0))[:15])
+    recipe = Regression(l1=0.5, l2=4, candidates=8)
+    (alone,) = build_tables(cooccurrence(matrix_of(values[:, best]), LINEAR), [recipe], "test")
+    (found,) = build_tables(cooccurrence(matrix_of(values), LINEAR), [replace(recipe, most_items=15)], "test")
+    expected = np.zeros((40, 40))
+    expected[np.ix_(best, best)] = dense(alone)
+    assert np.count_nonzero(expected) > 40
+    np.testing.assert_allclose(dense(found), expected, atol=1e-5)
+
+
+def test_a_table_that_was_added_up_in_many_ranges_has_few_blocks(monkeypatch):
+    counts = cooccurrence(matrix_of(amounts()), LINEAR)
+    (expected,) = build_tables(counts, [Cosine(7)], "test")
+    monkeypatch.setattr(counts_module.Counts, "_divisions", lambda *_: np.arange(41))
+    with dask.config.set(num_workers=1):
+        (found,) = build_tables(counts, [Cosine(7)], "test")
+    assert len(found.blocks) == 4
+    np.testing.assert_array_equal(dense(found), dense(expected))
 
 
 def ease(values, l2, relative_l2, damping, discount):
