@@ -13,6 +13,7 @@ from daskrec.auto.examples import ExampleBatch, TrainingExamples, signal_name
 from daskrec.auto.features import CONSTANT, LOG_SCORE, USER_FEATURES
 from daskrec.auto.scorer import log_scores
 from daskrec.auto.weights import OWN_ITEMS_FIRST, Gate, Weights
+from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.choice import Batches, Choices, Likelihood, Mixture, Outcomes, Prior, linear, most_probable
 from daskrec.kernels.jit import Array
 from daskrec.storage.memory import budget
@@ -46,7 +47,7 @@ def _each(function: Callable[[T], R], batches: Iterable[T]) -> list[R]:
     A fit makes dozens of passes of a few milliseconds, so a task for each batch in each pass would gain nothing.
     """
     with ThreadPoolExecutor(budget().worker_threads) as pool:
-        return list(pool.map(function, batches))
+        return list(pool.map(serial_blas()(function), batches))
 
 
 @dataclass(frozen=True)
