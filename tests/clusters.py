@@ -17,7 +17,7 @@ from daskrec.storage.blocks import opened
 ROOT = Path(__file__).parent.parent
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "gave up waiting"

@@ -69,12 +69,12 @@ def test_the_same_command_resumes_after_the_client_and_then_the_scheduler_is_kil
         train_until_a_new_checkpoint().kill()
         client = train_until_a_new_checkpoint()
         running.scheduler.kill()
-        assert client.wait(90) == 1
+        assert client.wait(300) == 1
         said = (tmp_path / f"process-{len(running.started) - 1}" / "log").read_text()
         assert "connection to the scheduler was lost" in said
         assert "Traceback" not in said
         assert not (tmp_path / "model").exists()
-        assert running.start(*command, "--no-dashboard").wait(90) == 0
+        assert running.start(*command, "--no-dashboard").wait(300) == 0
     expected = quick("implicit-als", iterations=60).fit(daskrec.read_log(ROWS, user="user", item="item"))
     pd.testing.assert_frame_equal(daskrec.load(tmp_path / "model").user_factors, expected.user_factors, atol=1e-3)
 

@@ -1,7 +1,6 @@
 """A real cluster: a scheduler and workers in processes of their own, with data and models in a bucket."""
 
 import os
-import time
 
 import dask
 import dask.dataframe as dd
@@ -13,9 +12,10 @@ import daskrec
 from daskrec import engine
 from daskrec.engine.progress import listening
 from daskrec.engine.remote import OnCluster
+from daskrec.engine.resources import worker_states
 from daskrec.models import fitted
 from daskrec.registry import MODELS
-from tests.clusters import processes
+from tests.clusters import processes, until
 from tests.engine.test_memory import cramped
 from tests.samples import log_of, quick, shop
 
@@ -156,15 +156,20 @@ def test_a_worker_killed_at_any_stage_changes_no_result(running, tmp_path, stage
 
 
 def test_a_lost_worker_replays_no_iteration_before_the_last_cut(running):
-    solved = []
+    found = []
 
-    def count(current):
+    def few_are_left():
+        """The scheduler hears of released results a moment after the client has dropped them."""
+        keys = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+        return 0 < sum("solve" in key[0] for key in keys) <= 4 * 5  # iterations 21 to 25
+
+    def check(current):
         if current.name.startswith("train") and current.done == 23:
-            solved.append(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks)))
+            found.append(until(few_are_left, seconds=30))
 
-    with joined(running) as client, listening(count):
+    with joined(running) as client, listening(check):
         quick("implicit-als", iterations=25).fit(daskrec.pivot(log_of(ROWS), blocks=2))
-    assert 0 < sum("solve" in key[0] for key in solved[0]) <= 4 * 5  # iterations 21 to 25
+    assert found == [True]
 
 
 def test_without_shared_storage_a_lost_worker_costs_time_but_changes_no_result(running, monkeypatch):
@@ -184,7 +189,7 @@ def test_a_paused_worker_is_an_error_and_not_a_hang(running):
 
     with joined(running) as client, dask.config.set({"daskrec.patience": 1}):
         client.run(pause, paused=True)
-        time.sleep(0.5)
+        until(lambda: all(worker["status"] == "paused" for worker in worker_states(client).values()))
         try:
             with pytest.raises(daskrec.DaskrecError, match="has been paused"):
                 daskrec.pivot(log_of(ROWS))

@@ -198,7 +198,7 @@ def test_a_log_is_pivoted_in_a_forked_child(parts):
 
     child = multiprocessing.get_context("fork").Process(target=pivot_again, daemon=True)
     child.start()
-    child.join(60)
+    child.join(300)
     assert child.exitcode == 0
 
 

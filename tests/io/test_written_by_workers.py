@@ -100,6 +100,8 @@ def test_less_than_the_user_ids_passes_through_the_client(running, tmp_path, mon
     monkeypatch.setattr(tcp, "from_frames", receiving)
     with joined(running):
         log = daskrec.read_log(tmp_path / "log.parquet", user="user", item="item")
+        daskrec.ImplicitALS(factors=64, iterations=2).fit(log).recommend_all().compute()
+        traffic.clear()  # of the polling while the workers compiled
         model = daskrec.ImplicitALS(factors=64, iterations=2).fit(log, checkpoint=tmp_path / "checkpoint")
         model.save(tmp_path / "model")
         model.recommend_all().to_parquet(tmp_path / "lists")

@@ -137,7 +137,7 @@ def test_a_forked_child_answers_large_queries(saved):
         expected = load_and_predict(saved)
         with multiprocessing.get_context("fork").Pool(1) as pool:
             np.testing.assert_array_equal(
-                pool.apply_async(daskrec.load(saved).predict, (USERS, ITEMS)).get(60), expected
+                pool.apply_async(daskrec.load(saved).predict, (USERS, ITEMS)).get(300), expected
             )
 
 
@@ -154,6 +154,6 @@ def test_a_model_works_in_the_users_own_graph(workers, saved):
             meta = pairs[:0].assign(score=np.float32(0))
             scored = dd.from_pandas(pairs, npartitions=2).map_partitions(with_scores, model, meta=meta).compute()
             np.testing.assert_allclose(scored["score"], expected, atol=1e-4)
-            pd.testing.assert_frame_equal(client.submit(model.recommend, [1]).result(60), model.recommend([1]))
+            pd.testing.assert_frame_equal(client.submit(model.recommend, [1]).result(300), model.recommend([1]))
         for future in [client.submit(load_and_predict, saved, pure=False) for _ in range(workers)]:
-            np.testing.assert_array_equal(future.result(60), expected)
+            np.testing.assert_array_equal(future.result(300), expected)

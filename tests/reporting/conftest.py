@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from daskrec.reporting import compiling
 from tests.reporting.helpers import until
 
 OFFLINE = [
@@ -15,6 +16,12 @@ OFFLINE = [
     "--disable-quic",
     "--no-first-run",
 ]
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_compiling(monkeypatch):
+    """An earlier test may have killed a worker while that was compiling."""
+    monkeypatch.setattr(compiling, "clock", compiling.CompileTimer())
 
 
 @pytest.fixture(scope="module")

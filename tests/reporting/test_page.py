@@ -128,7 +128,7 @@ def test_the_running_stage_stays_in_view_among_many_and_is_named_if_the_job_stop
             for number, name in enumerate(plan):
                 with engine.stage(name):
                     if number in (0, 20):
-                        expect(page.locator("tr.running", has_text=name)).to_be_in_viewport(timeout=5000)
+                        expect(page.locator("tr.running", has_text=name)).to_be_in_viewport()
                     if number == 20:
                         raise KeyboardInterrupt
     expect(page.locator("#state")).to_have_text("Stopped")

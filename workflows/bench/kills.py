@@ -20,6 +20,7 @@ from dask.utils import key_split
 from distributed import Client, WorkerPlugin, get_task_stream
 
 import daskrec
+from daskrec.engine.resources import REFRESH
 from workflows.bench.harness import COLUMNS, Row, Run, benchmark
 from workflows.bench.workers import worker_processes
 
@@ -55,6 +56,7 @@ class _Killer(WorkerPlugin):
 def killing(client: Client, folder: Path, task: str, spared: int = 0, delay: float = 0) -> Iterator[None]:
     """Kill one of two workers during the enclosed job, and wait afterwards until its nanny has replaced it."""
     client.wait_for_workers(2, timeout=120)
+    time.sleep(REFRESH)  # until daskrec has noticed a worker that was just replaced
     before = set(client.nthreads())
     record = folder / f"killed-{uuid4().hex}"
     client.register_plugin(_Killer(task, spared, delay, record))
