@@ -82,7 +82,7 @@ def assert_holds_only_its_files(path):
 
 def test_less_than_the_user_ids_passes_through_the_client(running, tmp_path, monkeypatch, written_here):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame({"user": np.arange(300_000) // 3, "item": random.integers(100, size=300_000)})
+    rows = pd.DataFrame({"user": np.arange(600_000) // 3, "item": random.integers(100, size=600_000)})
     rows.to_parquet(tmp_path / "log.parquet")
     traffic = []
     to_frames, from_frames = tcp.to_frames, tcp.from_frames
@@ -105,8 +105,8 @@ def test_less_than_the_user_ids_passes_through_the_client(running, tmp_path, mon
         model = daskrec.ImplicitALS(factors=64, iterations=2).fit(log, checkpoint=tmp_path / "checkpoint")
         model.save(tmp_path / "model")
         model.recommend_all().to_parquet(tmp_path / "lists")
-    assert 0 < sum(traffic) + sum(size for _, size in written_here) < 8 * 100_000
-    assert len(pd.read_parquet(tmp_path / "lists")) == 1_000_000
+    assert 0 < sum(traffic) + sum(size for _, size in written_here) < 8 * 200_000
+    assert len(pd.read_parquet(tmp_path / "lists")) == 2_000_000
 
 
 @pytest.mark.parametrize("name", ["implicit-als", "hybrid"])
