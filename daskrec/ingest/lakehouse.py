@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
@@ -50,11 +50,19 @@ def open_table(table: Any, keep: Sequence[Column] | None) -> StreamInput:
     """The live rows of a table. `keep` is as in `StreamInput.open`, and other columns are not read."""
     is_delta = library_of(table) == "deltalake"
     name = without_secrets(table.table_uri if is_delta else table.location()).rstrip("/")
-    name = (unquote(name) if is_delta else name).removeprefix("file://")
+    name = _as_path(unquote(name) if is_delta else name)
     with naming_errors(name):
         names = _columns_to_read([field.name for field in table.schema().fields], keep)
         rows = _delta_rows(table, names) if is_delta else _iceberg_rows(table, names)
     return StreamInput.open(rows, keep, name)
+
+
+def _as_path(location: str) -> str:
+    """A file:// location as this system writes its paths. Any other stays as it is."""
+    from urllib.request import url2pathname
+
+    path = location.removeprefix("file://")
+    return location if path == location else url2pathname(quote(path, safe="/:"))
 
 
 def _delta_rows(table: Any, names: list[str]) -> Any:
