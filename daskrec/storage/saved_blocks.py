@@ -11,6 +11,7 @@ from weakref import WeakSet
 from fsspec.implementations.arrow import ArrowFSWrapper
 
 from daskrec.errors import FileGoneError, StoreError
+from daskrec.storage import pinning
 from daskrec.storage.block_files import Codec, Section, aligned_copy, checksum, read_section
 from daskrec.storage.locations import AtUrl, Location, OnDemand, spilled
 from daskrec.storage.memory import budget
@@ -49,9 +50,16 @@ def section_url(place: Place, file: str, section: Section, codec: Codec) -> AtUr
     path = f"{place.path}/{file}"
     size = section["stop"] - section["start"]
     if place.local:
-        return AtUrl(None, path, partial(read_section, section, codec), size)
+        read = read_section if pinning.OPEN_FILES_CAN_BE_DELETED else _read_copy
+        return AtUrl(None, path, partial(read, section, codec), size)
     decode = partial(read_section, section, codec, first_byte=section["start"])
     return _RemoteSection(place.fs, path, decode, size, section=section)
+
+
+def _read_copy(section: Section, codec: Codec, file: memoryview) -> Any:
+    """A section's block that does not keep its file mapped, so that Windows lets the next save delete the file."""
+    start = section["start"]
+    return read_section(section, codec, aligned_copy(file[start : section["stop"]]).data, first_byte=start)
 
 
 class Remapped(OnDemand):

@@ -1,5 +1,6 @@
 """The files of format 2, and how a process keeps them readable."""
 
+import gc
 import io
 import json
 import shutil
@@ -60,6 +61,21 @@ def test_a_loaded_model_survives_its_folder(tmp_path, monkeypatch, small, window
     shutil.rmtree(tmp_path / "model")
     assert all(block.location.url is None for block in loaded.fitted.blocks())
     pd.testing.assert_frame_equal(loaded.recommend([1000, 1100]), model.recommend([1000, 1100]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lists the files that this process has mapped")
+@pytest.mark.parametrize("windows", [True, False])
+def test_on_windows_a_block_that_a_worker_has_read_keeps_no_saved_file_mapped(tmp_path, monkeypatch, windows):
+    model = quick("nmf").fit(log_of(ROWS))
+    expected = model.fitted.parameters.item_vectors.whole().copy()
+    model.save(tmp_path / "model")
+    shutil.copytree(tmp_path / "model", tmp_path / "copy")
+    monkeypatch.setattr(pinning, "OPEN_FILES_CAN_BE_DELETED", not windows)
+    urls = [block.location.url for block in daskrec.load(tmp_path / "copy").fitted.parameters.item_vectors.blocks]
+    gc.collect()
+    blocks = [url.open() for url in urls]
+    assert any(str(tmp_path / "copy") in found.path for found in psutil.Process().memory_maps()) != windows
+    np.testing.assert_array_equal(np.concatenate(blocks), expected)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits")
