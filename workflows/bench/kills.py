@@ -1,7 +1,5 @@
 """The whole job with a worker killed, against the same job undisturbed."""
 
-import os
-import signal
 import statistics
 import threading
 import time
@@ -16,6 +14,7 @@ from uuid import uuid4
 import dask
 import numpy as np
 import pandas as pd
+import psutil
 from dask.utils import key_split
 from distributed import Client, WorkerPlugin, get_task_stream
 
@@ -49,7 +48,7 @@ class _Killer(WorkerPlugin):
             if self.spared < 0:
                 with suppress(FileExistsError):
                     self.record.touch(exist_ok=False)
-                    threading.Timer(self.delay, os.kill, [os.getpid(), signal.SIGKILL]).start()
+                    threading.Timer(self.delay, psutil.Process().kill).start()
 
 
 @contextmanager
