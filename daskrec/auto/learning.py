@@ -16,7 +16,7 @@ from daskrec.auto.weights import OWN_ITEMS_FIRST, Gate, Weights
 from daskrec.kernels.blas import serial_blas
 from daskrec.kernels.choice import Batches, Choices, Likelihood, Mixture, Outcomes, Prior, linear, most_probable
 from daskrec.kernels.jit import Array
-from daskrec.storage.memory import budget
+from daskrec.storage.memory import budget, trim_allocators
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -172,6 +172,7 @@ def learn(expected: Weights, start: Weights, timed: bool, prune: bool, *folds: S
     expected: the mean of the prior. start: the last weights, which have the signals that are still in the blend.
     prune: drop the signals that earn too little.
     """
+    trim_allocators()  # the threads of `_each` are new, and cannot reuse the memory that earlier tasks have freed
     folds = tuple(list(fold) for fold in folds)
     weights, importances = _fit_gates(expected, start, folds, timed)
     shares = signal_shares(weights, folds[-1])
