@@ -213,8 +213,14 @@ class SlimComponent(Counted):
 
     @classmethod
     def recipe(cls, neighbours: int) -> Recipe:
-        sizes = {"candidates": min(neighbours, 100), "neighbours": neighbours, "most_items": cls.MOST_ITEMS}
-        return Regression(l1=0.05, l2=10.0, relative_l2=0.2, **sizes)
+        return Regression(
+            l1=0.05,
+            l2=10.0,
+            relative_l2=0.2,
+            candidates=min(neighbours, 100),
+            neighbours=neighbours,
+            most_items=cls.MOST_ITEMS,
+        )
 
 
 class Rp3BetaComponent(Counted):

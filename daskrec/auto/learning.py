@@ -245,12 +245,11 @@ def user_losses(expected: Weights, fold: Sequence[ExampleBatch]) -> Array:
 
     def of_users(part: ExampleBatch) -> Array:
         batch = order.choices(part.new)
-        return (
-            batch.losses(order.link(order.vector(weights), batch.table).values)[0] if len(batch.starts) else np.zeros(0)
-        )
+        if not len(batch.starts):
+            return np.zeros(0)
+        return batch.losses(order.link(order.vector(weights), batch.table).values)[0]
 
-    losses = _each(of_users, fold)
-    return np.concatenate([np.zeros(0), *losses])
+    return np.concatenate([np.zeros(0), *_each(of_users, fold)])
 
 
 def _fit_repeats(

@@ -60,7 +60,7 @@ def keep_largest(
     for start in range(first, last, RUN):
         if start + RUN <= last:
             run = load(values, start, RUN_LANES)
-            least = np.int32(max(bar >> 32, 1)).view(np.float32)
+            least = np.int32(bar >> 32 if bar >> 32 else 1).view(np.float32)  # the bar's magnitude, but above zero
             passing = above(run, least) | above(ZERO - run, least)
         else:
             passing = (1 << (last - start)) - 1
