@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskrec.kernels.csr import offsets
 from daskrec.kernels.jit import Array
 
 MOST_STEPS = 60
@@ -97,7 +98,7 @@ class Choices(NamedTuple):
         sizes = np.bincount(groups)[counted]
         kept = np.flatnonzero(counted[groups])
         table = np.asarray(table, np.float32).take(kept, axis=1)
-        return cls(sizes.cumsum() - sizes, sizes, table, chosen[kept].astype(np.float32))
+        return cls(offsets(sizes)[:-1], sizes, table, chosen[kept].astype(np.float32))
 
     def _group_sums(self, values: Array) -> Array:
         """For each example, the sum over its group."""
