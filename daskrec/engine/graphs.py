@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 T = TypeVar("T")
-Spill = Literal["resident", "shuffle"] | None
+Spill = Literal["resident", "shuffle", "table"] | None
 
 BUNDLES = 4  # a worker receives its part of each source of a shuffle in this many transfers
 

@@ -79,11 +79,13 @@ def gather(
     """One row of a product: sums += Σₜ weights[t] × row middles[t] of (indptr, indices, values), for first ≤ t < last.
 
     sums, masses (columns,): zeros on entry. Unless `kind` is SUM, `masses` gets the n, Σ l or Σ r of `Form`.
+    values: one for each entry, or a single one for all, which spares half of the reading.
     Returns how many columns have terms. They are listed in `touched` (columns + 1,).
     The arrays come one by one, because unpacking a tuple here would count references for every row.
     """
     count = np.uint64(0)
     end = len(middles) - 1
+    own = np.uint64(-np.int64(len(values) > 1))  # a mask that takes an entry's place to its value's
     each = ONE * (kind == SHRUNK)
     by_left = ONE * (kind == MEAN_BY_LEFT)
     by_right = ONE * (kind == MEAN_BY_RIGHT)
@@ -91,7 +93,7 @@ def gather(
         prefetch(indptr, np.intp(middles[min(t + 2 * AHEAD, end)]), (0,))
         later = indptr[np.uint32(middles[min(t + AHEAD, end)])]
         prefetch(indices, later, (0, 0, 0))
-        prefetch(values, later, (0, 0, 0))
+        prefetch(values, later & np.int64(own), (0, 0, 0))
         middle = np.uint32(middles[t])
         weight = weights[t]
         start = np.uint64(indptr[middle])
@@ -102,7 +104,7 @@ def gather(
                 before = sums[column]
                 touched[count] = column
                 count += np.uint64(np.float32(before).view(np.int32) == 0)
-                total = before + weight * values[s]
+                total = before + weight * values[s & own]
                 sums[column] = total if total != 0 else CANCELLED
         else:
             mass = each + by_left * weight
@@ -111,8 +113,8 @@ def gather(
                 before = masses[column]
                 touched[count] = column
                 count += np.uint64(np.float32(before).view(np.int32) == 0)
-                masses[column] = before + (mass + by_right * values[s])
-                sums[column] += weight * values[s]
+                masses[column] = before + (mass + by_right * values[s & own])
+                sums[column] += weight * values[s & own]
     return np.int64(count)  # type: ignore[return-value]
 
 

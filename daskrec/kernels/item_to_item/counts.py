@@ -1,17 +1,13 @@
 """Rows of the items × items counts, which are made one at a time and cut down to their strongest cells."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from daskrec.kernels.csr import Csr, offsets, side_by_side
-from daskrec.kernels.draws import HASH_RANGE, hash_pairs
+from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.item_to_item.pruning import keep_largest, new_keys
 from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
-from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.products import SHRUNK, SUM, gather
 from daskrec.kernels.simd import ZERO, prefetch
 
@@ -22,11 +18,13 @@ class ItemTotals(NamedTuple):
     """Sums over users, with one float64 for each item.
 
     amounts: of the item's values. diagonal: the item's count with itself. terms: how many terms its row adds up.
+    entries: how many it has in the index by item.
     """
 
     amounts: Array
     diagonal: Array
     terms: Array
+    entries: Array
 
     def combined(self, other: "ItemTotals") -> "ItemTotals":
         return ItemTotals(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -70,6 +68,7 @@ class _Kept(NamedTuple):
 class Product(NamedTuple):
     """Some rows of the counts, as `left @ right`.
 
+    right: it may have a single value for all its entries.
     support: where `right` holds partial sums, the number of terms in each. It is empty if that is not needed.
     """
 
@@ -135,93 +134,6 @@ def needs_support(selections: Sequence[Selection]) -> bool:
     return any(selection.shrinkage for selection in selections)
 
 
-class Shard(ABC):
-    """A range of users, indexed by item, so that their share of any row of the counts can be added up."""
-
-    totals: ItemTotals
-
-    @abstractmethod
-    def product(self, start: int, stop: int) -> Product:
-        """These users' share of the rows of the items from `start` up to `stop`."""
-
-    @classmethod
-    @abstractmethod
-    def join(cls, shards: Sequence[Self]) -> Self:
-        """One shard of neighbouring ranges of users."""
-
-
-@dataclass(frozen=True)
-class CountWeighting:
-    """G[i, j] = Σᵤ (Σₖ xᵤₖ)^−damping × (xᵤᵢ xᵤⱼ)^power, where `read` turns a block's pairs into the values x."""
-
-    read: Callable[[Csr], Csr]
-    damping: float = 0.0
-    power: float = 1.0
-
-    def user_weights(self, values: Csr) -> Array:
-        if not self.damping:
-            return np.ones(values.n_rows, np.float32)
-        return (np.maximum(values.row_sums(values.values), 1e-15) ** -self.damping).astype(np.float32)
-
-    def raised(self, values: Csr) -> Csr:
-        if self.power == 1 or (values.values == 1).all():
-            return values
-        return values.with_values(values.values ** np.float32(self.power))
-
-
-@dataclass(frozen=True)
-class CooccurrenceShard(Shard):
-    """The counts are `by_item @ by_user`. Only `by_item` carries the users' weights."""
-
-    by_item: Csr
-    by_user: Csr
-    totals: ItemTotals
-
-    @classmethod
-    def of(cls, block: MatrixBlock, first_user: int, n_items: int, weighting: CountWeighting, longest: int) -> Self:
-        """About `longest` items of any one user count towards other items' rows."""
-        values = weighting.read(block.pairs)
-        raised = weighting.raised(values)
-        by_user = _sampled(raised, first_user, longest)
-        by_item = raised.transposed(n_items)
-        totals = np.zeros((3, n_items))
-        _weigh(*by_item, weighting.user_weights(values), by_user.indptr, totals)
-        amounts = totals[0] if raised is values else np.bincount(values.indices, values.values, n_items)
-        return cls(by_item, by_user, ItemTotals(amounts, totals[1], totals[2]))
-
-    @classmethod
-    def join(cls, shards: Sequence[Self]) -> Self:
-        shards = list(shards)
-        by_item = join_indexes([shard.by_item for shard in shards], [shard.by_user.n_rows for shard in shards])
-        return cls(by_item, Csr.stack([shard.by_user for shard in shards]), total_of(shards))
-
-    def product(self, start: int, stop: int) -> Product:
-        return Product(self.by_item.span(start, stop), self.by_user)
-
-
-def join_indexes(indexes: Sequence[Csr], sizes: Sequence[int]) -> Csr:
-    """Join indexes by item, each of which numbers its own `sizes` things from 0."""
-    starts = offsets(np.array(sizes))[:-1].astype(np.int32)
-    return side_by_side([one._replace(indices=one.indices + start) for one, start in zip(indexes, starts, strict=True)])
-
-
-def total_of(shards: Sequence[Shard]) -> ItemTotals:
-    return ItemTotals(*np.sum([shard.totals for shard in shards], axis=0))
-
-
-def _sampled(pairs: Csr, first_user: int, longest: int) -> Csr:
-    """Of each row with over `longest` entries, about that many, drawn the same way whatever the blocks are."""
-    lengths = pairs.counts()
-    heavy = np.flatnonzero(lengths > longest)
-    if not len(heavy):
-        return pairs
-    _, entries = pairs.entries_of(heavy)
-    users = np.repeat(heavy, lengths[heavy])
-    keep = np.ones(pairs.nnz, bool)
-    keep[entries] = hash_pairs(0, pairs.indices[entries], users + first_user) < HASH_RANGE * (longest / lengths[users])
-    return pairs.where(keep)
-
-
 def row_terms(left: Csr, right_indptr: Array) -> Array:
     """How many terms each row of `left @ right` adds up."""
     terms = np.zeros(left.n_rows, np.int64)
@@ -235,19 +147,6 @@ def _row_terms(indptr: Array, middles: Array, right_indptr: Array, terms: Array)
         for t in range(indptr[row], indptr[row + 1]):
             middle = np.uint32(middles[t])
             terms[row] += right_indptr[middle + 1] - right_indptr[middle]
-
-
-@kernel
-def _weigh(indptr: Array, users: Array, values: Array, weights: Array, user_indptr: Array, totals: Array) -> None:
-    """Multiply the values by their users' weights, and fill the three rows of `ItemTotals`."""
-    for item in range(len(indptr) - 1):
-        for t in range(indptr[item], indptr[item + 1]):
-            user = np.uint32(users[t])
-            value = np.float64(values[t])
-            values[t] *= weights[user]
-            totals[0, item] += value
-            totals[1, item] += value * values[t]
-            totals[2, item] += user_indptr[user + 1] - user_indptr[user]
 
 
 @uncounted

@@ -8,7 +8,8 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr, group, take
 from daskrec.kernels.draws import hash_pairs
-from daskrec.kernels.item_to_item.counts import ItemTotals, Product, Shard, join_indexes, total_of
+from daskrec.kernels.item_to_item.counts import ItemTotals, Product
+from daskrec.kernels.item_to_item.shards import Shard, joined_summary
 from daskrec.kernels.jit import Array, kernel, plain, uncounted
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.kernels.simd import prefetch
@@ -71,39 +72,43 @@ def recency_weights(block: MatrixBlock, purchases: Purchases, fade: float) -> Cs
 
 @dataclass(frozen=True)
 class SequenceShard(Shard):
-    """items, moments: the users' timelines, one after the other. by_item: each item's places in them."""
+    """items, moments: the users' timelines, one after the other. The index has each item's places in them."""
 
-    by_item: Csr
     items: Array
     moments: Array
     window: Window
-    totals: ItemTotals
 
     @classmethod
-    def of(cls, block: MatrixBlock, first_user: int, n_items: int, purchases: Purchases, window: Window) -> Self:
+    def of(
+        cls, block: MatrixBlock, first_user: int, n_items: int, purchases: Purchases, window: Window
+    ) -> tuple[Self, Csr]:
+        """A block's shard and its index."""
         timeline = Timeline.of(block, purchases)
         items = take(timeline.bought.indices, timeline.pairs)
         indptr, places = group(items, n_items)
         sales = np.diff(indptr).astype(np.float64)
-        totals = ItemTotals(sales, sales, sales * 2 * window.size)
-        by_item = Csr(indptr, places, np.zeros(len(places), np.float32))
-        return cls(by_item, items, timeline.moments, window, totals)
+        totals = ItemTotals(sales, sales, sales * 2 * window.size, sales)
+        index = Csr(indptr, places, np.zeros(len(places), np.float32))
+        return cls((len(items),), totals, items, timeline.moments, window), index
 
     @classmethod
     def join(cls, shards: Sequence[Self]) -> Self:
-        shards = list(shards)
-        by_item = join_indexes([shard.by_item for shard in shards], [len(shard.items) for shard in shards])
-        starts = np.cumsum([0] + [int(shard.moments.max(initial=0)) for shard in shards[:-1]]).astype(np.int32)
-        moments = np.concatenate([shard.moments + start for shard, start in zip(shards, starts, strict=True)])
-        items = np.concatenate([shard.items for shard in shards])
-        return cls(by_item, items, moments, shards[0].window, total_of(shards))
+        sizes, totals = joined_summary(shards)
+        items = np.empty(sum(sizes), np.int32)
+        moments = np.empty(sum(sizes), np.int32)
+        start = 0
+        for shard in shards:
+            own = slice(start, start + len(shard.items))
+            items[own] = shard.items
+            moments[own] = shard.moments + (moments[start - 1] if start else 0)
+            start = own.stop
+        return cls(sizes, totals, items, moments, shards[0].window)
 
-    def product(self, start: int, stop: int) -> Product:
-        places = self.by_item.span(start, stop)
-        size = places.nnz * 2 * self.window.size
-        near = Csr(np.zeros_like(places.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
+    def _product(self, index: Csr) -> Product:
+        size = index.nnz * 2 * self.window.size
+        near = Csr(np.zeros_like(index.indptr), np.empty(size, np.int32), np.empty(size, np.float32))
         fades = plain(self.window.fade ** np.arange(self.window.size), np.float32)
-        _windows(places, self.items, self.moments, fades, float(self.window.backwards), near)
+        _windows(index, self.items, self.moments, fades, float(self.window.backwards), near)
         return Product(Csr.one_each(np.arange(near.n_rows)), near.span(0, near.n_rows))
 
 

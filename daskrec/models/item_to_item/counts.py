@@ -10,15 +10,8 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.kernels.csr import Csr, balanced
-from daskrec.kernels.item_to_item.counts import (
-    CooccurrenceShard,
-    CountWeighting,
-    ItemTotals,
-    Product,
-    Selection,
-    Shard,
-    needs_support,
-)
+from daskrec.kernels.item_to_item.counts import ItemTotals, Product, Selection, needs_support
+from daskrec.kernels.item_to_item.shards import CooccurrenceShard, CountWeighting, Shard
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.kernels.row_counts import RowCounts
@@ -28,7 +21,7 @@ from daskrec.storage.row_blocks import RowBlocks, stack
 
 Table = RowBlocks[MatrixBlock]  # a row for each item, whose columns are in no order
 
-SHARD_BYTES = 32  # for a pair: a shard holds it twice, and so do the parts from which the shard is joined
+SHARD_BYTES = 8  # for a pair
 CELL_BYTES = 24  # for a cell of a partial sum or of a table, with its copy
 TASK_TERMS = 2_000_000  # fewer are not worth a task of their own
 TASK_CELLS = 4_000_000  # of working memory; a task with more is no faster, and raises the peak
@@ -52,57 +45,40 @@ class BasketMatrix(Protocol):
 class Counts:
     """A matrix that fits in a worker is one shard, which every worker reads. A larger one stays where its users are.
 
+    indexes: for each shard, the index by item of each of its blocks.
     working_cells: for each item, the most cells that a task holds to add up its row.
     """
 
     shards: list[BlockRef[Shard]]
+    indexes: list[list[BlockRef[Csr]]]
     totals: ItemTotals
     working_cells: Array
 
     @classmethod
     def of(cls, matrix: BasketMatrix, pair_bytes: float, shard_type: Any, *args: Any) -> "Counts":
-        """`shard_type.of(block, first_user, n_items, *args)` makes the shard of a block of users."""
+        """`shard_type.of(block, first_user, n_items, *args)` makes the shard and the index of a block of users."""
         n_items = matrix.shape[1]
-        blocks = matrix.by_user
-        shared = [BlockRef.of(argument) for argument in args]
-        if len(blocks.blocks) == 1:
-            whole: Any = engine.piece("count-index", shard_type.of, blocks.blocks[0], 0, n_items, *shared)
-            return cls._of_one(engine.persist([whole]), n_items)
-        parts = [
-            engine.task(
-                "count-index",
-                shard_type.of,
-                block,
-                first_user,
-                n_items,
-                *shared,
-                spill="resident",
-                place=engine.place_of(number, len(blocks.blocks)),
+        parts, indexes = _indexed_blocks(matrix.by_user, shard_type, n_items, *map(BlockRef.of, args))
+        groups = _group_blocks(matrix, pair_bytes) if len(parts) > 1 else [(0, 1)]
+        shards = parts
+        if len(groups) < len(parts):
+            shards = engine.persist(
+                engine.task(
+                    "count-join",
+                    shard_type.join,
+                    parts[first:last],
+                    spill="table" if len(groups) == 1 else "resident",
+                    place=engine.place_of(number, len(groups)),
+                )
+                for number, (first, last) in enumerate(groups)
             )
-            for number, (block, (first_user, _)) in enumerate(zip(blocks.blocks, blocks.ranges(), strict=True))
-        ]
-        groups = _group_blocks(matrix, pair_bytes)
-        shards = engine.persist(
-            parts[first]
-            if last == first + 1
-            else engine.task(
-                "count-join",
-                shard_type.join,
-                parts[first:last],
-                spill="resident",
-                place=engine.place_of(number, len(groups)),
-            )
-            for number, (first, last) in enumerate(groups)
-        )
+        by_shard = [indexes[first:last] for first, last in groups]
         if len(shards) == 1:
-            return cls._of_one(shards, n_items)
+            totals = shards[0].map(attrgetter("totals")).open()
+            return cls(shards, by_shard, totals, totals.entries)
         calls = [engine.Call(attrgetter("totals"), shard) for shard in shards]
         totals = engine.tree_reduce("count-totals", ItemTotals.combined, calls)
-        return cls(shards, totals, np.minimum(totals.terms, len(shards) * n_items))
-
-    @classmethod
-    def _of_one(cls, shards: list[BlockRef[Shard]], n_items: int) -> "Counts":
-        return cls(shards, shards[0].map(attrgetter("totals")).open(), np.zeros(n_items))
+        return cls(shards, by_shard, totals, totals.entries + np.minimum(totals.terms, len(shards) * n_items))
 
     @property
     def n_items(self) -> int:
@@ -144,12 +120,17 @@ class Counts:
 
     def _rows(self, start: int, stop: int, with_support: bool) -> Any:
         """A task's argument: the `Product` for a range of items. Each worker adds up its own users' share."""
-        rows = start, stop, self.n_items, with_support
+        products = [
+            engine.Call(Shard.product, shard, indexes, start, stop)
+            for shard, indexes in zip(self.shards, self.indexes, strict=True)
+        ]
         runs = worker_runs(len(self.shards))
         if len(runs) == 1:
-            return engine.Call(_product, self.shards, *rows)
+            return engine.Call(_product, products, self.n_items, with_support)
         partial_sums = [
-            engine.task("count-share", _partial_sum, self.shards[run], *rows, spill="resident", place=place)
+            engine.task(
+                "count-share", _partial_sum, products[run], self.n_items, with_support, spill="resident", place=place
+            )
             for run, place in runs
         ]
         return engine.Call(Product.total, partial_sums)
@@ -165,6 +146,26 @@ def worker_runs(count: int) -> list[tuple[slice, float]]:
     """Which of so many blocks of users each worker holds, and the `place` of a task that runs there."""
     runs = min(engine.resources().workers, count)
     return [(slice(count * run // runs, count * (run + 1) // runs), engine.place_of(run, runs)) for run in range(runs)]
+
+
+def _indexed_blocks(
+    blocks: RowBlocks[MatrixBlock], shard_type: Any, *args: Any
+) -> tuple[list[BlockRef[Shard]], list[BlockRef[Csr]]]:
+    """The shard of each block, and its index. They are stored apart, because a join replaces only the shards."""
+    count = len(blocks.blocks)
+    if count == 1:
+        work: list[Any] = [engine.piece("count-index", _indexed, shard_type, blocks.blocks[0], 0, *args)]
+    else:
+        work = [
+            engine.task("count-index", _indexed, shard_type, block, first, *args, place=engine.place_of(number, count))
+            for number, (block, (first, _)) in enumerate(zip(blocks.blocks, blocks.ranges(), strict=True))
+        ]
+    made = engine.persist(work)
+    return [both.map(getitem, 0) for both in made], [both.map(getitem, 1) for both in made]
+
+
+def _indexed(shard_type: Any, *args: Any) -> tuple[BlockRef[Any], ...]:
+    return tuple(map(BlockRef.spill, shard_type.of(*args)))
 
 
 def _longest_history(matrix: BasketMatrix) -> int:
@@ -184,8 +185,8 @@ def _group_blocks(matrix: BasketMatrix, pair_bytes: float) -> list[tuple[int, in
     """The ranges of blocks that make a shard each."""
     available = engine.resources()
     size = matrix.user_rows.pairs * pair_bytes
-    room = available.table_bytes + available.task_bytes * available.worker_threads  # no other task runs beside a join
-    shards = 1 if size <= room else max(int(size // available.task_bytes) + 1, available.workers)
+    room = available.table_bytes - available.resident_bytes
+    shards = 1 if size <= room else max(int(2 * size // available.task_bytes) + 1, available.workers)
     return list(pairwise(balanced(matrix.user_rows.cost(matrix.by_user.divisions) + 1, shards).tolist()))
 
 
@@ -202,14 +203,15 @@ def _in_few_blocks(table: Table, cells: Array) -> Table:
     return RowBlocks(table.divisions[groups], joined)
 
 
-def _product(shards: Sequence[Shard], start: int, stop: int, n_items: int, with_support: bool) -> Product:
-    if len(shards) == 1:
-        return shards[0].product(start, stop)
-    return Product.total([shard.product(start, stop).added_up(n_items, with_support) for shard in shards])
+def _product(shares: Sequence[Product], n_items: int, with_support: bool) -> Product:
+    """The sum of several shards' shares. They are made one at a time."""
+    if len(shares) == 1:
+        return shares[0]
+    return Product.total([share.added_up(n_items, with_support) for share in shares])
 
 
-def _partial_sum(shards: Sequence[Shard], start: int, stop: int, n_items: int, with_support: bool) -> Product:
-    return _product(shards, start, stop, n_items, with_support).added_up(n_items, with_support)
+def _partial_sum(shares: Sequence[Product], n_items: int, with_support: bool) -> Product:
+    return _product(shares, n_items, with_support).added_up(n_items, with_support)
 
 
 def _strongest(rows: Product, first_item: int, selections: Sequence[Selection]) -> tuple[BlockRef[MatrixBlock], ...]:

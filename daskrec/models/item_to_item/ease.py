@@ -9,16 +9,17 @@ import numpy as np
 from daskrec import engine
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr, balanced
-from daskrec.kernels.item_to_item.counts import CountWeighting
 from daskrec.kernels.item_to_item.ease import STRIP, add_gram, invert, leverages, projected_rows
 from daskrec.kernels.item_to_item.pruning import pruned_dense
+from daskrec.kernels.item_to_item.shards import CountWeighting
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.matrix import Interactions
-from daskrec.models.item_to_item.counts import CELL_BYTES, SHARD_BYTES, Table, cooccurrence, worker_runs
+from daskrec.models.item_to_item.counts import CELL_BYTES, Table, cooccurrence, worker_runs
 from daskrec.models.item_to_item.tables import Regression, build_tables, inverse_power
 from daskrec.storage.row_blocks import RowBlocks
 
+PAIR_BYTES = 32  # to solve by users, the matrix is held both ways, and is copied on the way there
 LARGEST_INVERSE = 6500  # rows; inverting so many takes a core about three seconds
 MOST_OPERATIONS = 2e10  # for the rest of the exact solution, which is about as long again
 
@@ -75,7 +76,7 @@ def _method(matrix: Interactions, exact: bool | None) -> str:
     else:
         method = BY_USERS
         size = n_users
-        memory = 4 * size**2 + SHARD_BYTES * matrix.nnz
+        memory = 4 * size**2 + PAIR_BYTES * matrix.nnz
         operations = (matrix.nnz / 8 + n_items) * float(n_items) + np.square(matrix.item_counts, dtype=np.float64).sum()
     available = engine.resources()
     if exact:

@@ -14,4 +14,4 @@ def transitions(
     """How much each item is followed by each other one, as `Window` defines it. The matrix must have times."""
     pair_bytes = SHARD_BYTES * matrix.facts.ledger_rows / max(matrix.nnz, 1)
     counts = Counts.of(matrix, pair_bytes, SequenceShard, purchases, Window(window, fade, backwards))
-    return replace(counts, working_cells=counts.totals.terms)
+    return replace(counts, working_cells=counts.working_cells + counts.totals.terms)
