@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from daskrec import engine
 from daskrec.auto.calendar import Calendar
 from daskrec.evaluation.cuts import Cut, From, Keyed, Lottery
 from daskrec.kernels.csr import Csr
@@ -12,6 +13,7 @@ from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import Aggregation, MatrixBlock
 from daskrec.matrix import Interactions
+from daskrec.storage.row_blocks import RowBlocks
 
 RANDOM_SHARE = 0.15  # of the pairs: the usual 10 to 20%, so that three folds do not overlap and each trains on most
 
@@ -68,6 +70,16 @@ class PurchaseWeighting:
         weighting = {"kind": "amount", "signal": self.signal, "half_life": self.half_life, "last_time": clock.now}
         mended = {"stray_times": 0, "stray_ratings": 0, "closures": []}
         return matrix.derive("auto-weigh", self.reader(matrix, clock), fold, **weighting, **mended)
+
+
+def pairs_only(purchases: Interactions) -> Interactions:
+    """The same matrix without its rows as read, which take twice the room of the pairs and are no use to ALS."""
+    blocks = [engine.Call(_pairs_only, block) for block in purchases.by_user.blocks]
+    return replace(purchases, by_user=RowBlocks(purchases.by_user.divisions, engine.persist(blocks, name="auto-weigh")))
+
+
+def _pairs_only(block: MatrixBlock) -> MatrixBlock:
+    return MatrixBlock(block.pairs)
 
 
 @dataclass(frozen=True)

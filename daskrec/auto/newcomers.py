@@ -8,6 +8,7 @@ import numpy as np
 
 from daskrec.auto import purchases, ratings, training
 from daskrec.auto.components import item_to_item_tables
+from daskrec.auto.counting import item_sums
 from daskrec.auto.parameters import (
     FACTORS,
     FEATURES,
@@ -75,7 +76,8 @@ def added(fitted: Fitted[Any], hybrid: Hybrid) -> tuple[Interactions, AutoParame
         name: _renumbered(table, codes, matrix.shape[ITEMS], name in square) for name, table in old.tables.items()
     }
     bought = old.recipe.reading.purchases(matrix, old.clock)
-    new = training.assemble(bought, old.recipe, old.clock, old.weights, factors, features, tables)
+    sums = item_sums(bought, old.clock)
+    new = training.assemble(bought, old.recipe, old.clock, old.weights, factors, features, tables, sums)
     return matrix, purchases.with_validation_of(old, new)
 
 

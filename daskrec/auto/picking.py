@@ -13,6 +13,8 @@ from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
+from daskrec.models.factors import FactorParameters
+from daskrec.models.parameters import Part
 
 HIGH_RANK = 256  # on parts of CiteULike and Beauty, ALS alone gained over a quarter from 64 factors to 192
 HIGH_RANK_ROWS = 200_000  # the most users and items for it to be tried: their vectors then take 200 MB
@@ -62,23 +64,27 @@ def _times(name: str, factor: float) -> Step:
     return lambda recipe: replace(recipe, **{name: getattr(recipe, name) * factor})
 
 
-def climb(
-    recipe: BlendConfig, losses: Array, searches: list[SettingSearch], losses_with: Callable[[BlendConfig], Array]
-) -> BlendConfig:
+class Attempt(NamedTuple):
+    """Some settings, the factors that they gave on a fold, and the loss of each of its users."""
+
+    recipe: BlendConfig
+    factors: Part[FactorParameters]
+    losses: Array
+
+
+def climb(best: Attempt, searches: list[SettingSearch], attempt: Callable[[BlendConfig], Attempt]) -> Attempt:
     """Take each step that clearly lowers the users' losses."""
     for search in searches:
-        before = recipe
+        before = best.recipe
         trials = count(1)
         with engine.stage(search.name):
             for direction in search.directions:
                 for _ in range(search.steps):
-                    other = direction(recipe)
                     with engine.stage(f"trial {next(trials)}"):
-                        found = losses_with(other)
-                    if not clearly_positive(losses - found):
+                        other = attempt(direction(best.recipe))
+                    if not clearly_positive(best.losses - other.losses):
                         break
-                    recipe = other
-                    losses = found
-                if recipe is not before:
+                    best = other
+                if best.recipe is not before:
                     break
-    return recipe
+    return best

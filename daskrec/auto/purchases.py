@@ -8,7 +8,8 @@ import numpy as np
 from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
-from daskrec.auto.history import PurchaseWeighting
+from daskrec.auto.counting import item_sums
+from daskrec.auto.history import PurchaseWeighting, pairs_only
 from daskrec.auto.interest import kinds_to_learn
 from daskrec.auto.parameters import (
     FACTORS,
@@ -71,25 +72,26 @@ def fit(
     outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
     config = outcome.recipe
     clock = outcome.clock
-    warm = progress.tables or None
+    warm = list(progress.tables)
+    del progress
 
     with engine.stage(stages.FINAL, plan=stages.final(matrix.nnz > LARGE, config.hybrid is not None)):
         purchases = config.reading.purchases(matrix, clock)
-        iterations = WARM_ITERATIONS if warm and "iterations" not in given else None
-        factors = training.train_factors(purchases, config, warm, iterations, options.checkpoint)
-        del progress, warm
-        purchases = purchases.without_columns()
         folder = training.part_folder(options.checkpoint, FEATURES)
         features = training.train_features(purchases, config, replace(options, checkpoint=folder))
         with engine.stage(stages.TABLES):
             tables = training.train_tables(purchases, config, clock, list(dict(outcome.signals)))
-    parameters = training.assemble(purchases, config, clock, outcome.weights or Weights({}), factors, features, tables)
+            sums = item_sums(purchases, clock)
+        repeats = None if outcome.report.periods else _unlearnt_repeats(purchases, clock)
+        purchases = pairs_only(purchases)
+        iterations = WARM_ITERATIONS if warm and "iterations" not in given else None
+        factors = training.train_factors(purchases, config, warm, iterations, options.checkpoint)
+    weights = outcome.weights or Weights({})
+    parameters = training.assemble(purchases, config, clock, weights, factors, features, tables, sums)
     if outcome.weights is None:
-        outcome = _unvalidated(Fitted(model, purchases, parameters), outcome)
+        outcome = _unvalidated(Fitted(model, purchases, parameters), matrix, outcome)
     assert outcome.weights is not None
-    weights = outcome.weights
-    if not outcome.report.periods:
-        weights = replace(weights, repeats=dict(OWN_ITEMS_FIRST if _has_repeats(purchases, clock) else OWN_ITEMS_LAST))
+    weights = outcome.weights if repeats is None else replace(outcome.weights, repeats=repeats)
     report = outcome.report
     return replace(parameters, weights=weights, shares=outcome.shares, report=report, fallbacks=dict(report.kept))
 
@@ -137,22 +139,25 @@ def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described:
     )
 
 
-def _unvalidated(fitted: Blend, outcome: Outcome) -> Outcome:
+def _unvalidated(fitted: Blend, matrix: Interactions, outcome: Outcome) -> Outcome:
     """Even weights, for a log that is too small to learn them from."""
     codes = sample_users(fitted.matrix, Quota(0, SCALING_USERS, LARGE))
     unscaled = learning.unscaled_weights(outcome.signals, fitted.parameters.item_feature_names)
     if not len(codes):
         return replace(outcome, weights=unscaled)
-    trial = Trial(fitted, codes, Csr.empty(len(codes)), 0).with_parameters(weights=unscaled)
+    histories = outcome.recipe.reading.reader(matrix, outcome.clock)(matrix.by_user.rows(codes))
+    trial = Trial(fitted, codes, histories, Csr.empty(len(codes)), 0).with_parameters(weights=unscaled)
     weights = trial.even_weights()
     examples = trial.with_parameters(weights=weights).example_batches(repeats=False)
     (shares,) = engine.compute([engine.task("auto-learn", learning.signal_shares, weights, examples)])
     return replace(outcome, weights=weights, shares=learning.component_shares(shares))
 
 
-def _has_repeats(purchases: Interactions, clock: Clock) -> bool:
+def _unlearnt_repeats(purchases: Interactions, clock: Clock) -> dict[str, float]:
+    """Where no period can show how own items rank: first if the log has repeats, and otherwise last."""
     counts = Habits.of(time_sample(purchases, 0), clock).pairs[COUNT if purchases.facts.has_time else AMOUNT]
-    return bool(np.count_nonzero(counts > 1) > REPEAT_SHARE * len(counts))
+    has_repeats = np.count_nonzero(counts > 1) > REPEAT_SHARE * len(counts)
+    return dict(OWN_ITEMS_FIRST if has_repeats else OWN_ITEMS_LAST)
 
 
 def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
@@ -168,7 +173,10 @@ def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
         hybrid = fitted_part(fitted, FEATURES, Hybrid)
         features = part_of(hybrid.model, hybrid.model._warm_fit(hybrid, purchases))
     tables = training.train_tables(purchases, config, clock, list(old.tables))
-    return with_validation_of(old, training.assemble(purchases, config, clock, old.weights, factors, features, tables))
+    new = training.assemble(
+        purchases, config, clock, old.weights, factors, features, tables, item_sums(purchases, clock)
+    )
+    return with_validation_of(old, new)
 
 
 def with_validation_of(old: BlendParameters, new: BlendParameters) -> BlendParameters:

@@ -3,6 +3,7 @@
 A sample is the users with the lowest hashes, so it is the same however the matrix is cut into blocks.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ from daskrec import engine
 from daskrec.auto.calendar import Calendar
 from daskrec.auto.history import Fold
 from daskrec.ids.blocked_vocabulary import BlockedVocabulary
+from daskrec.ids.vocabulary import Vocabulary
+from daskrec.kernels.csr import Csr, tally
 from daskrec.kernels.draws import hash_pairs
-from daskrec.kernels.events import DAY
+from daskrec.kernels.events import DAY, Events
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
@@ -86,6 +89,36 @@ def sample_matrix(matrix: Interactions, seed: int, pairs: int) -> Interactions:
     blocks = RowBlocks(divisions, [BlockRef.of(block[start:stop]) for start, stop in pairwise(divisions.tolist())])
     users = BlockedVocabulary.of(matrix.user_ids.take(codes), divisions)
     return Interactions.measured(users, matrix.item_ids, blocks, matrix.facts)
+
+
+def without_unsold(sample: Interactions) -> Interactions:
+    """A sample without the items in none of its rows, which may be nearly all. Its orders are left out too."""
+    n_items = sample.shape[1]
+    blocks = [replace(block, orders=None, guests=None) for block in sample.by_user]
+    named = [
+        rows.entries.indices for block in blocks for rows in (block.rows_as_read(n_items), *block.interest.values())
+    ]
+    is_kept = tally(np.concatenate(named), n_items) > 0
+    codes = np.cumsum(is_kept, dtype=np.int32) - np.int32(1)
+    by_user = RowBlocks(sample.by_user.divisions, [BlockRef.of(_recoded(block, codes)) for block in blocks])
+    items = Vocabulary(sample.item_ids.take(np.flatnonzero(is_kept)))
+    return Interactions.measured(sample.user_ids, items, by_user, sample.facts)
+
+
+def _recoded(block: MatrixBlock, codes: Array) -> MatrixBlock:
+    def pairs(some: Csr) -> Csr:
+        return some._replace(indices=codes[some.indices])
+
+    def rows(some: Events) -> Events:
+        return Events(pairs(some.entries), some.times)
+
+    return MatrixBlock(
+        pairs=pairs(block.pairs),
+        returned=block.returned and pairs(block.returned),
+        events=block.events and rows(block.events),
+        interest={kind: rows(shown) for kind, shown in block.interest.items()},
+        purchased=block.purchased and pairs(block.purchased),
+    )
 
 
 class Survey(NamedTuple):

@@ -25,7 +25,12 @@ def whole(large: bool) -> Plan:
 
 
 def validation(fold_plans: dict[str, Plan], large: bool) -> Plan:
-    return {PICK: 3.0 if large else 200.0} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
+    return {PICK: 3.0 if large else 230.0} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
+
+
+def picking(searches: Plan, large: bool) -> Plan:
+    """The unit is one fit of ALS. On a small log, the usual settings include the first fold's tables."""
+    return {USUAL: 1.5 if large else 4.0} | searches
 
 
 def picking_for_ratings(small: bool) -> Plan:
@@ -59,15 +64,15 @@ def folds(sharing: list[bool], large: bool, described: bool) -> dict[str, Plan]:
     """Each fold's plan, by its name. sharing: whether each keeps the item tables of the fold before it."""
     plans = {}
     for number, shares_tables in enumerate(sharing):
-        plan = _features(large, described) | {FACTORS: 3.0 if number else 7.0}
-        if not shares_tables:
-            plan[TABLES] = _tables(large)
+        plan = _features(large, described)
+        if number or large:  # a small log's first fold is trained while the settings are picked
+            plan |= ({} if shares_tables else {TABLES: _tables(large)}) | {FACTORS: 3.0 if number else 7.0}
         plans[fold_name(number, len(sharing))] = plan | {WEIGHTS: 3.0 if large else 40.0}
     return plans
 
 
 def final(large: bool, described: bool) -> Plan:
-    return {FACTORS: 5.0} | _features(large, described) | {TABLES: _tables(large)}
+    return _features(large, described) | {TABLES: _tables(large), FACTORS: 5.0}
 
 
 def _tables(large: bool) -> float:

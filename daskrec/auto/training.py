@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from daskrec.auto.components import COMPONENTS, Counted, SelfTrained
-from daskrec.auto.counting import item_sums
 from daskrec.auto.features import item_features
 from daskrec.auto.parameters import FACTORS, BlendConfig, BlendParameters, part_of
 from daskrec.auto.weights import Weights
@@ -25,7 +24,7 @@ from daskrec.models.parameters import Part
 from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
 
-Vectors = Sequence[RowBlocks[Array]]  # of the users, and of the items
+Vectors = list[RowBlocks[Array]]  # of the users, and of the items
 
 
 def factor_model(purchases: Interactions, config: BlendConfig) -> ImplicitALS:
@@ -44,7 +43,9 @@ def train_factors(
     iterations: int | None = None,
     checkpoint: PathLike | None = None,
 ) -> Part[FactorParameters]:
-    """warm: vectors to start from. iterations: at most this many, instead of the configured number."""
+    """warm: vectors to start from. The list is emptied, as in `alternate`.
+    iterations: at most this many, instead of the configured number.
+    """
     model = factor_model(purchases, config)
     most = config.als["iterations"]
     parameters = model._alternate(
@@ -93,9 +94,9 @@ def assemble(
     factors: Part[FactorParameters],
     features: Part[HybridParameters] | None,
     tables: dict[str, Table],
+    sums: Array,
 ) -> BlendParameters:
-    """The trained components, with what is counted of the items."""
-    sums = item_sums(purchases, clock)
+    """The trained components, with what follows from the `item_sums`."""
     users = max(purchases.active[0], 1)
     described = item_features(sums, clock)
     buyers = (sums[:, BUYERS] / users).astype(np.float32)

@@ -17,7 +17,9 @@ from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.weights import Weights
 from daskrec.kernels.csr import Csr, balanced
 from daskrec.kernels.jit import Array
+from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.ranking.measuring import Tally
+from daskrec.ranking.scorer import Users
 from daskrec.storage.blocks import BlockRef
 
 TASK_PAIRS = 100_000  # a task takes users whose histories and examples come to this many pairs
@@ -27,10 +29,13 @@ SCALING_USERS = 200  # enough to tell how large each signal is
 
 @dataclass(frozen=True)
 class Trial:
-    """codes: a bounded sample of users to evaluate. truth: what each of them bought after the cut."""
+    """codes: a bounded sample of users to evaluate.
+    histories: their rows before the cut, since the fit's matrix keeps only pairs. truth: what they bought after it.
+    """
 
     fitted: Blend
     codes: Array
+    histories: MatrixBlock
     truth: Csr
     seed: int
 
@@ -38,9 +43,13 @@ class Trial:
         return replace(self, fitted=replace(self.fitted, parameters=replace(self.fitted.parameters, **changes)))
 
     @cached_property
+    def users(self) -> Users:
+        return Users(self.histories, {name: table.rows(self.codes) for name, table in self.fitted.named.users.items()})
+
+    @cached_property
     def asked(self) -> list[BlockRef[ValidationUsers]]:
         """The users of each task. Only their histories decide the cut, so the draws are the same on any cluster."""
-        users = self.fitted.users(self.codes)
+        users = self.users
         costs = users.block.pairs.counts() + USER_PAIRS
         divisions = balanced(costs, int(costs.sum()) // TASK_PAIRS + 1).tolist()
         return [
@@ -55,7 +64,7 @@ class Trial:
     def even_weights(self) -> Weights:
         """Scale the parameters' starting weights so that all components have the same share of the scores."""
         some = np.arange(0, len(self.codes), len(self.codes) // SCALING_USERS + 1)
-        asked = BlockRef.of(ValidationUsers(self.fitted.users(self.codes[some]), self.truth.rows(some), self.seed))
+        asked = BlockRef.of(ValidationUsers(self.users[some], self.truth.rows(some), self.seed))
         batch = engine.Call(examples.example_batch, self.scorer, asked, False)
         task = engine.task("auto-scale", learning.even_weights, self.fitted.parameters.weights, batch)
         weights: Weights = engine.compute([task])[0]

@@ -9,12 +9,13 @@ from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.calendar import Calendar
 from daskrec.auto.components import INTEREST, POPULARITY, SlimComponent
-from daskrec.auto.history import Fold
-from daskrec.auto.parameters import FACTORS, BlendConfig, BlendParameters
-from daskrec.auto.picking import SettingSearch, climb, searches_for
+from daskrec.auto.counting import item_sums
+from daskrec.auto.history import Fold, pairs_only
+from daskrec.auto.parameters import FACTORS, BlendConfig
+from daskrec.auto.picking import Attempt, SettingSearch, climb, searches_for
 from daskrec.auto.report import Report
 from daskrec.auto.rivals import Scoreboard
-from daskrec.auto.sampling import Quota, sample_matrix, survey
+from daskrec.auto.sampling import Quota, sample_matrix, survey, without_unsold
 from daskrec.auto.trial import Trial
 from daskrec.auto.weights import Weights
 from daskrec.errors import SettingError
@@ -22,8 +23,10 @@ from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
 from daskrec.matrix import Interactions
 from daskrec.models.base import FitOptions, Model
+from daskrec.models.factors import FactorParameters
 from daskrec.models.fitted import Fitted
-from daskrec.models.parameters import Parameters
+from daskrec.models.item_to_item.counts import Table
+from daskrec.models.parameters import Parameters, Part
 
 # These bound the time that validation takes on 10M rows to about that of the final fit and the lists.
 LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
@@ -56,6 +59,15 @@ class Outcome(Parameters):
     weights: Weights | None = None
     shares: dict[str, float] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
+
+
+@dataclass(frozen=True)
+class _Reused:
+    """What a fold takes over instead of training it: tables, and either its factors or vectors to start them from."""
+
+    tables: dict[str, Table] | None = None
+    factors: Part[FactorParameters] | None = None
+    warm: training.Vectors = field(default_factory=list)
 
 
 @dataclass
@@ -117,13 +129,12 @@ class Validator:
         sharing = [timed and number % 2 == 1 and self.matrix.nnz > SHARING_PAIRS for number in range(len(folds))]
         plans = stages.folds(sharing, self.large, described=self.start.recipe.hybrid is not None)
         with engine.stage(stages.VALIDATE, plan=stages.validation(plans, self.large)):
-            config = self._pick(*folds[0])
+            config, reused = self._pick(*folds[0])
             signals = self.start.signals
-            earlier = None
             for number, (name, (fold, codes)) in enumerate(zip(plans, folds, strict=True)):
                 with engine.stage(name, plan=plans[name]):
-                    trial = self._trial(self.matrix, config, fold, codes, signals, earlier, sharing[number])
-                    earlier = None  # its memory is free from here on
+                    trial = self._trial(self.matrix, config, fold, codes, signals, reused)
+                    reused = _Reused()  # its memory is free from here on
                     with engine.stage(stages.WEIGHTS):
                         if not number:
                             expected = weights = trial.even_weights()
@@ -136,11 +147,14 @@ class Validator:
                         )
                         weights, shares = engine.compute([task])[0]
                 signals = weights.signals()
-                # A random fold's truth is among the rows that the fold before it was trained on.
-                earlier = trial.fitted.parameters if timed else None
-                if number < len(folds) - 1:
-                    del trial
-        self.warm = _vectors(trial.fitted.parameters)
+                if number == len(folds) - 1:
+                    self.warm = _vectors(trial)
+                elif timed:  # a random fold's truth is among the rows that the fold before it was trained on
+                    # Tables are the dearest part, and hardly change in one period.
+                    reused = _Reused(
+                        trial.fitted.parameters.tables if sharing[number + 1] else None, warm=_vectors(trial)
+                    )
+                del trial
         report = Report(
             folds=len(folds),
             periods=[self._real_times(fold.start) for fold, _ in folds if fold.start is not None],
@@ -159,6 +173,12 @@ class Validator:
     def _clock(self, fold: Fold) -> Clock:
         return self.start.clock if fold.start is None else replace(self.start.clock, now=fold.start - 1)
 
+    def _purchases(self, matrix: Interactions, config: BlendConfig, fold: Fold) -> Interactions:
+        purchases = config.reading.purchases(matrix, self._clock(fold), fold)
+        if not purchases.nnz:  # nothing was liked, or all was returned
+            raise _TooEarlyError
+        return purchases
+
     def _trial(
         self,
         matrix: Interactions,
@@ -166,62 +186,67 @@ class Validator:
         fold: Fold,
         codes: Array,
         signals: list[tuple[str, str]],
-        earlier: BlendParameters | None = None,
-        shares_tables: bool = False,
+        reused: _Reused,
     ) -> Trial:
-        """Train on what a fold leaves. earlier: the components of the period before it.
-
-        shares_tables: keep that period's tables, which are the dearest part and hardly change in one period.
-        """
+        """Train on what a fold leaves."""
         clock = self._clock(fold)
-        purchases = config.reading.purchases(matrix, clock, fold)
-        if not purchases.nnz:  # nothing was liked, or all was returned
-            raise _TooEarlyError
+        purchases = self._purchases(matrix, config, fold)
         try:
             features = training.train_features(purchases, config, self.features)
         except SettingError as error:  # the features suit the whole log, but what they describe has yet to appear
             raise _TooEarlyError from error
-        if earlier is None:
-            factors = training.train_factors(purchases, config, iterations=self.cold_iterations)
-        else:
-            factors = training.train_factors(purchases, config, _vectors(earlier), self.warm_iterations)
-        purchases = purchases.without_columns()
-        if earlier is not None and shares_tables:
-            tables = earlier.tables
-        else:
+        tables = reused.tables
+        if tables is None:
             with engine.stage(stages.TABLES):
                 tables = training.train_tables(purchases, config, clock, list(dict(signals)))
-        parameters = training.assemble(purchases, config, clock, Weights({}), factors, features, tables)
+        sums = item_sums(purchases, clock)
+        histories = purchases.by_user.rows(codes)
+        purchases = pairs_only(purchases)
+        iterations = self.warm_iterations if reused.warm else self.cold_iterations
+        factors = reused.factors or training.train_factors(purchases, config, reused.warm, iterations)
+        purchases.forget_columns()
+        parameters = training.assemble(purchases, config, clock, Weights({}), factors, features, tables, sums)
         parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
         truth = config.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
         if features is None and INTEREST not in dict(signals):  # no other component reaches an item that never sold
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
-        return Trial(Fitted(self.model, purchases, parameters), codes, truth, self.seed)
+        return Trial(Fitted(self.model, purchases, parameters), codes, histories, truth, self.seed)
 
-    def _pick(self, fold: Fold, codes: Array) -> BlendConfig:
+    def _pick(self, fold: Fold, codes: Array) -> tuple[BlendConfig, _Reused]:
         """Pick ALS's settings. One changes only if a small blend then predicts the fold clearly better.
 
-        That blend includes SLIM, since factors that only learn what the tables know add nothing to the lists.
+        Unless that is done on a sample, the fold takes over the tables and the best factors.
         """
         searches = searches_for(self.matrix, self.start.clock, self.free, self.large)
         matrix = self.matrix
-        config = replace(self.start.recipe, hybrid=None)
         if searches and self.large:
-            matrix = sample_matrix(matrix, self.seed, PICKING_PAIRS)
+            matrix = without_unsold(sample_matrix(matrix, self.seed, PICKING_PAIRS))
             codes = survey(matrix, [fold], self.quota)[0].codes
         if not searches or len(codes) < FEWEST_PICKING_USERS:
-            return self.start.recipe
-        with engine.stage(stages.PICK, plan={stages.USUAL: 1.5} | {search.name: search.cost for search in searches}):
-            return replace(self._climb(matrix, config, fold, codes, searches), hybrid=self.start.recipe.hybrid)
+            return self.start.recipe, _Reused()
+        with engine.stage(
+            stages.PICK, plan=stages.picking({search.name: search.cost for search in searches}, self.large)
+        ):
+            best, tables = self._climb(matrix, fold, codes, searches)
+        recipe = replace(best.recipe, hybrid=self.start.recipe.hybrid)
+        return recipe, _Reused() if self.large else _Reused(tables, best.factors)
 
     def _climb(
-        self, matrix: Interactions, config: BlendConfig, fold: Fold, codes: Array, searches: list[SettingSearch]
-    ) -> BlendConfig:
+        self, matrix: Interactions, fold: Fold, codes: Array, searches: list[SettingSearch]
+    ) -> tuple[Attempt, dict[str, Table]]:
+        """The small blend includes SLIM, since factors that only learn what the tables know add nothing to the lists.
+
+        A sample of a large log is too sparse to show what SLIM would cover, so it has no tables.
+        """
+        config = replace(self.start.recipe, hybrid=None)
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
-        if not self.large:  # a sample of a large log is too sparse to show what SLIM would cover
-            signals.append((SlimComponent.name, "steady"))
+        tables = {}
         with engine.stage(stages.USUAL):
-            trial = self._trial(matrix, config, fold, codes, signals)
+            if not self.large:
+                signals.append((SlimComponent.name, "steady"))
+                tables = self._all_tables(config, fold)
+            used = {name: tables[name] for name in dict(signals) if name in tables}
+            trial = self._trial(matrix, config, fold, codes, signals, _Reused(used))
             expected = trial.even_weights()
             trial = trial.with_parameters(weights=expected)
             candidates = trial.candidates()
@@ -231,15 +256,20 @@ class Validator:
             examples = trial.example_batches(repeats=False, candidates=candidates)
             return engine.compute([engine.task("auto-learn", learning.user_losses, expected, examples)])[0]
 
-        def losses_with(other: BlendConfig) -> Array:
+        def attempt(other: BlendConfig) -> Attempt:
             if other.reading not in purchases:
-                purchases[other.reading] = other.reading.purchases(matrix, self._clock(fold), fold)
+                purchases[other.reading] = self._purchases(matrix, other, fold)
             factors = training.train_factors(purchases[other.reading], other, iterations=self.cold_iterations)
-            return losses(trial.with_parameters(factors=factors))
+            return Attempt(other, factors, losses(trial.with_parameters(factors=factors)))
 
-        return climb(config, losses(trial), searches, losses_with)
+        return climb(Attempt(config, trial.fitted.parameters.factors, losses(trial)), searches, attempt), tables
+
+    def _all_tables(self, config: BlendConfig, fold: Fold) -> dict[str, Table]:
+        purchases = self._purchases(self.matrix, config, fold)
+        with engine.stage(stages.TABLES):
+            return training.train_tables(purchases, config, self._clock(fold), list(dict(self.start.signals)))
 
 
-def _vectors(parameters: BlendParameters) -> training.Vectors:
-    factors = parameters.factors.parameters
-    return factors.user_vectors, factors.item_vectors
+def _vectors(trial: Trial) -> training.Vectors:
+    factors = trial.fitted.parameters.factors.parameters
+    return [factors.user_vectors, factors.item_vectors]

@@ -15,7 +15,7 @@ from daskrec.engine.calls import Call
 from daskrec.engine.graphs import piece, span, task
 from daskrec.engine.half_steps import ROW_COST, SIDE_NAMES, BlockLayout, Broadcast, SumsWhereFixed, half_step_for
 from daskrec.engine.progress import stage
-from daskrec.engine.remote import wait
+from daskrec.engine.remote import fetch, wait
 from daskrec.engine.resources import active_client, release_freed_memory, resources
 from daskrec.engine.running import compute, persist, submit
 from daskrec.engine.snapshots import snapshot
@@ -30,6 +30,7 @@ from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
 SNAPSHOT_EVERY = 10  # iterations: the most that a lost worker can cost
+PAIR_BYTES = 8  # in a block of the matrix
 SMALLEST_BLOCK = 1_000_000  # pairs that are worth cutting from a saved block, for an idle thread
 BRIEF = 200_000_000  # numbers that an iteration reads. Below this, five iterations share a graph.
 TRIM_FROM = 2_000_000  # pairs. On 10M rows, earlier stages leave up to half a gigabyte with the allocators.
@@ -42,6 +43,8 @@ class Matrix(Protocol):
     def row_counts(self) -> tuple[RowCounts, RowCounts]: ...
 
     def blocks_by(self, side: int) -> RowBlocks[MatrixBlock]: ...
+
+    def forget_columns(self) -> None: ...
 
 
 class EarlyStopping(NamedTuple):
@@ -75,15 +78,18 @@ def alternate(
     name: str,
     iterations: int,
     stopping: Callable[[History], EarlyStopping] = lambda _: EarlyStopping(),
-    warm: Sequence[RowBlocks[Array]] | None = None,
+    warm: list[RowBlocks[Array]] | None = None,
     validation: Validation | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Progress:
-    """Train, from `warm` tables if they are given. The result stays where it was computed."""
+    """Train, from `warm` tables if they are given. The result stays where it was computed.
+
+    The list `warm` is emptied once it has been read, so that the callers do not keep its tables alive.
+    """
     if matrix.row_counts[USERS].pairs > TRIM_FROM:
         release_freed_memory()
     saver = Saver(checkpoint)
-    warm, history = saver.load() or (warm, [])
+    start, history = saver.load() or (warm, [])
     with stage("train " + name, iterations, rows_per_step=matrix.row_counts[USERS].pairs) as progress:
         for row in history:
             progress.advance(**_figures(row))
@@ -94,7 +100,10 @@ def alternate(
         if follows_checkpoint:
             loop.ahead = 0  # iterations that were queued would be lost with each checkpoint
             loop.per_graph = 1
-        best = loop.first_state(warm)
+        best = loop.first_state(start)
+        del start
+        if warm:
+            warm.clear()
         states = loop.states(best, len(history), iterations)
         clock = time.perf_counter()
         while len(history) < iterations and not (history and stopping(history).stop):
@@ -134,12 +143,15 @@ class _Loop:
             kinds[side](side, self.layouts[side], self.layouts[1 - side], prepared[blocks_of[side]])
             for side in (USERS, ITEMS)
         ]
+        if PAIR_BYTES * counts[USERS].pairs > available.resident_bytes * available.workers:
+            matrix.forget_columns()  # they would only fill the disk
         constants = compute(piece("sum-up", _constants, solver, block) for block in prepared[blocks_of[USERS]])
         self.constant = sum(constant for constant, _ in constants)
         self.entries = sum(entries for _, entries in constants)
 
         # The next iteration is queued while this one runs, unless a third set of factors would only fill the disk.
         roomy = 4 * solver.width * max(side.rows for side in counts) <= available.resident_bytes * available.workers
+        self.ends_lineage = available.local and not roomy  # which would keep the state before it too
         self.ahead = int(roomy and active_client() is not None)
         numbers = solver.width * sum(side.pairs + ROW_COST * side.rows for side in counts)
         self.per_graph = SNAPSHOT_EVERY // 2 if roomy and numbers < BRIEF else 1
@@ -229,6 +241,8 @@ class _Loop:
         for blocks in state.factors:
             for block in blocks:
                 wait(block)
+            if self.ends_lineage:
+                fetch(blocks)
         first, second = (state.totals[side].open() for side in self.solver.order)
         figures = self.solver.summarise(first, second, self.constant, self.entries)
         if not all(math.isfinite(x) for x in (*figures.values(), second.objective, second.gram.sum())):

@@ -100,6 +100,10 @@ class Interactions(BlockedMatrix):
     def blocks_by(self, side: int) -> RowBlocks[MatrixBlock]:
         return self.by_user if side == USERS else self.by_item
 
+    def forget_columns(self) -> None:
+        """Free the blocks by item. They are shuffled again if they are needed."""
+        vars(self).pop("by_item", None)
+
     @property
     def aggregation(self) -> Aggregation:
         return self.facts.aggregation
