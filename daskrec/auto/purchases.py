@@ -123,7 +123,7 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
         free.add("half_life")
     log = _profile(matrix, reading.reader(matrix, clock)(sample), clock, described)
     start = Outcome(recipe=config, clock=clock, signals=signals_for(log))
-    return Validator(model, matrix, start, free, options, given["seed"])
+    return Validator(model, matrix, start, free, options, given["seed"], large)
 
 
 def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described: bool) -> Profile:

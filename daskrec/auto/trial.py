@@ -71,16 +71,18 @@ class Trial:
         return weights
 
     def candidates(self) -> list[BlockRef[Csr]]:
-        return engine.persist(engine.task("auto-rank", examples.candidates, self.scorer, some) for some in self.asked)
+        calls = (engine.Call(examples.candidates, self.scorer, some) for some in self.asked)
+        return engine.persist(engine.dealt("auto-rank", calls))
 
     def example_batches(
         self, repeats: bool, candidates: Sequence[BlockRef[Csr]] | None = None
     ) -> list[BlockRef[ExampleBatch]]:
         given: Sequence[BlockRef[Csr] | None] = candidates or [None] * len(self.asked)
-        return engine.persist(
-            engine.task("auto-batch", examples.example_batch, self.scorer, some, repeats, pairs, spill="resident")
+        calls = (
+            engine.Call(examples.example_batch, self.scorer, some, repeats, pairs)
             for some, pairs in zip(self.asked, given, strict=True)
         )
+        return engine.persist(engine.dealt("auto-batch", calls, "resident"))
 
     def score(self, board: rivals.Scoreboard, timed: bool) -> None:
         """Add the figures of the blend and of each rival."""
@@ -88,15 +90,15 @@ class Trial:
         popularity = BlockRef.of(self.fitted.popularity)
         kinds = (NEW, ANY) if timed else (NEW,)
         jobs = [
-            (name, engine.task("auto-measure", rivals.measure_rival, item_side, name, tuple(some), self.asked))
+            (name, engine.Call(rivals.measure_rival, item_side, name, tuple(some), self.asked))
             for name, some in rivals.rivals_of(self.fitted.parameters.weights, timed).items()
         ]
         jobs += [
-            (AUTO, engine.task("auto-measure", rivals.measure_lists, self.scorer, popularity, kinds, [some]))
-            for some in self.asked
+            (AUTO, engine.Call(rivals.measure_lists, self.scorer, popularity, kinds, [some])) for some in self.asked
         ]
         totals = {(AUTO, kind): Tally() for kind in kinds}
-        for (name, _), tallies in zip(jobs, engine.compute(task for _, task in jobs), strict=True):
+        measured = engine.compute(engine.dealt("auto-measure", (call for _, call in jobs)))
+        for (name, _), tallies in zip(jobs, measured, strict=True):
             for kind, tally in tallies.items():
                 totals.setdefault((name, kind), Tally()).add(tally)
         n_items = len(self.fitted.parameters.buyers)

@@ -73,6 +73,7 @@ class _Reused:
 @dataclass
 class Validator:
     """start: the settings and the signals to begin with. free: the names of the settings that may be picked.
+    large: whether the log is, of which `matrix` may be a sample.
 
     Afterwards, `warm` holds the vectors of the last fold, for the final fit to start from.
     """
@@ -83,11 +84,12 @@ class Validator:
     free: set[str]
     features: FitOptions
     seed: int
+    large: bool
     warm: training.Vectors | None = None
 
     @property
-    def large(self) -> bool:
-        return self.matrix.nnz > LARGE
+    def searches(self) -> list[SettingSearch]:
+        return searches_for(self.matrix, self.start.clock, self.free, self.large)
 
     @property
     def quota(self) -> Quota:
@@ -133,7 +135,7 @@ class Validator:
             signals = self.start.signals
             for number, (name, (fold, codes)) in enumerate(zip(plans, folds, strict=True)):
                 with engine.stage(name, plan=plans[name]):
-                    trial = self._trial(self.matrix, config, fold, codes, signals, reused)
+                    trial = self._trial(config, fold, codes, signals, reused)
                     reused = _Reused()  # its memory is free from here on
                     with engine.stage(stages.WEIGHTS):
                         if not number:
@@ -173,15 +175,14 @@ class Validator:
     def _clock(self, fold: Fold) -> Clock:
         return self.start.clock if fold.start is None else replace(self.start.clock, now=fold.start - 1)
 
-    def _purchases(self, matrix: Interactions, config: BlendConfig, fold: Fold) -> Interactions:
-        purchases = config.reading.purchases(matrix, self._clock(fold), fold)
+    def _purchases(self, config: BlendConfig, fold: Fold) -> Interactions:
+        purchases = config.reading.purchases(self.matrix, self._clock(fold), fold)
         if not purchases.nnz:  # nothing was liked, or all was returned
             raise _TooEarlyError
         return purchases
 
     def _trial(
         self,
-        matrix: Interactions,
         config: BlendConfig,
         fold: Fold,
         codes: Array,
@@ -190,7 +191,7 @@ class Validator:
     ) -> Trial:
         """Train on what a fold leaves."""
         clock = self._clock(fold)
-        purchases = self._purchases(matrix, config, fold)
+        purchases = self._purchases(config, fold)
         try:
             features = training.train_features(purchases, config, self.features)
         except SettingError as error:  # the features suit the whole log, but what they describe has yet to appear
@@ -207,7 +208,7 @@ class Validator:
         purchases.forget_columns()
         parameters = training.assemble(purchases, config, clock, Weights({}), factors, features, tables, sums)
         parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
-        truth = config.reading.reader(matrix, clock).truth(matrix.by_user.rows(codes), codes, fold)
+        truth = config.reading.reader(self.matrix, clock).truth(self.matrix.by_user.rows(codes), codes, fold)
         if features is None and INTEREST not in dict(signals):  # no other component reaches an item that never sold
             truth = truth.where(purchases.item_counts[truth.indices] > 0)
         return Trial(Fitted(self.model, purchases, parameters), codes, histories, truth, self.seed)
@@ -217,23 +218,27 @@ class Validator:
 
         Unless that is done on a sample, the fold takes over the tables and the best factors.
         """
-        searches = searches_for(self.matrix, self.start.clock, self.free, self.large)
-        matrix = self.matrix
+        searches = self.searches
+        recipe = self.start.recipe
+        picker = self
         if searches and self.large:
-            matrix = without_unsold(sample_matrix(matrix, self.seed, PICKING_PAIRS))
-            codes = survey(matrix, [fold], self.quota)[0].codes
+            sample = without_unsold(sample_matrix(self.matrix, self.seed, PICKING_PAIRS))
+            codes = survey(sample, [fold], self.quota)[0].codes
+            picker = replace(self, matrix=sample, features=FitOptions())
         if not searches or len(codes) < FEWEST_PICKING_USERS:
-            return self.start.recipe, _Reused()
-        with engine.stage(
-            stages.PICK, plan=stages.picking({search.name: search.cost for search in searches}, self.large)
-        ):
-            best, tables = self._climb(matrix, fold, codes, searches)
-        recipe = replace(best.recipe, hybrid=self.start.recipe.hybrid)
-        return recipe, _Reused() if self.large else _Reused(tables, best.factors)
+            return recipe, _Reused()
+        with engine.stage(stages.PICK, plan=stages.picking({one.name: one.cost for one in searches}, self.large)):
+            if not self.large:
+                best, tables = self._climb(fold, codes)
+                return replace(best.recipe, hybrid=recipe.hybrid), _Reused(tables, best.factors)
+            # As graphs between processes, the fits of a sample would mostly wait for the scheduler.
+            picking = engine.piece("auto-pick", Validator._best_recipe, engine.ship(picker), fold, codes)
+            return replace(engine.compute([picking])[0], hybrid=recipe.hybrid), _Reused()
 
-    def _climb(
-        self, matrix: Interactions, fold: Fold, codes: Array, searches: list[SettingSearch]
-    ) -> tuple[Attempt, dict[str, Table]]:
+    def _best_recipe(self, fold: Fold, codes: Array) -> BlendConfig:
+        return self._climb(fold, codes)[0].recipe
+
+    def _climb(self, fold: Fold, codes: Array) -> tuple[Attempt, dict[str, Table]]:
         """The small blend includes SLIM, since factors that only learn what the tables know add nothing to the lists.
 
         A sample of a large log is too sparse to show what SLIM would cover, so it has no tables.
@@ -246,7 +251,7 @@ class Validator:
                 signals.append((SlimComponent.name, "steady"))
                 tables = self._all_tables(config, fold)
             used = {name: tables[name] for name in dict(signals) if name in tables}
-            trial = self._trial(matrix, config, fold, codes, signals, _Reused(used))
+            trial = self._trial(config, fold, codes, signals, _Reused(used))
             expected = trial.even_weights()
             trial = trial.with_parameters(weights=expected)
             candidates = trial.candidates()
@@ -258,14 +263,14 @@ class Validator:
 
         def attempt(other: BlendConfig) -> Attempt:
             if other.reading not in purchases:
-                purchases[other.reading] = self._purchases(matrix, other, fold)
+                purchases[other.reading] = self._purchases(other, fold)
             factors = training.train_factors(purchases[other.reading], other, iterations=self.cold_iterations)
             return Attempt(other, factors, losses(trial.with_parameters(factors=factors)))
 
-        return climb(Attempt(config, trial.fitted.parameters.factors, losses(trial)), searches, attempt), tables
+        return climb(Attempt(config, trial.fitted.parameters.factors, losses(trial)), self.searches, attempt), tables
 
     def _all_tables(self, config: BlendConfig, fold: Fold) -> dict[str, Table]:
-        purchases = self._purchases(self.matrix, config, fold)
+        purchases = self._purchases(config, fold)
         with engine.stage(stages.TABLES):
             return training.train_tables(purchases, config, self._clock(fold), list(dict(self.start.signals)))
 

@@ -4,7 +4,7 @@ These modules import Dask inside their functions, so that a loaded model can ans
 """
 
 from daskrec.engine.calls import Call
-from daskrec.engine.graphs import frame, piece, place_of, routed, ship, span, task
+from daskrec.engine.graphs import dealt, frame, piece, place_of, routed, ship, span, task
 from daskrec.engine.progress import stage
 from daskrec.engine.remote import outlive_cluster, recompute_after_cluster
 from daskrec.engine.resources import Resources, resources
@@ -14,6 +14,7 @@ __all__ = [
     "Call",
     "Resources",
     "compute",
+    "dealt",
     "frame",
     "outlive_cluster",
     "persist",

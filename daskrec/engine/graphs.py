@@ -53,6 +53,16 @@ def place_of(number: int, count: int) -> float:
     return (number + 0.5) / count
 
 
+def dealt(name: str, calls: Iterable[Call[Any]], spill: Spill = None) -> Iterator["Delayed"]:
+    """A task for each call, dealt to the workers in turn.
+
+    It is for tasks whose largest input is one that they share. Dask would queue most of them where that input is.
+    """
+    for number, call in enumerate(calls):
+        workers = resources().workers
+        yield task(name, call.function, *call.args, spill=spill, place=place_of(number % workers, workers))
+
+
 def lazy_tasks(name: str, calls: Iterable[Call[Any]]) -> list["Delayed"]:
     """Tasks for a collection that the user computes. Its graph holds the blocks, so it can outlive the cluster."""
     return [_Builder(lazy=True).task(name, call, None, None) for call in calls]

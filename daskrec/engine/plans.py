@@ -16,6 +16,7 @@ from daskrec.engine.resources import current_worker, resources, wrong_version
 from daskrec.errors import ClusterError, FileGoneError
 from daskrec.kernels.blas import serial_blas
 from daskrec.storage import memory, scratch
+from daskrec.storage.allocators import reusing_memory
 from daskrec.storage.blocks import BlockRef
 from daskrec.storage.locations import AtUrl
 
@@ -56,7 +57,7 @@ class TaskPlan:
             _compat.register_block_sizes()
             if not worker.address.startswith("inproc://"):
                 scratch.use_worker_folder(worker.local_directory)
-        with serial_blas(), memory.within(self.budget):
+        with serial_blas(), reusing_memory(), memory.within(self.budget):
             result = _with_dependencies(self.call, results).open()
         return result if self.allowance is None else BlockRef.spill(result, self.allowance)
 

@@ -13,9 +13,10 @@ from weakref import WeakKeyDictionary
 from daskrec._version import __version__
 from daskrec.engine import _compat
 from daskrec.errors import ClusterError
+from daskrec.storage.allocators import trim_allocators
 from daskrec.storage.config import setting
 from daskrec.storage.locations import AtUrl
-from daskrec.storage.memory import Budget, budget, machine_memory, trim_allocators
+from daskrec.storage.memory import Budget, budget, machine_memory
 
 if TYPE_CHECKING:
     from distributed import Client, Worker

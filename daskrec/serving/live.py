@@ -22,7 +22,7 @@ from daskrec.models.visitors import Visitor
 from daskrec.registry import load
 from daskrec.serving.batching import LARGEST_BATCH
 from daskrec.serving.schemas import MAX_BASKET
-from daskrec.storage.memory import trim_allocators
+from daskrec.storage.allocators import trim_allocators
 from daskrec.storage.outputs import PathLike, Place
 from daskrec.storage.store import MANIFEST, Reader
 from daskrec.storage.urls import without_secrets

@@ -1,8 +1,6 @@
 """How much memory a process has, and how it is shared among blocks, the broadcast table and running tasks."""
 
-import ctypes
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -11,7 +9,6 @@ from functools import cache
 from pathlib import Path
 
 import psutil
-import pyarrow as pa
 
 from daskrec.errors import ClusterError
 from daskrec.storage.config import setting
@@ -94,13 +91,6 @@ def within(given: Budget) -> Iterator[None]:
         yield
     finally:
         _task_budget.reset(token)
-
-
-def trim_allocators() -> None:
-    """Give this process's freed memory back to the system. Arrow and glibc keep it, in pieces too small to reuse."""
-    pa.default_memory_pool().release_unused()
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
 
 
 @cache

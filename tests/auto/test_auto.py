@@ -258,7 +258,7 @@ def test_an_update_keeps_the_blend_until_the_log_outgrows_it():
 
 
 def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeypatch):
-    monkeypatch.setattr(validation, "LARGE", 1000)
+    monkeypatch.setattr("daskrec.auto.purchases.LARGE", 1000)
     monkeypatch.setattr(validation, "SHARING_PAIRS", 1000)
     monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
     monkeypatch.setattr(training, "train_factors", factors := Mock(wraps=training.train_factors))

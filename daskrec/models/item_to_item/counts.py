@@ -89,12 +89,12 @@ class Counts:
         divisions = self._divisions(selections)
         shared = BlockRef.of(list(selections))
         with_support = needs_support(selections)
-        tasks = (
-            engine.task(name, _strongest, self._rows(start, stop, with_support), start, shared)
+        calls = (
+            engine.Call(_strongest, self._rows(start, stop, with_support), start, shared)
             for start, stop in pairwise(divisions.tolist())
         )
         with engine.stage(f"train {name}", len(divisions) - 1) as progress:
-            found = engine.persist(tasks, progress)
+            found = engine.persist(engine.dealt(name, calls), progress)
         return [
             _in_few_blocks(
                 RowBlocks(divisions, [blocks.map(getitem, number) for blocks in found]), self._kept(selection)

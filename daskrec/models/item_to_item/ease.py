@@ -52,10 +52,8 @@ def ease_table(
     divisions = balanced(np.ones(n_items), min(parts, n_items // STRIP + 1))
     with engine.stage("train ease", len(divisions)) as progress:
         (inverse,) = engine.persist([inverting], progress)
-        tasks = (
-            engine.task("ease-weights", _weights, inverse, start, stop, recipe.neighbours, spill="resident")
-            for start, stop in pairwise(divisions.tolist())
-        )
+        calls = (engine.Call(_weights, inverse, *rows, recipe.neighbours) for rows in pairwise(divisions.tolist()))
+        tasks = engine.dealt("ease-weights", calls, "resident")
         return RowBlocks(divisions, engine.persist(tasks, progress)), method
 
 

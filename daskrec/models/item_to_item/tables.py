@@ -119,10 +119,11 @@ class Regression(Recipe):
         collecting: Any = engine.piece(f"{name}-gram", _head, cells.blocks, cells.divisions, ranks)
         (head,) = engine.persist([collecting])
         shared = BlockRef.of(totals), head, cells.blocks, cells.divisions
-        tasks = (
-            engine.task(f"{name}-solve", self._solve, block, first_item, *shared, spill="resident")
+        solving = (
+            engine.Call(self._solve, block, first_item, *shared)
             for block, (first_item, _) in zip(candidates.blocks, candidates.ranges(), strict=True)
         )
+        tasks = engine.dealt(f"{name}-solve", solving, "resident")
         with engine.stage(f"solve {name}", len(candidates.blocks)) as progress:
             by_target = RowBlocks(candidates.divisions, engine.persist(tasks, progress))
         calls = [engine.Call(_column_counts, block, n_items) for block in by_target.blocks]
