@@ -1,6 +1,7 @@
 """daskrec train"""
 
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -144,7 +145,7 @@ def train(
         if path and name not in learner.takes:
             raise SettingError(f"The model {model} takes no --{name.replace('_', '-')}.")
     features.table_options = with_encoding(features.table_options, columns.encoding)
-    with cluster.running(plans.training(learner.name)):
+    with cluster.running(plans.training(learner.name)), _compiling_ahead(learner, columns):
         rows = columns.read(log)
         learner.check_kind(rows.kind)
         more = features.read(rows.settings)
@@ -155,6 +156,15 @@ def train(
         learner.fit(daskrec.pivot(rows, **given(weighting)), checkpoint=checkpoint, **more)
         learner.save(out)
     report(learner, out, as_json)
+
+
+def _compiling_ahead(learner: "Model", columns: ColumnOptions) -> AbstractContextManager[None]:
+    """Only Auto on purchases has enough kernels to share them between two processes."""
+    if learner.name != "auto" or columns.rating is not None:
+        return nullcontext()
+    from daskrec.auto.rehearsal import rehearsing
+
+    return rehearsing()
 
 
 def report(model: "Model", out: str, as_json: bool, before: "Facts | None" = None) -> None:

@@ -185,7 +185,9 @@ def _sort(values: Array, size: int) -> None:
 def _item_sums(items: Array, pairs: Array, sums: Array) -> None:
     """Add each column of `pairs` (rows, nnz) to the row of its item in `sums` (items, BUYERS + 1)."""
     for pair in range(len(items)):
-        prefetch(sums, np.intp(items[min(pair + AHEAD, len(items) - 1)]) * sums.shape[1], (0,))
+        later = np.intp(items[min(pair + AHEAD, len(items) - 1)]) * sums.shape[1]
+        prefetch(sums, later, (0,))
+        prefetch(sums, later + BUYERS, (0,))  # a row is longer than a cache line
         item = np.uint32(items[pair])
         for row in range(COUNT):
             sums[item, row] += min(pairs[row, pair], 1)

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +96,19 @@ class _Listener(event.Listener):
 def listen() -> None:
     """Notice compiling in this process from now on."""
     event.register("numba:compile", _Listener(partial(_hear, "here")))
+
+
+@contextmanager
+def at_first_kernel(action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` once, when this process starts to compile a kernel that it can keep on disk."""
+    once = cache(action)
+
+    def report(started: bool, kept: bool) -> None:
+        if started and kept:
+            once()
+
+    with event.install_listener("numba:compile", _Listener(report)):
+        yield
 
 
 def hear_workers(client: "Client") -> None:
