@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskrec.errors import LogError
-from daskrec.ids.types import TEXT, canonical, flat, has_byte, is_text
+from daskrec.ids.types import TEXT, canonical, flat, has_byte, is_text, text_bytes
 from daskrec.ingest import inputs
 from daskrec.ingest.files import File
 from daskrec.ingest.inputs import Arrays, Column, Input, Piece, even_cuts
@@ -234,6 +234,8 @@ class TextInput(Input):
 
 def _plain_ids(ids: pa.Array, dialect: Dialect) -> pa.Array:
     """Ids without what spreadsheets and exports add to them."""
+    if text_bytes(ids)[1].view(np.int8).min(initial=127) > ord("."):  # as signed bytes, all beyond ASCII are negative
+        return ids
     if dialect.separator != "," and has_byte(ids, ","):  # 17850,0 was a float
         ids = pc.replace_substring_regex(ids, r"^ *(-?\d+),(00?) *$", r"\1.\2")
     if any(has_byte(ids, first) for first in "\0\xe2\xef"):  # padding, and marks that nobody can see

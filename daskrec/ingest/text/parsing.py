@@ -90,7 +90,7 @@ def parse(block: bytes, dialect: Dialect, fields: list[int], missing: Sequence[s
         raise Malformed(f"or one after it cannot be parsed ({failure:.200}).", block[:100])
     if all(column.null_count for column in table.columns):
         table = _without_blank_rows(table, block, dialect)
-    arrays = [text_if_utf8(_as_stored(flat(column), carrier)) for column in table.columns]
+    arrays = [_as_text(flat(column), carrier) for column in table.columns]
     if quotes and len(dialect.separator) > 1:
         arrays = [pc.replace_substring(array, UNIT, dialect.separator) for array in arrays]
     if b"'" in block or b"=" in block:
@@ -125,13 +125,13 @@ def _is_utf8(block: bytes) -> bool:
     return block.isascii() or text_if_utf8(pa.array([block], pa.large_binary())).type == TEXT
 
 
-def _as_stored(cells: pa.Array, carrier: str) -> pa.Array:
-    """The file's own bytes, from cells that were decoded as `carrier`."""
+def _as_text(cells: pa.Array, carrier: str) -> pa.Array:
+    """Cells that were decoded as `carrier`, as text. If the file's own bytes are not UTF-8, they stay bytes."""
     if carrier == "utf-8" or text_bytes(cells)[1].max(initial=0) < 128:
-        return cells
+        return cells.view(TEXT)  # the block is known to be valid, and is cut only at ASCII characters
     distinct = cells.dictionary_encode()
     stored = [cell.decode().encode(carrier) for cell in distinct.dictionary.to_pylist()]
-    return pa.array(stored, cells.type).take(distinct.indices)
+    return text_if_utf8(pa.array(stored, cells.type).take(distinct.indices))
 
 
 def _without_blank_rows(table: pa.Table, block: bytes, dialect: Dialect) -> pa.Table:
