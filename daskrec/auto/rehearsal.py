@@ -54,7 +54,7 @@ def rehearsing() -> Iterator[None]:
                 process = stack.enter_context(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
                 stack.callback(process.kill)
 
-        if available.threads > 1 and available.memory >= LEAST_MEMORY:
+        if available.local and available.threads > 1 and available.memory >= LEAST_MEMORY:
             stack.enter_context(compiling.at_first_kernel(start))
         yield
 

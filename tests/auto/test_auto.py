@@ -1,6 +1,7 @@
 """Auto finds what a log has to offer, says so, and answers exactly."""
 
 from functools import cache
+from itertools import combinations
 from unittest.mock import Mock
 
 import dask.dataframe as dd
@@ -11,6 +12,7 @@ import pytest
 import daskrec
 from daskrec.auto import ratings, rivals, training, validation
 from daskrec.auto.history import Fold, PurchaseReader
+from daskrec.auto.sampling import sample_matrix, without_unsold
 from daskrec.engine.progress import listening
 from daskrec.evaluation.cuts import From
 from daskrec.kernels.matrix_block import Aggregation
@@ -275,6 +277,35 @@ def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeyp
     monkeypatch.setattr("daskrec.auto.scorer.CHUNK_PAIRS", 2000)
     pd.testing.assert_frame_equal(model.recommend(model.fitted.matrix.users, exclude_seen=False), expected)
     assert len(model.fitted.scorer(True).index.table.blocks) > 1
+
+
+def test_the_first_fold_takes_over_what_picking_has_trained(monkeypatch):
+    monkeypatch.setattr(training, "train_factors", factors := Mock(wraps=training.train_factors))
+    monkeypatch.setattr(training, "train_tables", tables := Mock(wraps=training.train_tables))
+    settings = {name: value for name, value in FIXED.items() if name != "regularization"}
+    daskrec.Auto(**settings).fit(log_of(ROWS))
+    sizes = [call.args[0].nnz for call in tables.call_args_list]
+    assert len(sizes) == len(set(sizes)) == 5  # four periods, and all rows
+    tried = [call.args[1] for call in factors.call_args_list if call.args[0].nnz == sizes[0]]
+    assert len(tried) > 1
+    assert all(one != other for one, other in combinations(tried, 2))
+    assert all(block.events is None for block in factors.call_args.args[0].by_user)
+
+
+def test_a_sample_without_its_unsold_items_has_the_same_rows():
+    rows = ROWS.assign(kind=np.where(np.arange(len(ROWS)) % 3, "purchase", "view"))
+    sample = sample_matrix(daskrec.pivot(log_of(rows, event="kind", purchase="purchase")), 0, 100)
+    small = without_unsold(sample)
+    own = rows[rows["user"].isin(sample.users)]
+    assert small.items.tolist() == sorted(set(own["item"]))
+    assert len(small.items) < len(sample.items)
+
+    def parts(matrix):
+        block = matrix.by_user.whole()
+        pairs = block.pairs, block.bought, block.events.entries, block.interest["view"].entries
+        return [(some.indptr, matrix.items[some.indices].to_numpy(), some.values) for some in pairs]
+
+    np.testing.assert_equal(parts(small), parts(sample))
 
 
 def test_no_table_with_a_row_for_each_user_is_gathered(monkeypatch):

@@ -215,3 +215,11 @@ def test_an_item_with_two_buyers_is_similar_to_nothing_much():
     common = model.similar_items(["sku000"], 5)
     assert common["similar"].str[3:].astype(int).max() < 15  # the same aisle
     assert model.similar_items(["rare"], 5)["score"].max() < 0.4 < common["score"].max() <= 1
+
+
+def test_the_leading_examples_are_each_users_highest_of_either_sign():
+    rng = np.random.default_rng(0)
+    users = np.sort(rng.integers(0, 30, 400))
+    scores = (rng.normal(-1, 1, 400) * 10.0 ** rng.integers(-9, 9, 400)).astype(np.float32)
+    expected = [place for user in range(30) for place in np.argsort(-scores)[users[np.argsort(-scores)] == user][:5]]
+    assert learning._leading(users, scores, 5).tolist() == expected

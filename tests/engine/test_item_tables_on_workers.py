@@ -1,4 +1,6 @@
-"""Item-to-item models whose counts are partial sums of two worker processes."""
+"""Item-to-item models and Auto share their work between two worker processes."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from dask.utils import key_split
 from distributed import get_task_stream
 
 import daskrec
+from daskrec.auto import validation
 from tests.clusters import processes
 from tests.models.test_item_to_item import weights_of
 from tests.samples import log_of, shop
@@ -44,3 +47,28 @@ def test_each_worker_adds_up_its_own_users(running, monkeypatch, tmp_path, model
         model.save(tmp_path / "model")
     assert len({task["worker"] for task in stream.data if key_split(task["key"]) == adding_task}) == 2
     np.testing.assert_allclose(weights_of(daskrec.load(tmp_path / "model")), expected, atol=1e-4)
+
+
+def test_tasks_that_share_one_shard_are_dealt_evenly(running, monkeypatch):
+    monkeypatch.setattr("daskrec.models.item_to_item.counts.TASK_TERMS", 100)
+    with daskrec.cluster(running.address, dashboard_port=None) as client:
+        client.wait_for_workers(2, timeout=90)
+        matrix = daskrec.pivot(log_of(ROWS), blocks=4)
+        with get_task_stream() as stream:
+            daskrec.SLIM().fit(matrix)
+    for name in "slim", "slim-solve":
+        assert list(Counter(task["worker"] for task in stream.data if key_split(task["key"]) == name).values()) == [
+            4,
+            4,
+        ]
+
+
+def test_auto_picks_the_settings_of_a_large_log_in_one_task(running, monkeypatch):
+    monkeypatch.setattr("daskrec.auto.purchases.LARGE", 1000)
+    monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
+    log = log_of(shop(8000, 400, 200))
+    expected = daskrec.Auto(factors=8).fit(log).chosen
+    with daskrec.cluster(running.address, dashboard_port=None), get_task_stream() as stream:
+        chosen = daskrec.Auto(factors=8).fit(log).chosen
+    assert chosen["factors"] == pytest.approx(expected["factors"])
+    assert [key_split(task["key"]) for task in stream.data].count("auto-pick") == 1

@@ -3,6 +3,7 @@
 import gc
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -124,6 +125,32 @@ def test_scratch_files_go_where_the_user_says_and_are_removed(tmp_path):
     if sys.platform == "win32":
         remove_unused_files()  # those that were mapped when their owners went
     assert not files()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a file that is mapped is removed later there")
+def test_als_keeps_two_sets_of_factors_on_disk_and_one_matrix_each_way(tmp_path, monkeypatch):
+    written = {}
+    on_disk = []
+    write = locations._write
+
+    def recording(outline, buffers, folder):
+        url = write(outline, buffers, folder)
+        written[url.path] = url.nbytes
+        on_disk.append(sum(size for path, size in list(written.items()) if Path(path).exists()))
+        return url
+
+    with daskrec.cluster(scratch=tmp_path, dashboard_port=None):
+        matrix = daskrec.pivot(log_of(shop(60_000, 40_000, 100)))
+        monkeypatch.setattr(Budget, "resident_bytes", 0)
+        monkeypatch.setattr(locations, "_write", recording)
+        model = daskrec.ImplicitALS(factors=64, iterations=4)
+        first = model._alternate(matrix, iterations=1)
+        warm = [first.user_vectors, first.item_vectors]
+        del first
+        model._alternate(matrix, warm=warm)
+    factors = 4 * 64 * sum(matrix.shape)
+    assert 1.5 * factors < max(on_disk) < 2.5 * factors
+    assert "by_item" not in vars(matrix)
 
 
 def test_a_limit_that_cannot_work_is_refused_with_one_that_does():

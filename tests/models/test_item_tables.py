@@ -84,6 +84,14 @@ def test_terms_that_cancel_leave_a_product_exact():
     assert read_heaps(heaps)[0].tolist() == [[2, 0, -1]]
 
 
+@pytest.mark.parametrize("ones", [slice(0, 45), slice(45, None), slice(None)])
+def test_blocks_of_ones_join_with_blocks_of_amounts(shards, ones):
+    values = amounts()
+    values[ones] = np.sign(values[ones])
+    (counts,) = build_tables(cooccurrence(matrix_of(values), LINEAR), [Cosine(40, normalise=False)], "test")
+    np.testing.assert_allclose(dense(counts), off_diagonal(values.T @ values), rtol=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_one_pass_gives_the_cosine_and_the_random_walk(shards):
     values = amounts()
