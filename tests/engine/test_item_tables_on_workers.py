@@ -1,13 +1,12 @@
 """Item-to-item models and Auto share their work between two worker processes."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 from dask.utils import key_split
-from distributed import get_task_stream
+from distributed import get_task_stream, get_worker
 
 import daskrec
+from daskrec import engine
 from daskrec.auto import validation
 from tests.clusters import processes
 from tests.models.test_item_to_item import weights_of
@@ -49,18 +48,16 @@ def test_each_worker_adds_up_its_own_users(running, monkeypatch, tmp_path, model
     np.testing.assert_allclose(weights_of(daskrec.load(tmp_path / "model")), expected, atol=1e-4)
 
 
-def test_tasks_that_share_one_shard_are_dealt_evenly(running, monkeypatch):
-    monkeypatch.setattr("daskrec.models.item_to_item.counts.TASK_TERMS", 100)
+def test_tasks_that_share_one_large_input_are_dealt_in_turn(running):
+    def address(shared):
+        return get_worker().address
+
     with daskrec.cluster(running.address, dashboard_port=None) as client:
         client.wait_for_workers(2, timeout=90)
-        matrix = daskrec.pivot(log_of(ROWS), blocks=4)
-        with get_task_stream() as stream:
-            daskrec.SLIM().fit(matrix)
-    for name in "slim", "slim-solve":
-        assert list(Counter(task["worker"] for task in stream.data if key_split(task["key"]) == name).values()) == [
-            4,
-            4,
-        ]
+        (shared,) = engine.persist([engine.task("make", np.ones, 2_000_000)])
+        workers = engine.compute(engine.dealt("read", [engine.Call(address, shared)] * 6))
+    assert workers[0] != workers[1]
+    assert workers == workers[:2] * 3
 
 
 def test_auto_picks_the_settings_of_a_large_log_in_one_task(running, monkeypatch):

@@ -100,10 +100,10 @@ class SLIM(RegressionModel[TableParameters]):
     __doc__ = f"{__doc__}{RegressionModel.__doc__}"
     name = "slim"
 
-    # On validation parts of Steam, CiteULike, Beauty and Gowalla, these gained 0.5 to 1.3% over EASE's defaults.
-    l2: float = number(12.0, above=True, high=1e12)
+    # On validation parts of Steam, CiteULike, Beauty and Gowalla, these had the best mean NDCG of 30 settings.
+    l2: float = number(20.0, above=True, high=1e12)
     relative_l2: float = number(0.3, high=1e6)
-    user_damping: float = number(0.3, high=2)
+    user_damping: float = number(0.2, high=2)
     candidates: int = whole(127, high=MOST_CANDIDATES)  # the most that fill eight cache lines
     l1: float = number(Regression.l1, high=1e12)
 
