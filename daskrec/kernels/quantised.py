@@ -20,7 +20,7 @@ from daskrec.kernels.dense import GROUP
 from daskrec.kernels.jit import Array, cpu_features, inline
 from daskrec.kernels.simd import LANES, Typing, intrinsic
 
-RUN = 16  # tiles that share a scale, so that one bound serves them all
+RUN = 8  # tiles that share a scale, so that one bound serves them all
 _FEATURES = frozenset(cpu_features().split(","))
 SHORT_SUMS = "+avx2" in _FEATURES and not {"+avx512f", "+avxvnni"} & _FEATURES
 # The instructions take one side unsigned, so items are stored as q + SHIFT. With 16-bit sums, two products of

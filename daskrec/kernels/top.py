@@ -12,14 +12,18 @@ import numpy as np
 
 from daskrec.kernels.csr import Csr, search
 from daskrec.kernels.dense import GROUP, group_products, store_group, widest
-from daskrec.kernels.jit import Array, inline, kernel, plain
+from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
 from daskrec.kernels.quantised import RUN, QuantisedTiles, QuantisedUsers, least_sum, reaching, register_lanes
 from daskrec.kernels.simd import LANES, ZERO, Lanes, above, aligned, load, lowest_bit, splat, store
 
 TILE = 64  # items scored together
 CHUNK = 192  # users that share one pass over the catalogue
-HEAD = 8  # tiles for each place in a list. After these, under a third of a user's tiles still hold a better item.
+# The tiles, for each place in a list, that are scored exactly before the rest are sifted. Where the norms prune well,
+# HEAD leaves nothing to sift, so the catalogue is never quantised. From MANY users on, that is repaid, and one will do.
+HEAD = 8
+MANY = 4000
 QUANTISED_FROM = 1 << 22  # products of a user and a tile's row that are left, below which 8 bits do not pay
+ROOM = CHUNK + GROUP  # for a list of a chunk's users, with its padding
 KEPT_MASKS = 4
 EMPTY = np.int64(-0x7F800001 << 32 | 0xFFFFFFFF)  # the best key with a score of −∞
 LOW = 0xFFFFFFFF  # the half of a key that holds its item
@@ -191,7 +195,7 @@ class Catalogue:
         tiles = _Tiles(self.tiles, self.items, self.norms, masks)
         count = len(self.tiles)
         rank = self.tiles.shape[1]
-        head = HEAD * heaps.shape[1]
+        head = (HEAD if len(users) < MANY else 1) * heaps.shape[1]
         if not register_lanes() or len(users) < 2 * GROUP or len(users) * rank * (count - head) < QUANTISED_FROM:
             _scan(lists, users, lengths, tiles, 0, count, None, widest())
             return
@@ -254,15 +258,17 @@ def _scan(
     rough: None, or the QuantisedUsers and the QuantisedTiles, which then rule out most tiles for most users.
 
     Users go through the tiles in chunks. `active` has those of a chunk whom a later tile could still give a better
-    item, and they are scored six at a time against a part of a tile. A group's `members` and a user's `hits` are bit
-    sets, of the users who may have a better item in that part and of those items.
+    item. For each part of a tile, `asked` has those of them whom the rough scores have not ruled out. They are scored
+    six at a time, and a user's `hits` is the bit set of the items that may be better.
     """
     vectors, _, norms, masks = tiles
     bars = lists.bars
     rank = vectors.shape[1]
     step = len(width) * LANES
-    active = np.empty(CHUNK + GROUP, np.uint32)
-    least = np.zeros(CHUNK + GROUP, np.int32)
+    active = np.empty(ROOM, np.uint32)
+    least = np.zeros(ROOM, np.int32)
+    asked = active if rough is None else np.empty(TILE // step * ROOM, np.uint32)
+    n_asked = np.empty(TILE // step, np.int64)
     scores = np.empty((GROUP, step), np.float32)
     hits = np.empty(GROUP, np.int64)
     for first in range(0, len(users), CHUNK):
@@ -289,17 +295,16 @@ def _scan(
                         least[g] = least_sum(rough[0], user, lengths[user], rough[1], run, norms[tile], bars[user])
             if not masks[tile]:
                 continue
-            for part in range(0, TILE, step):
-                mask = masks[tile] >> part
-                at = tile * rank * TILE + part
-                for g in range(0, count, GROUP):
-                    some = _six(active, g)
-                    members = (1 << min(GROUP, count - g)) - 1
-                    if rough is not None:
-                        words = rough[1].words
-                        word = tile * words.shape[1] * TILE + part
-                        members &= reaching(rough[0].words, some, _six(least, g), words, word, width)
-                    if rough is None and count > 1:
+            if rough is not None:
+                _sift(rough[0].words, active, least, count, rough[1].words, tile, asked, n_asked, width)
+            for part in range(TILE // step):
+                mask = masks[tile] >> part * step
+                at = tile * rank * TILE + part * step
+                low = 0 if rough is None else part * ROOM
+                high = count if rough is None else low + n_asked[part]
+                for g in range(low, high, GROUP):
+                    some = _six(asked, g)
+                    if high - g > 1:
                         s = group_products(users, some, vectors, at, TILE, rank, width)
                         h0, h1, h2 = above(s[0], bars[some[0]]), above(s[1], bars[some[1]]), above(s[2], bars[some[2]])
                         h3, h4, h5 = above(s[3], bars[some[3]]), above(s[4], bars[some[4]]), above(s[5], bars[some[5]])
@@ -307,26 +312,51 @@ def _scan(
                             continue
                         hits[0], hits[1], hits[2], hits[3], hits[4], hits[5] = h0, h1, h2, h3, h4, h5
                         store_group(scores, (0, 1, 2, 3, 4, 5), 0, s)
-                    while members:
-                        member = lowest_bit(members)
-                        members &= members - 1
-                        user = active[g + member]
-                        if rough is not None or count == 1:
-                            own = splat(ZERO, width)
-                            for j in range(rank):
-                                own = own + load(vectors, at + j * TILE, width) * users[user, j]
-                            hits[member] = above(own, bars[user])
-                            store(scores, member * step, own)
+                    else:
+                        own = splat(ZERO, width)
+                        for j in range(rank):
+                            own = own + load(vectors, at + j * TILE, width) * users[some[0], j]
+                        hits[0] = above(own, bars[some[0]])
+                        store(scores, 0, own)
+                    for member in range(min(GROUP, high - g)):
+                        user = asked[g + member]
                         bits = hits[member] & mask
                         while bits:
                             lane = lowest_bit(bits)
                             bits &= bits - 1
-                            item = tiles.items[np.uint64(tile * TILE + part + lane)]
+                            item = tiles.items[np.uint64(tile * TILE + part * step + lane)]
                             key = make_key(scores[member, np.uint64(lane)], item)
                             skipped = lists.skip_indptr[user], lists.skip_indptr[user + 1]
                             if key > lists.heaps[user, 0] and search(lists.skip, *skipped, item) < 0:
                                 push(lists.heaps, user, key)
                         bars[user] = max(key_score(lists.heaps[user, 0]), bars[user])
+
+
+@uncounted
+def _sift(
+    users: Array, active: Array, least: Array, count: int, tiles: Array, tile: int,
+    asked: Array, n_asked: Array, width: Lanes,
+) -> None:  # fmt: skip
+    """List in `asked` (parts × ROOM,) the first `count` active users who reach their `least` in each part of a tile.
+
+    users, tiles: the quantised words. Each list is padded with a user, so that it can be read six at a time.
+    """
+    step = len(width) * LANES
+    for part in range(TILE // step):
+        n_asked[part] = 0
+    for g in range(0, count, GROUP):
+        some = _six(active, g)
+        limits = _six(least, g)
+        for part in range(TILE // step):
+            members = reaching(users, some, limits, tiles, tile * tiles.shape[1] * TILE + part * step, width)
+            members &= (1 << min(GROUP, count - g)) - 1
+            while members:
+                asked[part * ROOM + n_asked[part]] = active[g + lowest_bit(members)]
+                n_asked[part] += 1
+                members &= members - 1
+    for part in range(TILE // step):
+        for g in range(GROUP):
+            asked[part * ROOM + n_asked[part] + g] = active[0]
 
 
 @inline
