@@ -19,7 +19,7 @@ from daskrec.auto.parameters import (
 from daskrec.auto.reasons import BlendReasons
 from daskrec.auto.report import Figure
 from daskrec.auto.summary import summary
-from daskrec.auto.validation import LARGE
+from daskrec.auto.validation import is_large
 from daskrec.errors import SettingError
 from daskrec.ingest import Log
 from daskrec.io.results import Results
@@ -130,7 +130,7 @@ class Auto(Model[AutoParameters]):
         given = {name: value for name, value in self.get_params().items() if value is not None}
         parameters: AutoParameters
         predicts = self.predicts_ratings(matrix)
-        plan = ratings.plan(matrix, given, options) if predicts else stages.whole(matrix.nnz > LARGE)
+        plan = ratings.plan(matrix, given, options) if predicts else stages.whole(is_large(matrix))
         with engine.stage(f"train {self.name}", plan=plan):
             if predicts:
                 parameters = ratings.fit(matrix, given, options, saved)

@@ -26,7 +26,7 @@ from daskrec.auto.rivals import rival_scorer
 from daskrec.auto.sampling import Quota, clock_of, sample_users, time_sample
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.trial import SCALING_USERS, Trial
-from daskrec.auto.validation import LARGE, Outcome, Validator
+from daskrec.auto.validation import LARGE, Outcome, Validator, is_large
 from daskrec.auto.weights import OWN_ITEMS_FIRST, OWN_ITEMS_LAST, Weights
 from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.training import Progress
@@ -75,7 +75,7 @@ def fit(
     warm = list(progress.tables)
     del progress
 
-    with engine.stage(stages.FINAL, plan=stages.final(matrix.nnz > LARGE, config.hybrid is not None)):
+    with engine.stage(stages.FINAL, plan=stages.final(is_large(matrix), config.hybrid is not None)):
         purchases = config.reading.purchases(matrix, clock)
         folder = training.part_folder(options.checkpoint, FEATURES)
         features = training.train_features(purchases, config, replace(options, checkpoint=folder))
@@ -98,7 +98,7 @@ def fit(
 
 def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Validator:
     facts = matrix.facts
-    large = matrix.nnz > LARGE
+    large = is_large(matrix)
     sample = time_sample(matrix, given["seed"])
     clock = clock_of(matrix, sample)
     keeps_signal = facts.signal != "amount" or "scale" in given or not facts.has_time

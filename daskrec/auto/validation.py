@@ -18,6 +18,7 @@ from daskrec.auto.rivals import Scoreboard
 from daskrec.auto.sampling import Quota, sample_matrix, survey, without_unsold
 from daskrec.auto.trial import Trial
 from daskrec.auto.weights import Weights
+from daskrec.engine.half_steps import ROW_COST
 from daskrec.errors import SettingError
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
@@ -30,8 +31,9 @@ from daskrec.models.parameters import Parameters, Part
 
 # These bound the time that validation takes on 10M rows to about that of the final fit and the lists.
 LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
-PICKING_PAIRS = 300_000  # of that sample
-SHARING_PAIRS = 1_000_000  # above this, every second period keeps the tables of the period before
+LARGE_WORK = 3_000_000  # so does one of this size, where each user and item counts as ROW_COST pairs
+PICKING_PAIRS = 300_000  # of the sample
+SHARING_PAIRS = 1_000_000  # above this, and in a large log, every second period keeps the tables of the period before
 USERS = 6000  # the most that are evaluated in a fold
 LARGE_USERS = 3000  # the same on a large log
 PAIRS = 400_000  # the most that those users' histories may hold
@@ -43,6 +45,10 @@ LARGE_WARM_ITERATIONS = 1
 FEWEST_USERS = 12  # to evaluate, for a fold to count; with fewer, a 95% interval is wider than most figures
 FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
 LEAST_TRAINING = 0.3  # the share of the rows that a fold must leave, for its components to resemble the final ones
+
+
+def is_large(matrix: Interactions) -> bool:
+    return matrix.nnz > LARGE or matrix.nnz + ROW_COST * sum(matrix.shape) > LARGE_WORK
 
 
 class _TooEarlyError(Exception):
@@ -128,7 +134,8 @@ class Validator:
         timed = folds[0][0].start is not None
         board = Scoreboard()
         examples = []
-        sharing = [timed and number % 2 == 1 and self.matrix.nnz > SHARING_PAIRS for number in range(len(folds))]
+        is_dear = timed and (self.large or self.matrix.nnz > SHARING_PAIRS)
+        sharing = [is_dear and number % 2 == 1 for number in range(len(folds))]
         plans = stages.folds(sharing, self.large, described=self.start.recipe.hybrid is not None)
         with engine.stage(stages.VALIDATE, plan=stages.validation(plans, self.large)):
             config, reused = self._pick(*folds[0])

@@ -8,6 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import daskrec
 from daskrec.auto import ratings, rivals, training, validation
@@ -260,8 +261,7 @@ def test_an_update_keeps_the_blend_until_the_log_outgrows_it():
 
 
 def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeypatch):
-    monkeypatch.setattr("daskrec.auto.purchases.LARGE", 1000)
-    monkeypatch.setattr(validation, "SHARING_PAIRS", 1000)
+    monkeypatch.setattr(validation, "LARGE", 1000)
     monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
     monkeypatch.setattr(training, "train_factors", factors := Mock(wraps=training.train_factors))
     monkeypatch.setattr(training, "train_tables", tables := Mock(wraps=training.train_tables))
@@ -277,6 +277,12 @@ def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeyp
     monkeypatch.setattr("daskrec.auto.scorer.CHUNK_PAIRS", 2000)
     pd.testing.assert_frame_equal(model.recommend(model.fitted.matrix.users, exclude_seen=False), expected)
     assert len(model.fitted.scorer(True).index.table.blocks) > 1
+
+
+@pytest.mark.parametrize(("items", "large"), [(10_000, False), (400_000, True)])
+def test_a_log_with_few_pairs_counts_as_large_if_its_catalogue_is(items, large):
+    pairs = scipy.sparse.random_array((1000, items), density=10 / items, rng=0)
+    assert validation.is_large(daskrec.Interactions.from_sparse(pairs)) == large
 
 
 def test_the_first_fold_takes_over_what_picking_has_trained(monkeypatch):

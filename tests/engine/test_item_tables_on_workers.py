@@ -61,7 +61,7 @@ def test_tasks_that_share_one_large_input_are_dealt_in_turn(running):
 
 
 def test_auto_picks_the_settings_of_a_large_log_in_one_task(running, monkeypatch):
-    monkeypatch.setattr("daskrec.auto.purchases.LARGE", 1000)
+    monkeypatch.setattr(validation, "LARGE", 1000)
     monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
     log = log_of(shop(8000, 400, 200))
     expected = daskrec.Auto(factors=8).fit(log).chosen
