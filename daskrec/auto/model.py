@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from daskrec import engine
 from daskrec.auto import explaining, newcomers, purchases, ratings, similar, stages
+from daskrec.auto.effort import effort_for
 from daskrec.auto.parameters import (
     FACTORS,
     FEATURES,
@@ -19,7 +20,6 @@ from daskrec.auto.parameters import (
 from daskrec.auto.reasons import BlendReasons
 from daskrec.auto.report import Figure
 from daskrec.auto.summary import summary
-from daskrec.auto.validation import is_large
 from daskrec.errors import SettingError
 from daskrec.ingest import Log
 from daskrec.io.results import Results
@@ -130,7 +130,7 @@ class Auto(Model[AutoParameters]):
         given = {name: value for name, value in self.get_params().items() if value is not None}
         parameters: AutoParameters
         predicts = self.predicts_ratings(matrix)
-        plan = ratings.plan(matrix, given, options) if predicts else stages.whole(is_large(matrix))
+        plan = ratings.plan(matrix, given, options) if predicts else stages.whole(effort_for(matrix))
         with engine.stage(f"train {self.name}", plan=plan):
             if predicts:
                 parameters = ratings.fit(matrix, given, options, saved)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from daskrec import engine
 from daskrec.auto import stages
+from daskrec.auto.effort import Effort
 from daskrec.auto.parameters import BlendConfig
 from daskrec.auto.report import clearly_positive
 from daskrec.kernels.events import DAY
@@ -35,25 +36,24 @@ class SettingSearch(NamedTuple):
     cost: float = 1.0
 
 
-def searches_for(matrix: Interactions, clock: Clock, free: set[str], large: bool) -> list[SettingSearch]:
-    """free: the names of the settings that may change. large: only the two cheapest trials are worth their time."""
+def searches_for(matrix: Interactions, clock: Clock, free: set[str], effort: Effort) -> list[SettingSearch]:
+    """free: the names of the settings that may change."""
     half_life = HALF_LIFE_PERIODS * clock.period * clock.tick / DAY
-    searches = {"half_life": SettingSearch("try a half-life", [_reading(half_life=half_life)])}
-    if large:
-        searches["regularization"] = SettingSearch(stages.REGULARIZATION, [_times("regularization_factor", 0.5)])
-    else:
-        searches["signal"] = SettingSearch("try amounts", [_reading(signal="amount")])
-        if min(matrix.active) > 2 * HIGH_RANK and sum(matrix.shape) <= HIGH_RANK_ROWS:  # well below full rank
-            searches["factors"] = SettingSearch(
-                stages.MORE_FACTORS, [lambda recipe: recipe.with_als(factors=HIGH_RANK)], cost=3
-            )
-        # The best alpha rises with the rank, up to nine times the default, so it comes after that.
-        searches["alpha"] = SettingSearch(
-            "try alpha", [_times("alpha_factor", 3), _times("alpha_factor", 1 / 3)], steps=2, cost=3
+    searches = {
+        "half_life": SettingSearch("try a half-life", [_reading(half_life=half_life)]),
+        "signal": SettingSearch("try amounts", [_reading(signal="amount")]),
+    }
+    if min(matrix.active) > 2 * HIGH_RANK and sum(matrix.shape) <= HIGH_RANK_ROWS:  # well below full rank
+        searches["factors"] = SettingSearch(
+            stages.MORE_FACTORS, [lambda recipe: recipe.with_als(factors=HIGH_RANK)], cost=3
         )
-        directions = [_times("regularization_factor", factor) for factor in (0.5, 1.6)]
-        searches["regularization"] = SettingSearch(stages.REGULARIZATION, directions, cost=2.5)
-    return [search for name, search in searches.items() if name in free]
+    # The best alpha rises with the rank, up to nine times the default, so it comes after that.
+    searches["alpha"] = SettingSearch(
+        "try alpha", [_times("alpha_factor", 3), _times("alpha_factor", 1 / 3)], steps=2, cost=3
+    )
+    directions = [_times("regularization_factor", factor) for factor in ((0.5,) if effort.brief else (0.5, 1.6))]
+    searches["regularization"] = SettingSearch(stages.REGULARIZATION, directions, cost=1.0 if effort.brief else 2.5)
+    return [search for name, search in searches.items() if name in free & effort.tried]
 
 
 def _reading(**changes: Any) -> Step:

@@ -9,6 +9,7 @@ from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.counting import item_sums
+from daskrec.auto.effort import LARGE, effort_for
 from daskrec.auto.history import PurchaseWeighting, pairs_only
 from daskrec.auto.interest import kinds_to_learn
 from daskrec.auto.parameters import (
@@ -21,12 +22,13 @@ from daskrec.auto.parameters import (
     part_of,
     settings_for,
 )
+from daskrec.auto.picking import searches_for
 from daskrec.auto.report import ANY, NEW
 from daskrec.auto.rivals import rival_scorer
 from daskrec.auto.sampling import Quota, clock_of, sample_users, time_sample
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.trial import SCALING_USERS, Trial
-from daskrec.auto.validation import LARGE, Outcome, Validator, is_large
+from daskrec.auto.validation import Outcome, Validator
 from daskrec.auto.weights import OWN_ITEMS_FIRST, OWN_ITEMS_LAST, Weights
 from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.training import Progress
@@ -75,7 +77,7 @@ def fit(
     warm = list(progress.tables)
     del progress
 
-    with engine.stage(stages.FINAL, plan=stages.final(is_large(matrix), config.hybrid is not None)):
+    with engine.stage(stages.FINAL, plan=stages.final(effort_for(matrix), config.hybrid is not None)):
         purchases = config.reading.purchases(matrix, clock)
         folder = training.part_folder(options.checkpoint, FEATURES)
         features = training.train_features(purchases, config, replace(options, checkpoint=folder))
@@ -98,7 +100,8 @@ def fit(
 
 def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Validator:
     facts = matrix.facts
-    large = is_large(matrix)
+    effort = effort_for(matrix)
+    large = matrix.nnz > LARGE
     sample = time_sample(matrix, given["seed"])
     clock = clock_of(matrix, sample)
     keeps_signal = facts.signal != "amount" or "scale" in given or not facts.has_time
@@ -123,7 +126,7 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
         free.add("half_life")
     log = _profile(matrix, reading.reader(matrix, clock)(sample), clock, described)
     start = Outcome(recipe=config, clock=clock, signals=signals_for(log))
-    return Validator(model, matrix, start, free, options, given["seed"], large)
+    return Validator(model, matrix, start, searches_for(matrix, clock, free, effort), options, given["seed"], effort)
 
 
 def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described: bool) -> Profile:

@@ -8,6 +8,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.auto import stages
+from daskrec.auto.effort import LARGE
 from daskrec.auto.mean import MeanScorer
 from daskrec.auto.parameters import (
     FACTORS,
@@ -23,7 +24,6 @@ from daskrec.auto.parameters import (
 from daskrec.auto.report import AUTO, RMSE, Figure, Report
 from daskrec.auto.sampling import Quota, sample_matrix, sample_users
 from daskrec.auto.training import part_folder
-from daskrec.auto.validation import LARGE
 from daskrec.engine.checkpoint import CheckpointFolder
 from daskrec.engine.training import History, Progress
 from daskrec.evaluation import hold_out

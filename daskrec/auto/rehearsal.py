@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from daskrec.auto import learning, training
 from daskrec.auto.components import Profile, signals_for
 from daskrec.auto.counting import item_sums
 from daskrec.auto.history import PurchaseWeighting
+from daskrec.auto.model import Auto
 from daskrec.auto.parameters import FACTORS, BlendConfig, part_of
 from daskrec.auto.rivals import Scoreboard
 from daskrec.auto.trial import Trial
@@ -88,7 +90,7 @@ def _score(matrix: Interactions, config: BlendConfig, clock: Clock, signals: lis
     tables = {name: matrix.by_user for name, _ in signals if name != FACTORS}
     blend = training.assemble(matrix, config, clock, Weights({}), factors, None, tables, item_sums(matrix, clock))
     codes = np.arange(2)
-    trial = Trial(Fitted(ImplicitALS(), matrix, blend), codes, matrix.by_user.rows(codes), Csr.one_each(codes + 1), 0)
+    trial = Trial(Fitted[Any](Auto(), matrix, blend), codes, matrix.by_user.rows(codes), Csr.one_each(codes + 1), 0)
     trial = trial.with_parameters(weights=learning.unscaled_weights(signals, blend.item_feature_names))
     trial.example_batches(repeats=True)
     trial.score(Scoreboard(), timed=True)

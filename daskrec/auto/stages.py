@@ -1,10 +1,12 @@
 """The stages that Auto announces, and the plans from which displays estimate the time left.
 
 A plan gives relative costs (see `engine.progress.Stage`). Here their unit is one iteration of ALS over the whole
-matrix. A large log is one whose settings are picked on a sample.
+matrix.
 """
 
 from collections.abc import Iterable
+
+from daskrec.auto.effort import Effort
 
 VALIDATE = "validate"
 PICK = "pick settings"
@@ -20,17 +22,18 @@ WEIGHTS = "learn weights"
 Plan = dict[str, float]
 
 
-def whole(large: bool) -> Plan:
-    return {VALIDATE: 3.5 if large else 25.0, FINAL: 1.0}
+def whole(effort: Effort) -> Plan:
+    return {VALIDATE: 3.5 if effort.brief else 25.0, FINAL: 1.0}
 
 
-def validation(fold_plans: dict[str, Plan], large: bool) -> Plan:
-    return {PICK: 3.0 if large else 230.0} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
+def validation(fold_plans: dict[str, Plan], effort: Effort) -> Plan:
+    picking = 3.0 if effort.sampled else 40.0 if effort.brief else 230.0
+    return {PICK: picking} | {name: sum(plan.values()) for name, plan in fold_plans.items()}
 
 
-def picking(searches: Plan, large: bool) -> Plan:
-    """The unit is one fit of ALS. On a small log, the usual settings include the first fold's tables."""
-    return {USUAL: 1.5 if large else 4.0} | searches
+def picking(searches: Plan, effort: Effort) -> Plan:
+    """The unit is one fit of ALS. Without a sample, the usual settings include the first fold's tables."""
+    return {USUAL: 1.5 if effort.sampled else 4.0} | searches
 
 
 def picking_for_ratings(small: bool) -> Plan:
@@ -60,25 +63,25 @@ def fold_name(number: int, folds: int) -> str:
     return f"fold {number + 1} of {folds}"
 
 
-def folds(sharing: list[bool], large: bool, described: bool) -> dict[str, Plan]:
+def folds(sharing: list[bool], effort: Effort, described: bool) -> dict[str, Plan]:
     """Each fold's plan, by its name. sharing: whether each keeps the item tables of the fold before it."""
     plans = {}
     for number, shares_tables in enumerate(sharing):
-        plan = _features(large, described)
-        if number or large:  # a small log's first fold is trained while the settings are picked
-            plan |= ({} if shares_tables else {TABLES: _tables(large)}) | {FACTORS: 3.0 if number else 7.0}
-        plans[fold_name(number, len(sharing))] = plan | {WEIGHTS: 3.0 if large else 40.0}
+        plan = _features(effort, described)
+        if number or effort.sampled:  # otherwise picking the settings has trained the first fold
+            plan |= ({} if shares_tables else {TABLES: _tables(effort)}) | {FACTORS: 3.0 if number else 7.0}
+        plans[fold_name(number, len(sharing))] = plan | {WEIGHTS: 3.0 if effort.sampled else 40.0}
     return plans
 
 
-def final(large: bool, described: bool) -> Plan:
-    return _features(large, described) | {TABLES: _tables(large), FACTORS: 5.0}
+def final(effort: Effort, described: bool) -> Plan:
+    return _features(effort, described) | {TABLES: _tables(effort), FACTORS: 5.0}
 
 
-def _tables(large: bool) -> float:
+def _tables(effort: Effort) -> float:
     """A small log's tables keep more neighbours, and may include EASE."""
-    return 10.0 if large else 30.0
+    return 10.0 if effort.sampled else 30.0
 
 
-def _features(large: bool, described: bool) -> Plan:
-    return {FEATURES: 15.0 if large else 40.0} if described else {}
+def _features(effort: Effort, described: bool) -> Plan:
+    return {FEATURES: 15.0 if effort.sampled else 40.0} if described else {}

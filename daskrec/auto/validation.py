@@ -10,15 +10,15 @@ from daskrec.auto import learning, stages, training
 from daskrec.auto.calendar import Calendar
 from daskrec.auto.components import INTEREST, POPULARITY, SlimComponent
 from daskrec.auto.counting import item_sums
+from daskrec.auto.effort import Effort
 from daskrec.auto.history import Fold, pairs_only
 from daskrec.auto.parameters import FACTORS, BlendConfig
-from daskrec.auto.picking import Attempt, SettingSearch, climb, searches_for
+from daskrec.auto.picking import Attempt, SettingSearch, climb
 from daskrec.auto.report import Report
 from daskrec.auto.rivals import Scoreboard
 from daskrec.auto.sampling import Quota, sample_matrix, survey, without_unsold
 from daskrec.auto.trial import Trial
 from daskrec.auto.weights import Weights
-from daskrec.engine.half_steps import ROW_COST
 from daskrec.errors import SettingError
 from daskrec.kernels.habits import Clock
 from daskrec.kernels.jit import Array
@@ -29,26 +29,13 @@ from daskrec.models.fitted import Fitted
 from daskrec.models.item_to_item.counts import Table
 from daskrec.models.parameters import Parameters, Part
 
-# These bound the time that validation takes on 10M rows to about that of the final fit and the lists.
-LARGE = 2_000_000  # pairs. A larger log has two folds, and picks its settings on a sample of users.
-LARGE_WORK = 3_000_000  # so does one of this size, where each user and item counts as ROW_COST pairs
-PICKING_PAIRS = 300_000  # of the sample
-SHARING_PAIRS = 1_000_000  # above this, and in a large log, every second period keeps the tables of the period before
-USERS = 6000  # the most that are evaluated in a fold
-LARGE_USERS = 3000  # the same on a large log
-PAIRS = 400_000  # the most that those users' histories may hold
-COLD_ITERATIONS = 6  # of ALS in a fold
-LARGE_COLD_ITERATIONS = 4  # the same on a large log
-WARM_ITERATIONS = 2  # of ALS in a period that starts from the one before
-LARGE_WARM_ITERATIONS = 1
+PICKING_PAIRS = 300_000  # of the sample on which a large log's settings are picked
+SHARING_PAIRS = 1_000_000  # above this, or if validation is brief, every second period keeps the tables of the last
+PAIRS = 400_000  # the most that the histories of a fold's users may hold
 
 FEWEST_USERS = 12  # to evaluate, for a fold to count; with fewer, a 95% interval is wider than most figures
 FEWEST_PICKING_USERS = 60  # with fewer, hardly any change of a setting could be significant
 LEAST_TRAINING = 0.3  # the share of the rows that a fold must leave, for its components to resemble the final ones
-
-
-def is_large(matrix: Interactions) -> bool:
-    return matrix.nnz > LARGE or matrix.nnz + ROW_COST * sum(matrix.shape) > LARGE_WORK
 
 
 class _TooEarlyError(Exception):
@@ -75,11 +62,15 @@ class _Reused:
     factors: Part[FactorParameters] | None = None
     warm: training.Vectors = field(default_factory=list)
 
+    @classmethod
+    def after(cls, period: Trial, with_tables: bool) -> "_Reused":
+        """Tables are the dearest part, and hardly change in one period."""
+        return cls(period.fitted.parameters.tables if with_tables else None, warm=_vectors(period))
+
 
 @dataclass
 class Validator:
-    """start: the settings and the signals to begin with. free: the names of the settings that may be picked.
-    large: whether the log is, of which `matrix` may be a sample.
+    """start: the settings and the signals to begin with. searches: for the settings that may be picked.
 
     Afterwards, `warm` holds the vectors of the last fold, for the final fit to start from.
     """
@@ -87,27 +78,15 @@ class Validator:
     model: Model[Any]
     matrix: Interactions
     start: Outcome
-    free: set[str]
+    searches: list[SettingSearch]
     features: FitOptions
     seed: int
-    large: bool
+    effort: Effort
     warm: training.Vectors | None = None
 
     @property
-    def searches(self) -> list[SettingSearch]:
-        return searches_for(self.matrix, self.start.clock, self.free, self.large)
-
-    @property
     def quota(self) -> Quota:
-        return Quota(self.seed, LARGE_USERS if self.large else USERS, PAIRS)
-
-    @property
-    def cold_iterations(self) -> int:
-        return LARGE_COLD_ITERATIONS if self.large else COLD_ITERATIONS
-
-    @property
-    def warm_iterations(self) -> int:
-        return LARGE_WARM_ITERATIONS if self.large else WARM_ITERATIONS
+        return Quota(self.seed, self.effort.users, PAIRS)
 
     def run(self) -> Outcome:
         for folds in self._fold_sets():
@@ -118,9 +97,9 @@ class Validator:
 
     def _fold_sets(self) -> Iterator[list[tuple[Fold, Array]]]:
         """The periods, and then random folds. Each has enough rows, and comes with the users to evaluate."""
-        fold_sets = [Fold.random(self.seed, 2 if self.large else 3)]
+        fold_sets = [Fold.random(self.seed, self.effort.random_folds)]
         if self.matrix.facts.has_time:
-            fold_sets.insert(0, Fold.last_periods(self.start.clock, 2 if self.large else 4))
+            fold_sets.insert(0, Fold.last_periods(self.start.clock, self.effort.periods))
         newcomers = self.features.features[0] is not None
         for folds in fold_sets:
             surveys = survey(self.matrix, folds, self.quota, newcomers)
@@ -134,10 +113,10 @@ class Validator:
         timed = folds[0][0].start is not None
         board = Scoreboard()
         examples = []
-        is_dear = timed and (self.large or self.matrix.nnz > SHARING_PAIRS)
+        is_dear = timed and (self.effort.brief or self.matrix.nnz > SHARING_PAIRS)
         sharing = [is_dear and number % 2 == 1 for number in range(len(folds))]
-        plans = stages.folds(sharing, self.large, described=self.start.recipe.hybrid is not None)
-        with engine.stage(stages.VALIDATE, plan=stages.validation(plans, self.large)):
+        plans = stages.folds(sharing, self.effort, described=self.start.recipe.hybrid is not None)
+        with engine.stage(stages.VALIDATE, plan=stages.validation(plans, self.effort)):
             config, reused = self._pick(*folds[0])
             signals = self.start.signals
             for number, (name, (fold, codes)) in enumerate(zip(plans, folds, strict=True)):
@@ -159,10 +138,7 @@ class Validator:
                 if number == len(folds) - 1:
                     self.warm = _vectors(trial)
                 elif timed:  # a random fold's truth is among the rows that the fold before it was trained on
-                    # Tables are the dearest part, and hardly change in one period.
-                    reused = _Reused(
-                        trial.fitted.parameters.tables if sharing[number + 1] else None, warm=_vectors(trial)
-                    )
+                    reused = _Reused.after(trial, with_tables=sharing[number + 1])
                 del trial
         report = Report(
             folds=len(folds),
@@ -189,12 +165,7 @@ class Validator:
         return purchases
 
     def _trial(
-        self,
-        config: BlendConfig,
-        fold: Fold,
-        codes: Array,
-        signals: list[tuple[str, str]],
-        reused: _Reused,
+        self, config: BlendConfig, fold: Fold, codes: Array, signals: list[tuple[str, str]], reused: _Reused
     ) -> Trial:
         """Train on what a fold leaves."""
         clock = self._clock(fold)
@@ -210,7 +181,7 @@ class Validator:
         sums = item_sums(purchases, clock)
         histories = purchases.by_user.rows(codes)
         purchases = pairs_only(purchases)
-        iterations = self.warm_iterations if reused.warm else self.cold_iterations
+        iterations = self.effort.warm_iterations if reused.warm else self.effort.cold_iterations
         factors = reused.factors or training.train_factors(purchases, config, reused.warm, iterations)
         purchases.forget_columns()
         parameters = training.assemble(purchases, config, clock, Weights({}), factors, features, tables, sums)
@@ -228,14 +199,14 @@ class Validator:
         searches = self.searches
         recipe = self.start.recipe
         picker = self
-        if searches and self.large:
+        if searches and self.effort.sampled:
             sample = without_unsold(sample_matrix(self.matrix, self.seed, PICKING_PAIRS))
             codes = survey(sample, [fold], self.quota)[0].codes
             picker = replace(self, matrix=sample, features=FitOptions())
         if not searches or len(codes) < FEWEST_PICKING_USERS:
             return recipe, _Reused()
-        with engine.stage(stages.PICK, plan=stages.picking({one.name: one.cost for one in searches}, self.large)):
-            if not self.large:
+        with engine.stage(stages.PICK, plan=stages.picking({one.name: one.cost for one in searches}, self.effort)):
+            if not self.effort.sampled:
                 best, tables = self._climb(fold, codes)
                 return replace(best.recipe, hybrid=recipe.hybrid), _Reused(tables, best.factors)
             # As graphs between processes, the fits of a sample would mostly wait for the scheduler.
@@ -254,7 +225,7 @@ class Validator:
         signals = [signal for signal in self.start.signals if signal[0] in (FACTORS, POPULARITY)]
         tables = {}
         with engine.stage(stages.USUAL):
-            if not self.large:
+            if not self.effort.sampled:
                 signals.append((SlimComponent.name, "steady"))
                 tables = self._all_tables(config, fold)
             used = {name: tables[name] for name in dict(signals) if name in tables}
@@ -271,7 +242,7 @@ class Validator:
         def attempt(other: BlendConfig) -> Attempt:
             if other.reading not in purchases:
                 purchases[other.reading] = self._purchases(other, fold)
-            factors = training.train_factors(purchases[other.reading], other, iterations=self.cold_iterations)
+            factors = training.train_factors(purchases[other.reading], other, iterations=self.effort.cold_iterations)
             return Attempt(other, factors, losses(trial.with_parameters(factors=factors)))
 
         return climb(Attempt(config, trial.fitted.parameters.factors, losses(trial)), self.searches, attempt), tables

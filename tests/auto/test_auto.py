@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 import daskrec
-from daskrec.auto import ratings, rivals, training, validation
+from daskrec.auto import effort, ratings, rivals, training, validation
 from daskrec.auto.history import Fold, PurchaseReader
 from daskrec.auto.sampling import sample_matrix, without_unsold
 from daskrec.engine.progress import listening
@@ -261,7 +261,7 @@ def test_an_update_keeps_the_blend_until_the_log_outgrows_it():
 
 
 def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeypatch):
-    monkeypatch.setattr(validation, "LARGE", 1000)
+    monkeypatch.setattr(effort, "LARGE", 1000)
     monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
     monkeypatch.setattr(training, "train_factors", factors := Mock(wraps=training.train_factors))
     monkeypatch.setattr(training, "train_tables", tables := Mock(wraps=training.train_tables))
@@ -279,10 +279,14 @@ def test_a_large_log_picks_on_a_sample_and_little_memory_changes_no_list(monkeyp
     assert len(model.fitted.scorer(True).index.table.blocks) > 1
 
 
-@pytest.mark.parametrize(("items", "large"), [(10_000, False), (400_000, True)])
-def test_a_log_with_few_pairs_counts_as_large_if_its_catalogue_is(items, large):
-    pairs = scipy.sparse.random_array((1000, items), density=10 / items, rng=0)
-    assert validation.is_large(daskrec.Interactions.from_sparse(pairs)) == large
+def test_a_log_with_few_pairs_and_a_huge_catalogue_has_two_periods_and_tries_alpha(monkeypatch):
+    pairs = scipy.sparse.random_array((1000, 400_000), density=10 / 400_000, rng=0)
+    assert effort.effort_for(daskrec.Interactions.from_sparse(pairs)) is effort.FOR_WIDE
+    monkeypatch.setattr(effort, "WIDE", 5000)
+    heard = set()
+    with listening(lambda stage: heard.add(stage.name)):
+        assert "2 periods" in daskrec.Auto(factors=8).fit(log_of(ROWS)).summary()
+    assert {name for name in heard if name.startswith("try")} == {"try a half-life", "try alpha"}
 
 
 def test_the_first_fold_takes_over_what_picking_has_trained(monkeypatch):

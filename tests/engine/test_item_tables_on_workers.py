@@ -7,7 +7,7 @@ from distributed import get_task_stream, get_worker
 
 import daskrec
 from daskrec import engine
-from daskrec.auto import validation
+from daskrec.auto import effort, validation
 from tests.clusters import processes
 from tests.models.test_item_to_item import weights_of
 from tests.samples import log_of, shop
@@ -61,7 +61,7 @@ def test_tasks_that_share_one_large_input_are_dealt_in_turn(running):
 
 
 def test_auto_picks_the_settings_of_a_large_log_in_one_task(running, monkeypatch):
-    monkeypatch.setattr(validation, "LARGE", 1000)
+    monkeypatch.setattr(effort, "LARGE", 1000)
     monkeypatch.setattr(validation, "PICKING_PAIRS", 3000)
     log = log_of(shop(8000, 400, 200))
     expected = daskrec.Auto(factors=8).fit(log).chosen
