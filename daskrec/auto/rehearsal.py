@@ -38,7 +38,7 @@ from daskrec.models.implicit_als import ImplicitALS
 from daskrec.reporting import compiling
 from daskrec.storage.row_blocks import RowBlocks
 
-LEAST_MEMORY = 3_000_000_000  # bytes of a limit, for it to have room for a second process of about 400 MB
+LEAST_MEMORY = 3_000_000_000  # bytes of a limit, for it to have room for a second process of about 300 MB
 RANK = 64
 SIZE = LARGE_TABLE // RANK  # users, and items. With so many, ALS takes the kernels of a large log.
 

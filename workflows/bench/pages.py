@@ -105,6 +105,23 @@ def pages(run: Run) -> Iterator[Row]:
     )
 
 
+@benchmark
+def because(run: Run) -> Iterator[Row]:
+    """Lists for everyone, with the reason for each place and without."""
+    matrix = daskrec.pivot(run.read(value="quantity", time="timestamp"))
+    for model in daskrec.Auto(), daskrec.ImplicitALS(), daskrec.RP3beta():
+
+        def write(model: daskrec.Model = model, **options: Any) -> None:
+            model.lists(**options).write(run.work / "lists")
+
+        with run.cluster():
+            model.fit(matrix)
+            warm_up = partial(model.recommend, matrix.users[:5000], because=True)
+            with_reasons, _ = run.time(partial(write, because=True), warm_up)
+            plain, _ = run.time(write)
+        yield Row(f"Lists with reasons, every user, {model.name}", "", True, with_reasons, "without", plain)
+
+
 def periods(run: Run, shop: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A shop's rows before its cut, and those of the four weeks after."""
     rows = pd.read_parquet(log_of(shop, run.data, run.work))
