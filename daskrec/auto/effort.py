@@ -19,6 +19,7 @@ class Effort:
     cold_iterations, warm_iterations: of ALS in a fold, from a random start and from the period before.
     tried: the settings that may be picked.
     sampled: they are picked on a sample of the users.
+    brief: periods share their tables, and regularization is only tried lower.
     """
 
     periods: int
@@ -28,10 +29,7 @@ class Effort:
     warm_iterations: int
     tried: frozenset[str]
     sampled: bool = False
-
-    @property
-    def brief(self) -> bool:
-        return self is not FOR_SMALL
+    brief: bool = False
 
 
 FOR_SMALL = Effort(
@@ -50,6 +48,7 @@ FOR_WIDE = Effort(
     cold_iterations=4,
     warm_iterations=1,
     tried=frozenset({"half_life", "alpha"}),
+    brief=True,
 )
 FOR_LARGE = Effort(
     periods=2,
@@ -59,6 +58,7 @@ FOR_LARGE = Effort(
     warm_iterations=1,
     tried=frozenset({"half_life", "regularization"}),
     sampled=True,
+    brief=True,
 )
 
 

@@ -81,10 +81,14 @@ def climb(best: Attempt, searches: list[SettingSearch], attempt: Callable[[Blend
             for direction in search.directions:
                 for _ in range(search.steps):
                     with engine.stage(f"trial {next(trials)}"):
-                        other = attempt(direction(best.recipe))
-                    if not clearly_positive(best.losses - other.losses):
+                        tried = direction(best.recipe)
+                        best = _better(best, attempt(tried))
+                    if best.recipe is not tried:
                         break
-                    best = other
                 if best.recipe is not before:
                     break
     return best
+
+
+def _better(best: Attempt, other: Attempt) -> Attempt:
+    return other if clearly_positive(best.losses - other.losses) else best

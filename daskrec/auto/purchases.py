@@ -9,7 +9,7 @@ from daskrec import engine
 from daskrec.auto import learning, stages, training
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.counting import item_sums
-from daskrec.auto.effort import LARGE, effort_for
+from daskrec.auto.effort import FOR_LARGE, LARGE, effort_for
 from daskrec.auto.history import PurchaseWeighting, pairs_only
 from daskrec.auto.interest import kinds_to_learn
 from daskrec.auto.parameters import (
@@ -101,7 +101,7 @@ def fit(
 def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Validator:
     facts = matrix.facts
     effort = effort_for(matrix)
-    large = matrix.nnz > LARGE
+    large = effort is FOR_LARGE
     sample = time_sample(matrix, given["seed"])
     clock = clock_of(matrix, sample)
     keeps_signal = facts.signal != "amount" or "scale" in given or not facts.has_time
@@ -137,7 +137,7 @@ def _profile(matrix: Interactions, sample: MatrixBlock, clock: Clock, described:
         amounts=len(amounts) > 0 and float(np.mean(amounts != np.median(amounts))) > REPEAT_SHARE,
         described=described,
         invertible=matrix.shape[1] ** 2 <= MOST_EASE_CELLS and ease.solves_exactly(matrix),
-        comparable=matrix.nnz <= LARGE and comparisons <= MOST_COMPARISONS,
+        comparable=effort_for(matrix) is not FOR_LARGE and comparisons <= MOST_COMPARISONS,
         events=kinds_to_learn(matrix.facts),
     )
 

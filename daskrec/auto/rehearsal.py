@@ -4,8 +4,10 @@ Numba compiles one function at a time in a process, and the two share their work
 program, this module takes a made-up matrix through the late steps of a fit. It reads and keeps nothing else.
 """
 
+import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -53,7 +55,8 @@ def rehearsing() -> Iterator[None]:
             command = [sys.executable, "-P", "-m", __name__]
             quiet = subprocess.DEVNULL
             with suppress(OSError):  # this process then compiles all that it needs
-                process = stack.enter_context(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+                stack.enter_context(process)
                 stack.callback(process.kill)
 
         if available.local and available.threads > 1 and available.memory >= LEAST_MEMORY:
@@ -96,5 +99,12 @@ def _score(matrix: Interactions, config: BlendConfig, clock: Clock, signals: lis
     trial.score(Scoreboard(), timed=True)
 
 
+def _end_with_parent() -> None:
+    """The pipe on standard input closes when the first process ends, even if that is killed."""
+    os.read(0, 1)
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     rehearse()

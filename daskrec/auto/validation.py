@@ -194,7 +194,8 @@ class Validator:
     def _pick(self, fold: Fold, codes: Array) -> tuple[BlendConfig, _Reused]:
         """Pick ALS's settings. One changes only if a small blend then predicts the fold clearly better.
 
-        Unless that is done on a sample, the fold takes over the tables and the best factors.
+        Unless that is done on a sample, the fold takes over the best factors, and the tables, which do not depend
+        on what a purchase weighs.
         """
         searches = self.searches
         recipe = self.start.recipe
@@ -241,7 +242,7 @@ class Validator:
 
         def attempt(other: BlendConfig) -> Attempt:
             if other.reading not in purchases:
-                purchases[other.reading] = self._purchases(other, fold)
+                purchases[other.reading] = pairs_only(self._purchases(other, fold))
             factors = training.train_factors(purchases[other.reading], other, iterations=self.effort.cold_iterations)
             return Attempt(other, factors, losses(trial.with_parameters(factors=factors)))
 

@@ -30,7 +30,7 @@ from daskrec.storage.blocks import BlockRef
 from daskrec.storage.row_blocks import RowBlocks
 
 SNAPSHOT_EVERY = 10  # iterations: the most that a lost worker can cost
-PAIR_BYTES = 8  # in a block of the matrix
+ENTRY_BYTES = 8  # in a block of the matrix
 SMALLEST_BLOCK = 1_000_000  # pairs that are worth cutting from a saved block, for an idle thread
 BRIEF = 200_000_000  # numbers that an iteration reads. Below this, five iterations share a graph.
 TRIM_FROM = 2_000_000  # pairs. On 10M rows, earlier stages leave up to half a gigabyte with the allocators.
@@ -143,7 +143,7 @@ class _Loop:
             kinds[side](side, self.layouts[side], self.layouts[1 - side], prepared[blocks_of[side]])
             for side in (USERS, ITEMS)
         ]
-        if PAIR_BYTES * counts[USERS].pairs > available.resident_bytes * available.workers:
+        if ENTRY_BYTES * counts[USERS].pairs > available.resident_bytes * available.workers:
             matrix.forget_columns()  # they would only fill the disk
         constants = compute(piece("sum-up", _constants, solver, block) for block in prepared[blocks_of[USERS]])
         self.constant = sum(constant for constant, _ in constants)
@@ -151,7 +151,7 @@ class _Loop:
 
         # The next iteration is queued while this one runs, unless a third set of factors would only fill the disk.
         roomy = 4 * solver.width * max(side.rows for side in counts) <= available.resident_bytes * available.workers
-        self.ends_lineage = available.local and not roomy  # which would keep the state before it too
+        self.ends_lineage = available.local and not roomy  # a state's lineage keeps the state before it alive
         self.ahead = int(roomy and active_client() is not None)
         numbers = solver.width * sum(side.pairs + ROW_COST * side.rows for side in counts)
         self.per_graph = SNAPSHOT_EVERY // 2 if roomy and numbers < BRIEF else 1

@@ -37,6 +37,14 @@ def test_a_fit_needs_no_other_form_of_the_rehearsed_kernels():
     assert after == before
 
 
+def test_it_ends_once_the_pipe_from_its_parent_closes():
+    command = [sys.executable, "-m", rehearsal.__name__]
+    orphan = subprocess.run(command, input=b"", capture_output=True, check=False)
+    assert (orphan.returncode, orphan.stderr) == (1, b"")
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as wanted:
+        assert wanted.wait() == 0
+
+
 def pretend_to_compile():
     with event.trigger_event("numba:compile", data={"dispatcher": csr.locate}):
         pass
@@ -53,4 +61,4 @@ def test_it_starts_once_if_there_is_compiling_and_room_and_is_ended(monkeypatch,
             pretend_to_compile()
     pretend_to_compile()
     assert popen.call_count == started
-    assert popen.return_value.__enter__.return_value.kill.call_count == started
+    assert popen.return_value.kill.call_count == started

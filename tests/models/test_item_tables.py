@@ -1,5 +1,6 @@
 """The tables of the item-to-item models against dense references in float64."""
 
+import tracemalloc
 from dataclasses import replace
 from itertools import pairwise
 
@@ -24,6 +25,7 @@ from daskrec.models.item_to_item.counts import cooccurrence
 from daskrec.models.item_to_item.ease import ease_table
 from daskrec.models.item_to_item.sequences import transitions
 from daskrec.models.item_to_item.tables import Cosine, RandomWalk, Regression, build_tables
+from daskrec.storage.memory import Budget
 from tests.samples import log_of, shop, table
 
 LINEAR = Purchases("linear")
@@ -82,6 +84,19 @@ def test_terms_that_cancel_leave_a_product_exact():
     heaps = new_heaps(1, 3)
     offer_products(heaps, left, right, Form(), np.ones(3, bool), Csr.empty(1))
     assert read_heaps(heaps)[0].tolist() == [[2, 0, -1]]
+
+
+def test_a_task_stays_in_its_memory_with_many_blocks_and_a_huge_catalogue(monkeypatch):
+    pairs = scipy.sparse.random_array((2000, 100_000), density=1e-4, rng=0)
+    counts = cooccurrence(daskrec.Interactions.from_sparse(pairs, blocks=40), LINEAR)
+    monkeypatch.setattr(Budget, "task_bytes", 5_000_000)
+    divisions = counts._divisions(Cosine(1).selections(counts.totals))
+    tracemalloc.start()
+    for start, stop in pairwise(divisions.tolist()):
+        counts._rows(start, stop, False).open()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 6_000_000
 
 
 @pytest.mark.parametrize("ones", [slice(0, 45), slice(45, None), slice(None)])

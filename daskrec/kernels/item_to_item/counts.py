@@ -15,7 +15,7 @@ NO_SUPPORT = np.empty(0, np.float32)
 
 
 class ItemTotals(NamedTuple):
-    """Sums over users, with one float64 for each item.
+    """Sums over users, with a number for each item.
 
     amounts: of the item's values. diagonal: the item's count with itself. terms: how many terms its row adds up.
     entries: how many it has in the index by item.

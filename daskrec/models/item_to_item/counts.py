@@ -22,6 +22,7 @@ from daskrec.storage.row_blocks import RowBlocks, stack
 Table = RowBlocks[MatrixBlock]  # a row for each item, whose columns are in no order
 
 SHARD_BYTES = 8  # for a pair
+LARGEST_SHARD = SHARD_BYTES * 2**30  # bytes, so that what a shard numbers fits in an int32
 CELL_BYTES = 24  # for a cell of a partial sum or of a table, with its copy
 TASK_TERMS = 2_000_000  # fewer are not worth a task of their own
 TASK_CELLS = 4_000_000  # of working memory; a task with more is no faster, and raises the peak
@@ -73,12 +74,14 @@ class Counts:
                 for number, (first, last) in enumerate(groups)
             )
         by_shard = [indexes[first:last] for first, last in groups]
+        row_starts = len(indexes) * 8 / CELL_BYTES  # a task copies each item's start in each index
         if len(shards) == 1:
             totals = shards[0].map(attrgetter("totals")).open()
-            return cls(shards, by_shard, totals, totals.entries)
+            return cls(shards, by_shard, totals, totals.entries + row_starts)
         calls = [engine.Call(attrgetter("totals"), shard) for shard in shards]
         totals = engine.tree_reduce("count-totals", ItemTotals.combined, calls)
-        return cls(shards, by_shard, totals, totals.entries + np.minimum(totals.terms, len(shards) * n_items))
+        partial_sums = np.minimum(totals.terms, len(shards) * n_items)
+        return cls(shards, by_shard, totals, totals.entries + row_starts + partial_sums)
 
     @property
     def n_items(self) -> int:
@@ -182,11 +185,16 @@ def _pairs_by_length(block: MatrixBlock) -> Array:
 
 
 def _group_blocks(matrix: BasketMatrix, pair_bytes: float) -> list[tuple[int, int]]:
-    """The ranges of blocks that make a shard each."""
+    """The ranges of blocks that make a shard each.
+
+    A single shard stays in memory beside the resident blocks, within the table's share. One of several is joined within
+    a task's share, which then holds its parts too.
+    """
     available = engine.resources()
     size = matrix.user_rows.pairs * pair_bytes
     room = available.table_bytes - available.resident_bytes
     shards = 1 if size <= room else max(int(2 * size // available.task_bytes) + 1, available.workers)
+    shards = max(shards, int(size // LARGEST_SHARD) + 1)
     return list(pairwise(balanced(matrix.user_rows.cost(matrix.by_user.divisions) + 1, shards).tolist()))
 
 
