@@ -183,7 +183,7 @@ class Validator:
         purchases = pairs_only(purchases)
         iterations = self.effort.warm_iterations if reused.warm else self.effort.cold_iterations
         factors = reused.factors or training.train_factors(purchases, config, reused.warm, iterations)
-        purchases.forget_columns()
+        purchases.forget_by_item()
         parameters = training.assemble(purchases, config, clock, Weights({}), factors, features, tables, sums)
         parameters = replace(parameters, weights=learning.unscaled_weights(signals, parameters.item_feature_names))
         truth = config.reading.reader(self.matrix, clock).truth(self.matrix.by_user.rows(codes), codes, fold)

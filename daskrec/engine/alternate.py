@@ -44,7 +44,7 @@ class Matrix(Protocol):
 
     def blocks_by(self, side: int) -> RowBlocks[MatrixBlock]: ...
 
-    def forget_columns(self) -> None: ...
+    def forget_by_item(self) -> None: ...
 
 
 class EarlyStopping(NamedTuple):
@@ -144,7 +144,7 @@ class _Loop:
             for side in (USERS, ITEMS)
         ]
         if ENTRY_BYTES * counts[USERS].pairs > available.resident_bytes * available.workers:
-            matrix.forget_columns()  # they would only fill the disk
+            matrix.forget_by_item()  # they would only fill the disk
         constants = compute(piece("sum-up", _constants, solver, block) for block in prepared[blocks_of[USERS]])
         self.constant = sum(constant for constant, _ in constants)
         self.entries = sum(entries for _, entries in constants)

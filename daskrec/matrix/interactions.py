@@ -100,7 +100,7 @@ class Interactions(BlockedMatrix):
     def blocks_by(self, side: int) -> RowBlocks[MatrixBlock]:
         return self.by_user if side == USERS else self.by_item
 
-    def forget_columns(self) -> None:
+    def forget_by_item(self) -> None:
         """Free the blocks by item. They are shuffled again if they are needed."""
         vars(self).pop("by_item", None)
 
@@ -192,7 +192,7 @@ class Interactions(BlockedMatrix):
             ),
         )
 
-    def without_columns(self) -> "Interactions":
+    def by_user_only(self) -> "Interactions":
         """The same matrix without its blocks by item, which a fitted model does not keep."""
         return Interactions.of(self)
 

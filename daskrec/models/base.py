@@ -218,7 +218,7 @@ class Model(Settings, QueryMethods, Generic[P]):
         settings = self.get_params()
         if parameters.popularity is None:
             parameters = replace(parameters, popularity=_shares_of_users(matrix, settings.get("liked_from")))
-        return Fitted(type(self)(**settings), matrix.without_columns(), parameters, tuple(matrix.facts.sources))
+        return Fitted(type(self)(**settings), matrix.by_user_only(), parameters, tuple(matrix.facts.sources))
 
     def _restore(self, fitted: Fitted[P]) -> Self:
         """Make this the model's state. Its blocks are fetched when `daskrec.cluster` closes."""
