@@ -11,7 +11,7 @@ from daskrec.errors import SettingError, StoreError
 from daskrec.models.base import Model
 from daskrec.models.parameters import NAME, Parameters, field_specs
 from daskrec.models.saving import read_fitted
-from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.outputs import PathLike, StorePath
 from daskrec.storage.store import Reader
 
 M = TypeVar("M", bound=type[Model])
@@ -98,7 +98,7 @@ def _check_class(cls: Any) -> None:
 
 def load(path: PathLike, storage_options: dict[str, Any] | None = None) -> Any:
     """Open a saved model. It answers queries without a cluster, and without importing Dask."""
-    return Reader(Place(path, storage_options), "model").whole(_read_model)
+    return Reader(StorePath(path, storage_options), "model").whole(_read_model)
 
 
 def _read_model(reader: Reader) -> Model:
@@ -107,12 +107,13 @@ def _read_model(reader: Reader) -> Model:
     release = reader.facts["daskrec"]
     if name not in MODELS:
         raise StoreError(
-            f"{reader.place} holds a model {name!r}, which is not registered. If it is your own, pass its class to "
-            f"daskrec.register before you load it. If not, it comes from daskrec {release}. Upgrade daskrec to open it."
+            f"{reader.store_path} holds a model {name!r}, which is not registered. If it is your own, pass its class "
+            f"to daskrec.register before you load it. If not, it comes from daskrec {release}. "
+            "Upgrade daskrec to open it."
         )
     cls = MODELS[name]
     if unknown := sorted(settings.keys() - set(cls.setting_names())):
         if name in _BUILT_IN:
-            raise StoreError(f"{reader.place} holds a model of daskrec {release}. Upgrade daskrec to open it.")
-        raise StoreError(f"{reader.place} was saved with the setting {unknown[0]!r}, which {cls.__name__} lacks.")
+            raise StoreError(f"{reader.store_path} holds a model of daskrec {release}. Upgrade daskrec to open it.")
+        raise StoreError(f"{reader.store_path} was saved with the setting {unknown[0]!r}, which {cls.__name__} lacks.")
     return read_fitted(reader, cls(**settings)).as_model()

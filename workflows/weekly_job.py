@@ -11,7 +11,7 @@ import argparse
 import sys
 
 import daskrec
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from daskrec.storage.store import reserved
 
 
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--exact-ids", action="store_true", help="ids such as 101 and 0101 really are different")
     args = parser.parse_args()
 
-    with reserved(Place(args.model), "model"), daskrec.cluster():
+    with reserved(StorePath(args.model), "model"), daskrec.cluster():
         model = daskrec.load(args.model)
         before = model.fitted
         try:

@@ -14,7 +14,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskrec.auto.counting import DAMPING, basket_counts, buyer_counts, pair_counts, transition_counts
+from daskrec.auto.counting import DAMPING, basket_counts, buyer_counts, cooccurrence_counts, transition_counts
 from daskrec.auto.features import UserBatch
 from daskrec.auto.interest import open_interest
 from daskrec.auto.parameters import FACTORS, FEATURES, NEIGHBOURS, BlendParameters, fitted_part, users_of
@@ -134,7 +134,7 @@ class ItemToItemComponent(SparseComponent):
 class Counted(ItemToItemComponent):
     """Its table is a recipe over counts. Components with the same `counts` are trained in one pass over them."""
 
-    counts: ClassVar[Callable[[Interactions, Clock], Counts]] = pair_counts
+    counts: ClassVar[Callable[[Interactions, Clock], Counts]] = cooccurrence_counts
 
     @classmethod
     @abstractmethod
@@ -142,7 +142,7 @@ class Counted(ItemToItemComponent):
 
 
 class SelfTrained(Component):
-    """It trains a table with a row for each item in a way of its own."""
+    """A component that trains its own table, with a row for each item."""
 
     @classmethod
     @abstractmethod

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.kernels.csr import balanced, offsets
-from daskrec.kernels.habits import Clock, Habits, add_item_sums, baskets, no_item_sums
+from daskrec.kernels.habits import Clock, Habits, baskets, merged_item_sums, no_item_sums
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock, Purchases
 from daskrec.kernels.row_counts import RowCounts
@@ -23,7 +23,7 @@ CHUNK_PAIRS = 50_000
 def item_sums(purchases: Interactions, clock: Clock) -> Array:
     """What `Habits.add_to` counts of each item, over all users."""
     calls = [engine.Call(_item_sums, block, clock, purchases.shape[1]) for block in purchases.by_user.blocks]
-    return engine.tree_reduce("auto-count", add_item_sums, calls)
+    return engine.tree_reduce("auto-count", merged_item_sums, calls)
 
 
 def _item_sums(block: MatrixBlock, clock: Clock, n_items: int) -> Array:
@@ -34,7 +34,7 @@ def _item_sums(block: MatrixBlock, clock: Clock, n_items: int) -> Array:
     return sums
 
 
-def pair_counts(purchases: Interactions, clock: Clock) -> Counts:
+def cooccurrence_counts(purchases: Interactions, clock: Clock) -> Counts:
     """How much each two items are bought by the same users."""
     return cooccurrence(purchases, Purchases("binary"), DAMPING)
 
@@ -56,7 +56,7 @@ def _without_interest(block: MatrixBlock, first_user: int) -> MatrixBlock:
 
 
 @dataclass(frozen=True)
-class _Visits:
+class _VisitMatrix:
     """A matrix with a row for each visit, as `cooccurrence` takes it."""
 
     by_user: RowBlocks[MatrixBlock]
@@ -74,7 +74,7 @@ def basket_counts(purchases: Interactions, clock: Clock) -> Counts:
     starts = divisions[:-1].tolist()
     calls = [engine.Call(_row_counts, block, start, n_visits) for block, start in zip(blocks, starts, strict=True)]
     rows = engine.tree_reduce("auto-count", RowCounts.__add__, calls)
-    visits = _Visits(RowBlocks(divisions, blocks), rows, (n_visits, purchases.shape[1]))
+    visits = _VisitMatrix(RowBlocks(divisions, blocks), rows, (n_visits, purchases.shape[1]))
     return cooccurrence(visits, Purchases("linear"))
 
 

@@ -130,7 +130,7 @@ class Auto(Model[AutoParameters]):
         given = {name: value for name, value in self.get_params().items() if value is not None}
         parameters: AutoParameters
         predicts = self.predicts_ratings(matrix)
-        plan = ratings.plan(matrix, given, options) if predicts else stages.whole(effort_for(matrix))
+        plan = ratings.plan(matrix, given, options) if predicts else stages.fit(effort_for(matrix))
         with engine.stage(f"train {self.name}", plan=plan):
             if predicts:
                 parameters = ratings.fit(matrix, given, options, saved)

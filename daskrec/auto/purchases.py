@@ -31,7 +31,7 @@ from daskrec.auto.trial import SCALING_USERS, Trial
 from daskrec.auto.validation import Outcome, Validator
 from daskrec.auto.weights import OWN_ITEMS_FIRST, OWN_ITEMS_LAST, Weights
 from daskrec.engine.checkpoint import CheckpointFolder
-from daskrec.engine.training import Progress
+from daskrec.engine.training import TrainingState
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits
 from daskrec.kernels.jit import Array
@@ -63,19 +63,19 @@ def fit(
     given: the settings that the user set.
     saved: the checkpoint, which keeps the outcome of the validation and the vectors that it ended with.
     """
-    progress = saved.load() if saved else None
-    if progress is None:
+    state = saved.load() if saved else None
+    if state is None:
         validator = _validator(model, matrix, given, replace(options, checkpoint=None))
         outcome = validator.run()
-        progress = Progress(validator.warm or [], [outcome.to_named().facts])
+        state = TrainingState(validator.warm or [], [outcome.to_named().facts])
         del validator
         if saved:
-            saved.save(progress)
-    outcome = Outcome.from_named(NamedParameters(facts=progress.history[0]))
+            saved.save(state)
+    outcome = Outcome.from_named(NamedParameters(facts=state.history[0]))
     config = outcome.recipe
     clock = outcome.clock
-    warm = list(progress.tables)
-    del progress
+    warm = list(state.tables)
+    del state
 
     with engine.stage(stages.FINAL, plan=stages.final(effort_for(matrix), config.hybrid is not None)):
         purchases = config.reading.purchases(matrix, clock)

@@ -25,7 +25,7 @@ from daskrec.auto.report import AUTO, RMSE, Figure, Report
 from daskrec.auto.sampling import Quota, sample_matrix, sample_users
 from daskrec.auto.training import part_folder
 from daskrec.engine.checkpoint import CheckpointFolder
-from daskrec.engine.training import History, Progress
+from daskrec.engine.training import History, TrainingState
 from daskrec.evaluation import hold_out
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -121,7 +121,7 @@ def _model_names(members: Iterable[str]) -> list[str]:
 def plan(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> stages.Plan:
     """The relative costs of the stages of `fit`."""
     models = _model_names(_members_to_try(matrix, given, options))
-    return stages.whole_on_ratings(models, _is_small(matrix), _sample_size(matrix, options) / matrix.nnz)
+    return stages.fit_on_ratings(models, _is_small(matrix), _sample_size(matrix, options) / matrix.nnz)
 
 
 def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -> RatingOutcome:
@@ -139,11 +139,11 @@ def validate(matrix: Interactions, given: dict[str, Any], options: FitOptions) -
         first = HeldOut.of(matrix, given["seed"])
         with engine.stage(stages.PICK, plan=stages.picking_for_ratings(small)):
             outcome, of_factors = _pick(first, outcome, {"regularization", "factors"} - set(given), small)
-        with engine.stage(folds[0], plan=stages.fits_on_ratings(models[1:])):
+        with engine.stage(folds[0], plan=stages.models_on_ratings(models[1:])):
             errors = {name: of_factors if name == FACTORS else first.errors(outcome, name, options) for name in members}
             weights = _weights(errors, small)
 
-        with engine.stage(folds[1], plan=stages.fits_on_ratings(models)):
+        with engine.stage(folds[1], plan=stages.models_on_ratings(models)):
             second = HeldOut.of(matrix, given["seed"] + 1)
             later = {name: second.errors(outcome, name, options) for name in members}
         scores = [second.figure(AUTO, np.sum([weight * later[name] for name, weight in weights.items()], axis=0))]
@@ -202,14 +202,14 @@ def fit(
     matrix: Interactions, given: dict[str, Any], options: FitOptions, saved: CheckpointFolder | None
 ) -> RatingParameters:
     """Validate, and train the members that earned a weight on all ratings. `saved` keeps the outcome."""
-    progress = saved.load() if saved else None
-    if progress is None:
-        progress = Progress([], [validate(matrix, given, replace(options, checkpoint=None)).to_named().facts])
+    state = saved.load() if saved else None
+    if state is None:
+        state = TrainingState([], [validate(matrix, given, replace(options, checkpoint=None)).to_named().facts])
         if saved:
-            saved.save(progress)
-    outcome = RatingOutcome.from_named(NamedParameters(facts=progress.history[0]))
+            saved.save(state)
+    outcome = RatingOutcome.from_named(NamedParameters(facts=state.history[0]))
     parts = {}
-    with engine.stage(stages.FINAL, plan=stages.fits_on_ratings(_model_names(outcome.weights))):
+    with engine.stage(stages.FINAL, plan=stages.models_on_ratings(_model_names(outcome.weights))):
         for name in outcome.weights:
             model = outcome.member(name, matrix)
             own = replace(options, checkpoint=part_folder(options.checkpoint, name))

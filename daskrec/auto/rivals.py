@@ -16,7 +16,7 @@ from daskrec.kernels.matrix_block import Purchases
 from daskrec.kernels.metrics import Moments
 from daskrec.models.baselines import BuyAgain, Popular, PopularParameters
 from daskrec.models.fitted import Fitted
-from daskrec.ranking.measuring import Block, Request, Tally, measure
+from daskrec.ranking.measuring import HeldOutUsers, Request, Tally, measure
 from daskrec.ranking.ranker import Popularity, Ranker
 from daskrec.ranking.rules import Rules
 from daskrec.ranking.scorer import Scorer
@@ -75,7 +75,7 @@ def measure_lists(
     )
     tallies = {kind: Tally() for kind in kinds}
     for users, truth, _ in asked:
-        block = Block(users, truth, np.arange(len(users)), np.ones(len(users), bool))
+        block = HeldOutUsers(users, truth, np.arange(len(users)), np.ones(len(users), bool))
         for kind, tally in tallies.items():
             ranker = Ranker(scorer, popularity, Rules(min(N, n_items), n_items, exclude_seen=kind == NEW))
             tally.add(measure(request, ranker, None, block))

@@ -22,7 +22,7 @@ WEIGHTS = "learn weights"
 Plan = dict[str, float]
 
 
-def whole(effort: Effort) -> Plan:
+def fit(effort: Effort) -> Plan:
     return {VALIDATE: 3.5 if effort.brief else 25.0, FINAL: 1.0}
 
 
@@ -41,7 +41,7 @@ def picking_for_ratings(small: bool) -> Plan:
     return {USUAL: 1.0, REGULARIZATION: 2.5, MORE_FACTORS: 1.3} if small else {USUAL: 1.0, REGULARIZATION: 1.5}
 
 
-def fits_on_ratings(models: Iterable[str]) -> Plan:
+def models_on_ratings(models: Iterable[str]) -> Plan:
     """The plan of a stage that fits each of these models once."""
     costs = {"explicit-als": 1.0, "item-knn": 0.7, "hybrid": 3.0}
     return {f"train {model}": costs[model] for model in models}
@@ -49,13 +49,13 @@ def fits_on_ratings(models: Iterable[str]) -> Plan:
 
 def validation_on_ratings(models: list[str], small: bool) -> Plan:
     """The first fold does not fit ALS again, because picking the settings has done that."""
-    fits = sum(fits_on_ratings(models).values())
+    fits = sum(models_on_ratings(models).values())
     return {PICK: sum(picking_for_ratings(small).values()), fold_name(0, 2): fits - 0.9, fold_name(1, 2): fits}
 
 
-def whole_on_ratings(models: list[str], small: bool, sampled_share: float) -> Plan:
+def fit_on_ratings(models: list[str], small: bool, sampled_share: float) -> Plan:
     """Validation sees `sampled_share` of the ratings. The final fit sees all, at a lower cost for each."""
-    final = sum(fits_on_ratings(models).values()) / sampled_share**0.8
+    final = sum(models_on_ratings(models).values()) / sampled_share**0.8
     return {VALIDATE: sum(validation_on_ratings(models, small).values()), FINAL: final}
 
 

@@ -27,13 +27,13 @@ def add(
     Example: daskrec add model --item-features launches.csv
     """
     import daskrec
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
     from daskrec.storage.store import reserved
 
     if not features.paths():
         raise SettingError("Name a table with --user-features or --item-features.")
     features.table_options = with_encoding(features.table_options, encoding)
-    with reserved(Place(out or model), "model", features.paths()), cluster.running():
+    with reserved(StorePath(out or model), "model", features.paths()), cluster.running():
         loaded = daskrec.load(model)
         if not isinstance(loaded, daskrec.Hybrid | daskrec.Auto):
             raise SettingError(

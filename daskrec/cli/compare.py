@@ -73,7 +73,7 @@ class ContestOptions:
         """Check the options, start the cluster, and give the keywords of `daskrec.compare` or `daskrec.backtest`."""
         import daskrec
         from daskrec.selection.compare.lineup import names_lists
-        from daskrec.storage.outputs import Place, check_file
+        from daskrec.storage.outputs import StorePath, check_file
 
         if self.lists not in LISTS:
             raise SettingError(f"--lists must be new or repeats, not {self.lists!r}. Files of lists go in --models.")
@@ -87,7 +87,8 @@ class ContestOptions:
                     f"The report is HTML, which {self.out} is not named as. For JSON, use --json > FILE."
                 )
             check_file(
-                Place(self.out), [*columns.inputs(log), *features.paths(), *files, *filter(None, [test, self.items])]
+                StorePath(self.out),
+                [*columns.inputs(log), *features.paths(), *files, *filter(None, [test, self.items])],
             )
         features.table_options = with_encoding(features.table_options, columns.encoding)
         chosen = [lists_at(text, self.list_options, columns) if text in files else _model(text) for text in texts]

@@ -65,7 +65,7 @@ def evaluate(
 
     import daskrec
     from daskrec.io.results import Results, check_output
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
 
     catalogue.table_options = with_encoding(catalogue.table_options, columns.encoding)
     tables = candidates, *rules.paths(), catalogue.items, train
@@ -73,7 +73,7 @@ def evaluate(
     with cluster.running():
         judged, matrix, sources = _judged(model, train, columns, list_options)
         if per_user:
-            check_output(Place(per_user), None, [*inputs, *sources])
+            check_output(StorePath(per_user), None, [*inputs, *sources])
         options = rules.keywords(matrix, catalogue) | {"exclude_seen": False if rules.include_seen else None}
         result = daskrec.evaluate(
             judged,
@@ -112,7 +112,7 @@ def _judged(
     """The model or the lists, the training matrix, and the files behind them."""
     import daskrec
     from daskrec.ingest.id_lists import has_table_suffix
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
     from daskrec.storage.store import MANIFEST
 
     if train is None:
@@ -121,8 +121,8 @@ def _judged(
         model = daskrec.load(path)
         return model, model.fitted.matrix, model.fitted.inputs
     lists = lists_at(path, list_options, columns)
-    place = Place(train)
-    if place.fs.exists(f"{place.path}/{MANIFEST}"):
+    store_path = StorePath(train)
+    if store_path.fs.exists(f"{store_path.path}/{MANIFEST}"):
         matrix = daskrec.Interactions.open(train)
     else:  # --since and --until choose the rows of the test, so they do not apply here
         matrix = daskrec.pivot(replace(columns, since=None, until=None).read([train]))

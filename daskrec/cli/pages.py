@@ -193,10 +193,10 @@ def _loaded(model: str, cluster: Cluster, out: str | None, tables: list[str | No
     """Check that `out` replaces no input, and load the model. A cluster starts only if an option describes one."""
     import daskrec
     from daskrec.io.results import check_output
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
 
     if out:
-        check_output(Place(out), None, [model, *filter(None, tables)])
+        check_output(StorePath(out), None, [model, *filter(None, tables)])
     with ExitStack() as stack:
         if replace(cluster, quiet=False, dashboard=True) != Cluster():
             stack.enter_context(cluster.running())

@@ -79,7 +79,7 @@ class CatalogueOptions:
 
 @dataclass
 class Products(CatalogueOptions):
-    """For commands in which --items is not another name for --catalogue."""
+    """The catalogue's options, for commands in which --items is not another name for --catalogue."""
 
     items: Annotated[
         str | None, Option("--catalogue", metavar="FILE", help="A table of products, for names or categories.")
@@ -214,7 +214,7 @@ def recommend(
     from daskrec.ids.to_pandas import to_pandas
     from daskrec.ingest import read_ids
     from daskrec.io.results import Results, check_output
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
 
     if users_file is not None and (users is not None or basket is not None):
         raise SettingError("Give only one of --users-file, --users and --basket. A basket may go with one of --users.")
@@ -228,7 +228,7 @@ def recommend(
     tables = users, users_file, basket, *rules.paths(), catalogue.items
     inputs = [model, *filter(None, tables)]
     if out:
-        check_output(Place(out), form, inputs)
+        check_output(StorePath(out), form, inputs)
     everyone = users is None and users_file is None and basket is None
     counts = nullcontext() if cluster.quiet else showing_matches()
     with cluster.running() if everyone or cluster.scheduler else counts:

@@ -48,21 +48,21 @@ def split(
     from daskrec.evaluation.saving import as_results, column_names
     from daskrec.evaluation.splits import HELD_OUT, MOST_FOLDS
     from daskrec.limits import Limits
-    from daskrec.storage.outputs import Place, check_file, failing_clearly, whole_files
+    from daskrec.storage.outputs import StorePath, check_file, failing_clearly, whole_files
 
     Limits(str, choices=("parquet", "csv")).checked("--format", form)
     Limits(int, low=2, high=MOST_FOLDS, optional=True).checked("--folds", folds)
     if folds and given(how).keys() - {"by"}:
         raise SettingError("--folds divides the whole log, so --at, --fraction and --basket-minutes do not apply.")
     endings = [f"-{fold + 1}-of-{folds}" for fold in range(folds)] if folds else [""]
-    folder = out if Place(out).path == "/" else out.rstrip("/")
+    folder = out if StorePath(out).path == "/" else out.rstrip("/")
     paths = [[f"{folder}/{side}{ending}.{form}" for side in ("train", "test")] for ending in endings]
     for path in (path for pair in paths for path in pair):
-        check_file(Place(path), columns.inputs(log))
-    place = Place(folder)
+        check_file(StorePath(path), columns.inputs(log))
+    store_path = StorePath(folder)
     file_names = [[path.rpartition("/")[2] for path in pair] for pair in paths]
-    with failing_clearly(place):
-        _refuse_other_folds(out, place.entries() - {name for pair in file_names for name in pair}, form)
+    with failing_clearly(store_path):
+        _refuse_other_folds(out, store_path.entries() - {name for pair in file_names for name in pair}, form)
     with cluster.running():
         rows = columns.read(log)
         if folds:
@@ -78,7 +78,7 @@ def split(
                 raise SettingError(f"This split leaves no row to {'test' if kept else 'train'} on. Choose another.")
             written.append({"train": train_path, "test": test_path, "train_rows": kept, "test_rows": held})
         # A new file to train on beside an old one to test on would leak, so none is replaced until all are written.
-        with failing_clearly(place), whole_files(place) as draft:
+        with failing_clearly(store_path), whole_files(store_path) as draft:
             for sides, pair in zip(splits, file_names, strict=True):
                 for side, name in zip(sides, pair, strict=True):
                     with (draft / name).open("wb") as file:

@@ -128,14 +128,14 @@ def train(
     """
     import daskrec
     from daskrec.registry import model_type
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
     from daskrec.storage.store import check_destination
 
     learner = model_type(model)(**hyperparameters.settings())
     inputs = [*columns.inputs(log), *features.paths(), *filter(None, [validation])]
-    check_destination(Place(out), "model", [*inputs, *filter(None, [checkpoint])])
+    check_destination(StorePath(out), "model", [*inputs, *filter(None, [checkpoint])])
     if checkpoint:
-        check_destination(Place(checkpoint), "checkpoint", inputs)
+        check_destination(StorePath(checkpoint), "checkpoint", inputs)
     extras = {
         "validation": validation,
         "user_features": features.user_features,

@@ -61,7 +61,7 @@ def tune(
     """
     import daskrec
     from daskrec.registry import model_type
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
     from daskrec.storage.store import check_destination
 
     settings = hyperparameters.settings()
@@ -69,7 +69,9 @@ def tune(
     kept = dict.fromkeys([*settings, *(f"pivot_{name}" for name in given(weighting) if name != "blocks")])
     ranges = kept | {name: _values(name, text) for name, text in assignments(space, "--space").items()}
     if out:
-        check_destination(Place(out), "model", [*columns.inputs(log), *features.paths(), *filter(None, [validation])])
+        check_destination(
+            StorePath(out), "model", [*columns.inputs(log), *features.paths(), *filter(None, [validation])]
+        )
     features.table_options = with_encoding(features.table_options, columns.encoding)
     with cluster.running():
         rows = columns.read(log)

@@ -36,10 +36,10 @@ def update(
     Example: daskrec update model sales/2026-01-05.csv
     """
     import daskrec
-    from daskrec.storage.outputs import Place
+    from daskrec.storage.outputs import StorePath
     from daskrec.storage.store import reserved
 
-    with reserved(Place(out or model), "model", columns.inputs(log)), cluster.running():
+    with reserved(StorePath(out or model), "model", columns.inputs(log)), cluster.running():
         learner = daskrec.load(model)
         before = learner.fitted
         rows = columns.read(log, before.matrix.facts.settings)

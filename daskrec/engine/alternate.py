@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +20,7 @@ from daskrec.engine.remote import fetch, wait
 from daskrec.engine.resources import active_client, release_freed_memory, resources
 from daskrec.engine.running import compute, persist, submit
 from daskrec.engine.snapshots import snapshot
-from daskrec.engine.training import Checkpoint, History, Progress, Saver
+from daskrec.engine.training import Checkpoint, History, Saver, TrainingState
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.jit import Array
@@ -81,7 +82,7 @@ def alternate(
     warm: list[RowBlocks[Array]] | None = None,
     validation: Validation | None = None,
     checkpoint: Checkpoint | None = None,
-) -> Progress:
+) -> TrainingState:
     """Train, from `warm` tables if they are given. The result stays where it was computed.
 
     The list `warm` is emptied once it has been read, so that the callers do not keep its tables alive.
@@ -115,12 +116,12 @@ def alternate(
             progress.advance(**figures)
             if stopping(history).best:
                 best = state
-                saved = saver.offer(partial(loop.progress, state, history), force=len(history) == iterations)
+                saved = saver.offer(partial(loop.result, state, history), force=len(history) == iterations)
                 if saved and follows_checkpoint:
                     best = loop.first_state(saved.tables)
                     states = loop.states(best, len(history), iterations)
         del states
-        return loop.progress(best, history)
+        return loop.result(best, history)
 
 
 def _figures(row: dict[str, Any]) -> dict[str, float]:
@@ -222,18 +223,18 @@ class _Loop:
     def _iteration(self, solver: Solver, state: _State) -> _State:
         factors = list(state.factors)
         totals = list(state.totals)
-        whole: Any
+        fixed_side: Any
         for side in solver.order:
             if solver.balanced and side == solver.order[0]:
                 balance = task("balance", _balance, solver, 1 - side, *totals)
-                whole = Call(getitem, balance, 2)
+                fixed_side = Call(getitem, balance, 2)
                 for each in USERS, ITEMS:
                     factors[each] = [
                         Call(Factors.times, block, Call(getitem, balance, each)) for block in factors[each]
                     ]
             else:
-                whole = task("fix-side", _fixed_side, solver, totals[1 - side])
-            factors[side] = self.half_steps[side].tasks(solver, factors[side], factors[1 - side], whole)
+                fixed_side = task("fix-side", _fixed_side, solver, totals[1 - side])
+            factors[side] = self.half_steps[side].tasks(solver, factors[side], factors[1 - side], fixed_side)
             totals[side] = _total(factors[side])
         return _State(factors, totals)
 
@@ -272,15 +273,15 @@ class _Loop:
         squares, count = np.sum(compute(tasks), axis=0)
         return float(squares / count) ** 0.5
 
-    def progress(self, state: _State, history: History) -> Progress:
+    def result(self, state: _State, history: History) -> TrainingState:
         tables = []
         for layout, blocks in zip(self.layouts, state.factors, strict=True):
             placed = zip(blocks, layout.places, strict=True)
-            plain = persist(
-                task("finish", Factors.plain, block, spill="resident", place=place) for block, place in placed
+            finished = persist(
+                task("finish", Factors.unrotated, block, spill="resident", place=place) for block, place in placed
             )
-            tables.append(RowBlocks(layout.divisions, plain))
-        return Progress(tables, history)
+            tables.append(RowBlocks(layout.divisions, finished))
+        return TrainingState(tables, history)
 
 
 def _with_results(argument: Any, results: dict[int, BlockRef[Any]]) -> Any:
@@ -325,9 +326,9 @@ def _errors(
     divisions: Array,
 ) -> tuple[float, int]:
     pairs = held_out.pairs
-    vectors = users.plain()
+    vectors = users.unrotated()
     squares = 0.0
-    for block, start, stop in zip(items, divisions, divisions[1:], strict=False):
+    for block, (start, stop) in zip(items, pairwise(divisions), strict=True):
         some = pairs.where((pairs.indices >= start) & (pairs.indices < stop))
-        squares += errors(some._replace(indices=some.indices - np.int32(start)), vectors, block.plain())
+        squares += errors(some._replace(indices=some.indices - np.int32(start)), vectors, block.unrotated())
     return squares, pairs.nnz

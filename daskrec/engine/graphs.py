@@ -1,6 +1,7 @@
 """Build delayed graphs. Nothing here waits for a result."""
 
 import io
+import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -100,7 +101,7 @@ def routed(name: str, cut: Callable[[Any, int], Any], sources: Sequence[Any], co
     if available.local:
         yield from ([Call(cut, source, number) for source in sources] for number in range(count))
         return
-    size = -(-count // (BUNDLES * available.workers))
+    size = math.ceil(count / (BUNDLES * available.workers))
     for first in range(0, count, size):
         numbers = range(first, min(first + size, count))
         bundles = [piece(name, _cut_each, cut, source, numbers) for source in sources]

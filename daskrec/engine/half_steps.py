@@ -64,17 +64,17 @@ class HalfStep(ABC):
 
     @abstractmethod
     def marginals(self) -> list[Any]:
-        """Those of each block of rows, as arguments for tasks."""
+        """The `Marginals` of each block of rows, as arguments for tasks."""
 
     @abstractmethod
-    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
-        """A task for each block of `own` Factors. `whole` is the FixedSide of the `fixed` Factors."""
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], fixed_side: Any) -> list[Any]:
+        """A task for each block of `own` Factors. `fixed_side` is the FixedSide of the `fixed` Factors."""
 
-    def _packed(self, fixed: list[Any], whole: Any) -> list[Any]:
+    def _packed(self, fixed: list[Any], fixed_side: Any) -> list[Any]:
         """Each block is packed once, where it is."""
         name = f"pack-{SIDE_NAMES[1 - self.side]}"
         pairs = zip(fixed, self.fixed.places, strict=True)
-        return [task(name, FixedSide.pack, whole, block, spill="resident", place=place) for block, place in pairs]
+        return [task(name, FixedSide.pack, fixed_side, block, spill="resident", place=place) for block, place in pairs]
 
 
 class Broadcast(HalfStep):
@@ -87,12 +87,12 @@ class Broadcast(HalfStep):
     def marginals(self) -> list[Any]:
         return [Call(Marginals.of, block) for block in self.blocks]
 
-    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], fixed_side: Any) -> list[Any]:
         workers = resources().workers
-        sources = fixed if workers == 1 else self._packed(fixed, whole)  # one worker packs straight into its table
+        sources = fixed if workers == 1 else self._packed(fixed, fixed_side)  # one worker packs straight into its table
         tasks = []
         for place, numbers in self.own.groups(workers).items():
-            table = task("broadcast", BroadcastTable, whole, self.fixed.divisions, place=place)
+            table = task("broadcast", BroadcastTable, fixed_side, self.fixed.divisions, place=place)
             for i in numbers:
                 arguments = solver, self.side, self.blocks[i], own[i], sources, table
                 tasks.append(task(self.name, _solve, *arguments, spill="resident", place=place))
@@ -146,11 +146,11 @@ class BlockByBlock(Broadcast):
             for block, place in zip(blocks, own.places, strict=True)
         )
 
-    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
-        packed = self._packed(fixed, whole)
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], fixed_side: Any) -> list[Any]:
+        packed = self._packed(fixed, fixed_side)
         tasks = []
         for shares, marginals, block, place in zip(self.shares, self.marginals(), own, self.own.places, strict=True):
-            pending = Call(solver.begin, self.side, marginals, block, whole)
+            pending = Call(solver.begin, self.side, marginals, block, fixed_side)
             arguments = solver, pending, Call(_row_count, marginals), shares, packed
             tasks.append(task(self.name, _solve_by_passes, *arguments, spill="resident", place=place))
         return tasks
@@ -197,10 +197,10 @@ class SumsWhereFixed(HalfStep):
     def marginals(self) -> list[Any]:
         return self._marginals
 
-    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], whole: Any) -> list[Any]:
+    def tasks(self, solver: Solver, own: list[Any], fixed: list[Any], fixed_side: Any) -> list[Any]:
         # The groups stay as they are when a worker is lost, so that the sums are added in the same order.
         self.workers = max(self.workers, resources().workers)
-        packed = self._packed(fixed, whole)
+        packed = self._packed(fixed, fixed_side)
         groups = {
             place: ([self.shares[i] for i in some], [packed[i] for i in some])
             for place, some in self.fixed.groups(self.workers).items()
@@ -208,7 +208,8 @@ class SumsWhereFixed(HalfStep):
         passes = solver.exchange.passes
         tasks = []
         for marginals, block, rows, owner in zip(self._marginals, own, self.own.ranges, self.own.places, strict=True):
-            state = task("begin-steps", solver.begin, self.side, marginals, block, whole, spill="shuffle", place=owner)
+            arguments = self.side, marginals, block, fixed_side
+            state = task("begin-steps", solver.begin, *arguments, spill="shuffle", place=owner)
             for number in range(passes):
                 probes = task("probe", methodcaller("probes"), state, spill="shuffle", place=owner)
                 sums = [

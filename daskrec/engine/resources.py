@@ -1,5 +1,6 @@
 """Which scheduler is active, and what it has to work with."""
 
+import math
 import os
 import pkgutil
 import sys
@@ -106,7 +107,7 @@ def _ask(client: "Client", known: _Known) -> Resources:
     if known.resources is None:
         _check_versions(client)
     addresses = _in_their_places(known.resources.addresses if known.resources else (), sorted(workers))
-    return Resources(_smallest_limit(client, workers, known), -(-threads // len(workers)), threads, addresses)
+    return Resources(_smallest_limit(client, workers, known), math.ceil(threads / len(workers)), threads, addresses)
 
 
 def _in_their_places(before: tuple[str, ...], now: list[str]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from daskrec.storage.block_files import ARRAY, Codec, FileRecord, write_sections
 from daskrec.storage.blocks import BlockRef, Blocks
 from daskrec.storage.contents import Contents
 from daskrec.storage.locations import AtUrl, Location
-from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.outputs import PathLike, StorePath
 from daskrec.storage.pinning import PinnedFile
 from daskrec.storage.row_blocks import RowBlocks
 from daskrec.storage.saved_blocks import Remapped, SavedBlock, section_url
@@ -47,7 +47,7 @@ class Writer:
         self.facts = draft.facts
         self.by_workers = False
         self._draft = draft
-        self._folder = SharedFolder(draft.place.fs, draft.path)
+        self._folder = SharedFolder(draft.store_path.fs, draft.path)
         self._entries: dict[str, list[_Entry]] = defaultdict(list)  # by the stem of their file's name
         self._tables: dict[str, dict[str, Any]] = {}
 
@@ -108,15 +108,15 @@ class Writer:
 
     def _moves(self, stem: str, file: str, record: FileRecord) -> Iterator[tuple[BlockRef[Any], Location]]:
         """Each block's location once the folder is saved. A file on a disk is pinned while the lock is held."""
-        place = self._draft.place
-        pinned = cache(partial(PinnedFile, place.fs, f"{self._draft.path}/{file}"))
+        store_path = self._draft.store_path
+        pinned = cache(partial(PinnedFile, store_path.fs, f"{self._draft.path}/{file}"))
         for name, block, codec in self._entries[stem]:
             section = record["sections"][name]
             before = block.location
             own = _own_copy(before)
-            if own is None and place.local:
+            if own is None and store_path.local:
                 own = Remapped(partial(pinned().read, section, codec))
-            saved = SavedBlock(section_url(place, f"{self._draft.data}/{file}", section, codec), own)
+            saved = SavedBlock(section_url(store_path, f"{self._draft.data}/{file}", section, codec), own)
             stays = isinstance(before, OnCluster) and not self.by_workers
             yield block, _SavedOnCluster(before, saved) if stays else saved  # type: ignore[arg-type]
 
@@ -165,10 +165,10 @@ class _SavedOnCluster(OnCluster):
 
 @contextmanager
 def saving(
-    place: Place, kind: str, inputs: Iterable[PathLike] = (), lineage: store.Lineage | None = None
+    store_path: StorePath, kind: str, inputs: Iterable[PathLike] = (), lineage: store.Lineage | None = None
 ) -> Iterator[Writer]:
     """Save what is given to the writer. Afterwards its blocks have URLs, and no longer need their cluster."""
-    with store.replacing(place, kind, inputs, lineage) as draft:
+    with store.replacing(store_path, kind, inputs, lineage) as draft:
         writer = Writer(draft)
         yield writer
         writer.finish()
@@ -176,8 +176,8 @@ def saving(
 
 def open_contents(reader: store.Reader) -> Contents:
     """Copy or map a folder's files, unless it is a large one on a remote store that worker processes can read."""
-    place = reader.place
-    if place.local or reader.small:
+    store_path = reader.store_path
+    if store_path.local or reader.small:
         return Contents(reader)
-    file = f"{place.path}/{reader.facts['data']}/{next(iter(reader.facts['files']))}"
-    return Contents(reader, leave_on_store=workers_can_read(AtUrl(place.fs, file, bytes)))
+    file = f"{store_path.path}/{reader.facts['data']}/{next(iter(reader.facts['files']))}"
+    return Contents(reader, leave_on_store=workers_can_read(AtUrl(store_path.fs, file, bytes)))

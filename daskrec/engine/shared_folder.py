@@ -18,16 +18,16 @@ from fsspec.implementations.local import LocalFileSystem
 from daskrec.engine.resources import ask_workers, workers_can_read
 from daskrec.storage import commits
 from daskrec.storage.locations import AtUrl
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 
 T = TypeVar("T")
 
 MARKER = ".writing"
 
 
-def workers_can_reach(place: Place) -> bool:
-    """Whether `place` is on a remote store, and there are worker processes which that store answers."""
-    answers = [] if place.local else ask_workers(AtUrl(place.fs, place.path, bytes).exists)
+def workers_can_reach(store_path: StorePath) -> bool:
+    """Whether `store_path` is on a remote store, and there are worker processes which that store answers."""
+    answers = [] if store_path.local else ask_workers(AtUrl(store_path.fs, store_path.path, bytes).exists)
     return bool(answers) and not any(isinstance(answer, Exception) for answer in answers)
 
 

@@ -22,7 +22,7 @@ from daskrec.engine.remote import fetch
 from daskrec.engine.resources import resources
 from daskrec.engine.running import compute, persist, submit
 from daskrec.engine.snapshots import snapshot
-from daskrec.engine.training import Checkpoint, History, Progress, Saver
+from daskrec.engine.training import Checkpoint, History, Saver, TrainingState
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.descent import Descent, ItemPartition, PairGrid, ParameterBlock, StratumResult, copied
@@ -98,7 +98,7 @@ def stratified(
     n_pairs: int,
     warm: Sequence[RowBlocks[Array]] | None = None,
     checkpoint: Checkpoint | None = None,
-) -> Progress:
+) -> TrainingState:
     """Train, from `warm` tables if given. `pairs` is cut by `user_divisions`.
 
     There are four tables: the users' rows, the items' rows, and the rows of each side's features. They stay where
@@ -126,11 +126,11 @@ def stratified(
             history.append({"iteration": done, "loss": loss, "seconds": now - clock})
             clock = now
             progress.advance(loss=loss)
-            if done < epochs and (saved := saver.offer(partial(loop.progress, state, history))):
+            if done < epochs and (saved := saver.offer(partial(loop.result, state, history))):
                 state = loop.first_state(saved.tables)
-        result = loop.progress(state, history)
+        result = loop.result(state, history)
         if saved := saver.offer(lambda: result, force=True):
-            return loop.progress(loop.first_state(saved.tables), history)
+            return loop.result(loop.first_state(saved.tables), history)
         return result
 
 
@@ -223,14 +223,14 @@ class _Epochs:
             fetch(kept)
         return _EpochState(kept[: self.count], kept[-1] if self.has_features else state.shared)
 
-    def progress(self, state: _EpochState, history: History) -> Progress:
+    def result(self, state: _EpochState, history: History) -> TrainingState:
         """The four tables, with the items back in the order of their codes."""
         owners = np.repeat(np.arange(self.count, dtype=np.int32), np.diff(self.item_divisions))
         calls = self._repartitioned(state, BlockRef.of(ItemPartition.of(owners, self.count)), _item_rows)
         items = persist(task("finish", call.function, *call.args, spill="resident") for call in calls)
         users = persist(task("finish", attrgetter("users.rows"), result, spill="resident") for result in state.results)
         own = [RowBlocks(self.pairs.divisions, users), RowBlocks(self.item_divisions, items)]
-        return Progress([*own, *map(RowBlocks.of, state.shared.open())], history)
+        return TrainingState([*own, *map(RowBlocks.of, state.shared.open())], history)
 
 
 def _start(

@@ -13,7 +13,7 @@ from daskrec.storage.row_blocks import RowBlocks
 History = list[dict[str, Any]]
 
 
-class Progress(NamedTuple):
+class TrainingState(NamedTuple):
     """The model's tables, the users' first, and a row of history for each iteration that made them."""
 
     tables: Sequence[RowBlocks[Array]]
@@ -21,9 +21,9 @@ class Progress(NamedTuple):
 
 
 class Checkpoint(Protocol):
-    def load(self) -> Progress | None: ...
+    def load(self) -> TrainingState | None: ...
 
-    def save(self, progress: Progress) -> Progress | None:
+    def save(self, state: TrainingState) -> TrainingState | None:
         """Save the progress. If worker processes can read the files, return it with its blocks at their URLs."""
 
 
@@ -35,11 +35,11 @@ class Saver:
         self._not_before = 0.0
         self._loaded_from: AtUrl | None = None
 
-    def load(self) -> Progress | None:
-        progress = self.checkpoint.load() if self.checkpoint else None
-        if progress is not None:
-            self._loaded_from = progress.tables[0].blocks[0].location.url
-        return progress
+    def load(self) -> TrainingState | None:
+        state = self.checkpoint.load() if self.checkpoint else None
+        if state is not None:
+            self._loaded_from = state.tables[0].blocks[0].location.url
+        return state
 
     def must_be_followed(self) -> bool:
         """Whether the loop has to go on from each checkpoint's files.
@@ -50,11 +50,11 @@ class Saver:
             return False
         return (self._loaded_from is not None and workers_can_read(self._loaded_from)) or not snapshots.can_snapshot()
 
-    def offer(self, progress: Callable[[], Progress], force: bool = False) -> Progress | None:
+    def offer(self, state: Callable[[], TrainingState], force: bool = False) -> TrainingState | None:
         """Save if it is time to. The loop can cut its lineage by going on from what this returns, if anything."""
         began = time.monotonic()
         if self.checkpoint is None or (began < self._not_before and not force):
             return None
-        saved = self.checkpoint.save(progress())
+        saved = self.checkpoint.save(state())
         self._not_before = began + 10 * (time.monotonic() - began)
         return saved

@@ -26,7 +26,7 @@ from daskrec.matrix.facts import Facts
 from daskrec.matrix.histogram import Histogram
 from daskrec.models import queries
 from daskrec.models.fitted import Fitted
-from daskrec.ranking.measuring import Block, Request, Tally, measure
+from daskrec.ranking.measuring import HeldOutUsers, Request, Tally, measure
 from daskrec.ranking.ranker import Popularity, Ranker
 from daskrec.ranking.rules import Rules
 from daskrec.ranking.scorer import Scorer, Users
@@ -137,7 +137,9 @@ class ListScorer(Scorer):
         return -np.append(places.values, np.float32(np.inf))[places.find(rows, items)]
 
 
-def measure_lists(request: Request, ranker: Ranker, block: Block, lists: MatrixBlock, novelty: Array | None) -> Tally:
+def measure_lists(
+    request: Request, ranker: Ranker, block: HeldOutUsers, lists: MatrixBlock, novelty: Array | None
+) -> Tally:
     """`measure` for a block of users and their lists, with an account of what was done to the ranked users' lists."""
     tested = np.flatnonzero(block.truth.counts())
     if not len(tested):
@@ -166,7 +168,7 @@ def measure_lists(request: Request, ranker: Ranker, block: Block, lists: MatrixB
     return tally if request.per_user else tally.without_users()
 
 
-def _hits_beside_chance(lists: Csr, block: Block) -> dict[str, int]:
+def _hits_beside_chance(lists: Csr, block: HeldOutUsers) -> dict[str, int]:
     """How many of the test's first-time purchases are in their buyer's list, and how many in the next user's."""
     bought = block.users.block.bought
     first_bought = block.truth.where(bought.find(block.truth.entry_rows(), block.truth.indices) < 0)

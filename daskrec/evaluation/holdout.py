@@ -55,7 +55,7 @@ def hold_out(
         return scan_results([engine.task("find-split", _apply, block, function, *args) for block in blocks], lazily)
 
     cut = BlockRef.of(plan.cut(scan, redated=True))
-    outline = _Outline.merge(engine.compute(engine.task("find-split", _outline, block, cut, end) for block in blocks))
+    outline = _CutCounts.merge(engine.compute(engine.task("find-split", _outline, block, cut, end) for block in blocks))
     if not outline.kept or not outline.tested:
         raise SettingError(
             f"This split leaves no row {'to test on' if outline.kept else 'to train on'}. Choose another."
@@ -140,7 +140,7 @@ def _apply(block: _KeyedBlock, function: Callable[..., Any], *args: Any) -> Any:
     return function(block.keyed(block.purchases()), *args)
 
 
-class _Outline(NamedTuple):
+class _CutCounts(NamedTuple):
     """How many purchases a cut keeps, holds out, and holds out within the test window; and the times that it keeps."""
 
     kept: int
@@ -150,12 +150,12 @@ class _Outline(NamedTuple):
     last_time: int
 
     @classmethod
-    def merge(cls, parts: Sequence["_Outline"]) -> "_Outline":
+    def merge(cls, parts: Sequence["_CutCounts"]) -> "_CutCounts":
         kept, held_out, tested, firsts, lasts = zip(*parts, strict=True)
         return cls(sum(kept), sum(held_out), sum(tested), min(firsts), max(lasts))
 
 
-def _outline(block: _KeyedBlock, cut: Cut, end: int) -> _Outline:
+def _outline(block: _KeyedBlock, cut: Cut, end: int) -> _CutCounts:
     purchases = block.keyed(block.purchases())
     held = cut(purchases)
     held_out = int(np.count_nonzero(held))
@@ -166,7 +166,7 @@ def _outline(block: _KeyedBlock, cut: Cut, end: int) -> _Outline:
             kept_times.append(rows.times[~cut(rows)])
     first_time = min(int(times.min(initial=LATEST)) for times in kept_times)
     last_time = max(int(times.max(initial=NEVER)) for times in kept_times)
-    return _Outline(len(held) - held_out, held_out, tested, first_time, last_time)
+    return _CutCounts(len(held) - held_out, held_out, tested, first_time, last_time)
 
 
 def _training_block(block: _KeyedBlock, cut: Cut, aggregation: Aggregation) -> MatrixBlock:

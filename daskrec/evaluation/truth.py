@@ -21,7 +21,7 @@ from daskrec.matrix.held_out import held_out
 from daskrec.matrix.pivoting import read_tasks
 from daskrec.models.fitted import SPAN_BYTES, Fitted
 from daskrec.models.queries import users_by_code
-from daskrec.ranking.measuring import Block
+from daskrec.ranking.measuring import HeldOutUsers
 from daskrec.ranking.rules import Exclusions
 from daskrec.ranking.scorer import Users
 from daskrec.storage.blocks import BlockRef
@@ -136,8 +136,8 @@ class Truth:
         candidates: Interactions | None,
         exclusions: BlockRef[Exclusions] | None,
         keep_cold: bool,
-    ) -> engine.Call[Block]:
-        """A span's Block, as an argument for a task."""
+    ) -> engine.Call[HeldOutUsers]:
+        """A span's HeldOutUsers, as an argument for a task."""
         start, stop, _ = span
         truth = engine.span(self.matrix.by_user, start, stop)
         extra = None
@@ -145,7 +145,7 @@ class Truth:
             extra = engine.Call(Exclusions.of, exclusions, engine.span(self.matrix.user_ids.blocks, start, stop))
         given = None if candidates is None else self.rows_of(candidates, span)
         if self.codes is None:
-            return engine.Call(Block.aligned, fitted.span(start, stop), truth, start, given, extra)
+            return engine.Call(HeldOutUsers.aligned, fitted.span(start, stop), truth, start, given, extra)
         user_codes = self.codes.users[start:stop]
         users = BlockRef.spill(users_by_code(fitted, user_codes))
         recoding = BlockRef.of(_Recoding(user_codes >= 0, self.codes.items, fitted.matrix.shape[1], keep_cold))
@@ -166,7 +166,7 @@ class _Recoding:
 
     def block(
         self, users: Users, test: MatrixBlock, first: int, candidates: MatrixBlock | None, extra: Csr | None
-    ) -> Block:
+    ) -> HeldOutUsers:
         pairs = test.pairs
         if not self.keep_cold:
             pairs = self._of_known_users(pairs.where(self.items[pairs.indices] >= 0))
@@ -174,7 +174,7 @@ class _Recoding:
         shape = len(self.known), self.n_items + len(self.items)
         truth = Csr.from_entries(pairs.entry_rows(), codes[pairs.indices], pairs.values, shape)
         given = None if candidates is None else self._of_known_users(candidates.pairs)
-        return Block(users, truth, np.arange(first, first + len(self.known)), self.known, given, extra)
+        return HeldOutUsers(users, truth, np.arange(first, first + len(self.known)), self.known, given, extra)
 
     def _of_known_users(self, pairs: Csr) -> Csr:
         return pairs.where(np.repeat(self.known, pairs.counts()))

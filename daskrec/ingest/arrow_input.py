@@ -65,7 +65,7 @@ class StreamInput(Input):
         return [Piece(bare, tuple(fields), block, rows, weight) for block, rows in self.blocks]
 
     def read(self, fields: list[int], span: dict[int, pa.Array]) -> Iterator[Arrays]:
-        """Of a column that was not kept, only the start is known."""
+        """Yield the columns of a span. For a column that was not kept, that is only its first rows."""
         yield [span[position] if position in span else self.first[position] for position in fields]
 
     def head(self, fields: list[int]) -> Arrays:

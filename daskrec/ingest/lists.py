@@ -29,7 +29,7 @@ from daskrec.ingest.times import NO_TIME
 from daskrec.kernels.events import DAY
 from daskrec.kernels.list_order import order_keys
 from daskrec.limits import Limits
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from daskrec.storage.store import MANIFEST
 
 # Reasons for dropping a row.
@@ -130,7 +130,7 @@ def read_lists(
     if isinstance(source, Mapping) or _is_series(source):
         source = _frame_of(source)
     elif isinstance(source, str | os.PathLike):
-        _refuse_saved_folder(Place(source, storage_options))
+        _refuse_saved_folder(StorePath(source, storage_options))
     named = {"user": user, "item": item, "rank": rank, "score": score, "time": None if isinstance(time, bool) else time}
     columns = {role: column for role, column in named.items() if column is not None}
     fill = Limits(bool).checked("fill", fill)
@@ -147,10 +147,10 @@ def _is_series(source: Any) -> bool:
     return isinstance(source, getattr(sys.modules.get("pandas"), "Series", ()))
 
 
-def _refuse_saved_folder(place: Place) -> None:
-    if os.path.exists(f"{place.path}/{MANIFEST}"):  # noqa: PTH110 (Path fails on long text)
+def _refuse_saved_folder(store_path: StorePath) -> None:
+    if os.path.exists(f"{store_path.path}/{MANIFEST}"):  # noqa: PTH110 (Path fails on long text)
         raise SettingError(
-            f"{place.path} is a saved model, not a file of lists. To train a model afresh, give its name, such as "
+            f"{store_path.path} is a saved model, not a file of lists. To train a model afresh, give its name, such as "
             "item-knn. To judge the saved one, evaluate it, or write its lists to a file (daskrec recommend --out)."
         )
 
@@ -281,7 +281,7 @@ class ListCleaner(Cleaner):
 
     @classmethod
     def settled(cls, layout: tuple[str, ...], located: Located, options: Options) -> "ListCleaner":
-        """With the decimal mark and the date format found as they are for a log."""
+        """A cleaner whose decimal mark and date format are inferred from the files, as a log's are."""
         places = [0, 1, *(place for place, role in enumerate(layout) if role in ("rank", "score", "time"))]
         roles = tuple(layout[place] for place in places)
         plain = Cleaner(roles, options.decimal, options.dayfirst, options.time_format)

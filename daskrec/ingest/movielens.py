@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import shutil
 import zipfile
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from daskrec import engine
 from daskrec.errors import SettingError, StoreError
 from daskrec.ingest.log import Log
 from daskrec.ingest.read import read_log
-from daskrec.storage.outputs import PathLike, Place, failing_clearly
+from daskrec.storage.outputs import PathLike, StorePath, failing_clearly
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,11 +92,11 @@ def fetch_movielens(name: str = "100k", folder: PathLike = "data", *, url: str =
     short = str(name).lower().removeprefix("ml-")
     if (edition := EDITIONS.get(short)) is None:
         raise SettingError(f"There is no MovieLens edition {name!r}. The editions are {', '.join(EDITIONS)}.")
-    if not (place := Place(folder)).local:
-        raise SettingError(f"MovieLens is unpacked on a local disk, which {place} is not.")
-    target = Path(place.path, f"ml-{short}")
+    if not (store_path := StorePath(folder)).local:
+        raise SettingError(f"MovieLens is unpacked on a local disk, which {store_path} is not.")
+    target = Path(store_path.path, f"ml-{short}")
     if not target.exists():
-        with failing_clearly(place):
+        with failing_clearly(store_path):
             target.parent.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(".partial", f".{target.name}.", target.parent) as work:
                 _unpack(edition, target, f"{url.rstrip('/')}/{target.name}.zip", Path(work))
@@ -126,7 +127,7 @@ def _unpack(edition: Edition, target: Path, url: str, work: Path) -> None:
 
 def _download(url: str, size: int, path: Path, remedy: str) -> None:
     """Download the archive. Reading stops beyond `size`, which fails the checksum anyway."""
-    with engine.stage(f"download {path.stem}", -(-size // CHUNK)) as progress, path.open("wb") as file:
+    with engine.stage(f"download {path.stem}", math.ceil(size / CHUNK)) as progress, path.open("wb") as file:
         try:
             with urlopen(url, timeout=TIMEOUT) as response:
                 while file.tell() <= size and (chunk := response.read(CHUNK)):

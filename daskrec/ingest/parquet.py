@@ -109,7 +109,7 @@ class ParquetInput(Input):
         with self.file.open() as handle:
             metadata = _reader(handle).metadata
         columns = [i for i in range(metadata.num_columns) if metadata.schema.column(i).path in names]
-        step = -(-metadata.num_row_groups // _MEASURED_GROUPS)
+        step = math.ceil(metadata.num_row_groups / _MEASURED_GROUPS)
         groups = map(metadata.row_group, range(0, metadata.num_row_groups, step))
         stated = max(sum(_value_bytes(group.column(i)) for i in columns) for group in groups)
         return max(stated, super().text_bytes(fields))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskrec.engine.shared_folder import SharedFolder, workers_can_reach
-from daskrec.storage.outputs import Place, failing_clearly
+from daskrec.storage.outputs import StorePath, failing_clearly
 from daskrec.storage.parts import SUMMARIES, whole_parts
 
 Files = Mapping[str, bytes | pa.Buffer]  # by their paths in the folder
@@ -33,9 +33,9 @@ def deliver(files: Files, folder: SharedFolder | None) -> Delivery:
     return Delivery(written, {name: data for name, data in files.items() if name not in written})
 
 
-def write_parts(place: Place, compute: Callable[[SharedFolder | None], Iterable[Delivery]]) -> None:
-    """Replace the parts at `place`. `compute(folder)` runs a task for each partition, which ends in `deliver`."""
-    with failing_clearly(place), whole_parts(place, on_store=workers_can_reach(place)) as draft:
+def write_parts(store_path: StorePath, compute: Callable[[SharedFolder | None], Iterable[Delivery]]) -> None:
+    """Replace the parts at `store_path`. `compute(folder)` runs a task for each partition, which ends in `deliver`."""
+    with failing_clearly(store_path), whole_parts(store_path, on_store=workers_can_reach(store_path)) as draft:
         folder = SharedFolder(draft.fs, draft.path)
         written: dict[str, tuple[str, int]] = {}
         summaries: dict[str, pq.FileMetaData] = {}

@@ -10,7 +10,7 @@ from daskrec import engine
 from daskrec.engine.shared_folder import SharedFolder
 from daskrec.errors import SettingError
 from daskrec.io.part_files import Delivery, Files, deliver, write_parts
-from daskrec.storage.outputs import PathLike, Place, scratch_draft
+from daskrec.storage.outputs import PathLike, StorePath, scratch_draft
 from daskrec.storage.parts import part_names
 
 if TYPE_CHECKING:
@@ -28,14 +28,14 @@ class _Source:
     expression: object
     tasks: "list[Delayed]"
     inputs: tuple[str, ...]
-    write_plain: Callable[[Place], None] | None
+    write_plain: Callable[[StorePath], None] | None
 
 
 def result_frame(
     tasks: "list[Delayed]",
     meta: "pd.DataFrame",
     inputs: tuple[str, ...],
-    write_plain: Callable[[Place], None] | None = None,
+    write_plain: Callable[[StorePath], None] | None = None,
 ) -> "dd.DataFrame":
     """A lazy frame with one partition for each task.
 
@@ -66,8 +66,8 @@ def _frame_type() -> type:
 
 
 def _write(frame: "dd.DataFrame", source: _Source, path: PathLike, options: dict[str, Any]) -> Any:
-    place = _place(path, options.get("storage_options"), options.get("filesystem"))
-    place.refuse_inputs(source.inputs)
+    store_path = _store_path(path, options.get("storage_options"), options.get("filesystem"))
+    store_path.refuse_inputs(source.inputs)
     if options.get("append"):  # the earlier parts are wanted, and Dask deletes nothing
         return frame.to_parquet(path, **options)
     if not options.get("compute", True):
@@ -78,8 +78,8 @@ def _write(frame: "dd.DataFrame", source: _Source, path: PathLike, options: dict
     settled = {"storage_options", "filesystem", "overwrite", "append", "compute", "compute_kwargs"}
     options = {name: value for name, value in options.items() if name not in settled}
     if source.write_plain and not options:
-        return source.write_plain(place)
-    name_of = options.pop("name_function", None) or part_names(place, frame.npartitions).__getitem__
+        return source.write_plain(store_path)
+    name_of = options.pop("name_function", None) or part_names(store_path, frame.npartitions).__getitem__
     names = [name_of(number) for number in range(frame.npartitions)]
     if len(set(names)) < len(names):
         raise SettingError("name_function must give each partition a name of its own.")
@@ -89,17 +89,19 @@ def _write(frame: "dd.DataFrame", source: _Source, path: PathLike, options: dict
         files = (engine.Call(_encoded_by_dask, partition, name, options) for partition, name in parts)
         return engine.stream(engine.task("write", deliver, call, folder) for call in files)
 
-    return write_parts(place, compute)
+    return write_parts(store_path, compute)
 
 
-def _place(path: PathLike, storage_options: dict[str, Any] | None, filesystem: Any) -> Place:
+def _store_path(path: PathLike, storage_options: dict[str, Any] | None, filesystem: Any) -> StorePath:
     """Dask's `filesystem` is a file system of fsspec or of Arrow, or the name of one of those libraries."""
     import pyarrow.fs
     from fsspec.implementations.arrow import ArrowFSWrapper
 
     if filesystem is None or isinstance(filesystem, str | pyarrow.fs.LocalFileSystem):
-        return Place(path, storage_options)
-    return Place(path, fs=ArrowFSWrapper(filesystem) if isinstance(filesystem, pyarrow.fs.FileSystem) else filesystem)
+        return StorePath(path, storage_options)
+    if isinstance(filesystem, pyarrow.fs.FileSystem):
+        filesystem = ArrowFSWrapper(filesystem)
+    return StorePath(path, fs=filesystem)
 
 
 def _encoded_by_dask(partition: "pd.DataFrame", name: str, options: dict[str, Any]) -> Files:

@@ -18,7 +18,7 @@ from daskrec.ids.to_pandas import to_pandas
 from daskrec.io.part_files import Files, deliver, write_parts
 from daskrec.io.result_frames import result_frame
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly, whole_file
+from daskrec.storage.outputs import PathLike, StorePath, check_file, failing_clearly, whole_file
 from daskrec.storage.parts import check_parts, part_names
 
 if TYPE_CHECKING:
@@ -58,11 +58,11 @@ class Results:
 
     def write(self, path: PathLike, form: str | None = None, storage_options: dict[str, Any] | None = None) -> None:
         """One file if `path` ends in .parquet or .csv or `form` is text, else a folder of Parquet parts."""
-        place = Place(path, storage_options)
-        form = check_output(place, form, self.inputs)
+        store_path = StorePath(path, storage_options)
+        form = check_output(store_path, form, self.inputs)
         if form is None:
-            return self.write_parts(place)
-        with failing_clearly(place), whole_file(place) as file:
+            return self.write_parts(store_path)
+        with failing_clearly(store_path), whole_file(store_path) as file:
             self.write_file(file, form)
 
     def write_file(self, file: IO[bytes], form: str) -> None:
@@ -78,27 +78,27 @@ class Results:
         for text in self.stream(_csv if form == "csv" else _mahout):
             file.write(text)
 
-    def write_parts(self, place: Place) -> None:
-        place.refuse_inputs(self.inputs)
-        names = part_names(place, len(self.calls))
+    def write_parts(self, store_path: StorePath) -> None:
+        store_path.refuse_inputs(self.inputs)
+        names = part_names(store_path, len(self.calls))
         encoded = [engine.Call(_part, call, name) for call, name in zip(self.calls, names, strict=True)]
-        write_parts(place, partial(replace(self, calls=encoded).stream, deliver))
+        write_parts(store_path, partial(replace(self, calls=encoded).stream, deliver))
 
 
-def check_output(place: Place, form: str | None, inputs: Iterable[PathLike]) -> str | None:
+def check_output(store_path: StorePath, form: str | None, inputs: Iterable[PathLike]) -> str | None:
     """Refuse what `write` would refuse, before any work. Returns the format of one file, or None for a folder."""
-    suffix = place.path[place.path.rfind(".") :].lower() if "." in place.path.rpartition("/")[2] else ""
+    suffix = store_path.path[store_path.path.rfind(".") :].lower() if "." in store_path.path.rpartition("/")[2] else ""
     named = SUFFIXES.get(suffix)
     if form is not None and form not in FORMATS:
         raise SettingError(f"The format must be one of {', '.join(FORMATS)}, not {form!r}.")
     if named and form and (named == "parquet") != (form == "parquet"):
-        raise SettingError(f"{place} is named as {named}, but the format asked for is {form}.")
+        raise SettingError(f"{store_path} is named as {named}, but the format asked for is {form}.")
     if suffix in (".xlsx", ".json", ".tsv", ".txt", ".gz") and not form:
         raise SettingError(f"Cannot write a {suffix} file. End the name in .parquet or .csv, or name a folder.")
     if named is None and form in (None, "parquet"):
-        check_parts(place, inputs)
+        check_parts(store_path, inputs)
         return None
-    check_file(place, inputs)
+    check_file(store_path, inputs)
     return form or named
 
 

@@ -1,5 +1,7 @@
 """A made-up purchase log, for the demo and for benchmarks."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +23,7 @@ def purchases(
     something to learn. By default there is a customer for every 20 rows and a product for every 100.
     """
     shape = users or max(rows // 20, 10), items or max(rows // 100, 50)
-    parts = -(-rows // PART)
+    parts = math.ceil(rows / PART)
     calls = [
         engine.Call(_part, min(PART, rows - part * PART), part, parts, shape, seed, string_ids) for part in range(parts)
     ]

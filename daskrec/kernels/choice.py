@@ -47,6 +47,7 @@ Link = Callable[[Array, Array], Logits]  # from the weights and a table of examp
 
 
 def linear(weights: Array, table: Array) -> Logits:
+    """The link of a logistic regression: weights (features,) @ table (features, examples)."""
     return Logits(weights.astype(np.float32) @ table, table)
 
 

@@ -109,6 +109,7 @@ class Csr(NamedTuple):
 
 
 def offsets(counts: Array) -> Array:
+    """The `indptr`, (m + 1,), of m rows with these numbers of entries."""
     result = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=result[1:])
     return result

@@ -70,6 +70,7 @@ def _group(first: int, last: int) -> Any:
 
 @inline
 def tile_rows(width: int) -> int:
+    """How many rows of this width make a tile."""
     return max(TILE // width, 256)
 
 
@@ -81,6 +82,7 @@ def multiply(rows: Array, matrix: Array, out: Array) -> Array:
 
 @kernel
 def multiply_rows(rows: Array, matrix: Array, out: Array, wide: Lanes) -> None:
+    """out (m, k) = rows (m, k) @ matrix (k, k), taking six rows and `wide` columns at a time."""
     k = len(matrix)
     step = len(wide) * LANES
     for first in range(0, len(rows), GROUP):
@@ -121,8 +123,8 @@ def gram_of(rows: Array) -> Array:
 
 
 def symmetric(upper: Array) -> Array:
-    places = np.arange(len(upper))
-    return np.where(places[:, None] <= places, upper, upper.T)
+    """The symmetric matrix that has this upper triangle."""
+    return np.triu(upper) + np.triu(upper, 1).T
 
 
 @kernel

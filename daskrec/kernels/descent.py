@@ -42,7 +42,7 @@ class ParameterBlock:
         return cls(codes, rows, local, np.flatnonzero(used), np.flatnonzero(active).astype(np.int32))
 
     def tables(self, shared: Array) -> Tables:
-        """For a kernel, with a copy of the shared rows that it names."""
+        """This block in the form that the kernels take, with a copy of the shared rows that it names."""
         some = aligned(len(self.feature_rows), shared.shape[1])
         np.take(shared, self.feature_rows, axis=0, out=some, mode="clip")
         indptr, indices, weights = map(plain, self.features, (np.int64, np.int32, np.float32))

@@ -20,9 +20,10 @@ CACHED = 1 << 17  # numbers of a row's vectors that stay in the cache from one p
 
 
 class Problem(NamedTuple):
-    """table (n, k), and (k,) for the other arrays.
+    """What the systems of all rows share, named as in the formula above.
 
-    `spread` is the mean of y², so that diagonal + ridge + spread · Σ a estimates the diagonal of a row's system.
+    table (n, k): the fixed side's packed vectors. unit, diagonal, free: (k,) each.
+    spread (k,): the mean of y², so that diagonal + ridge + spread · Σ a estimates the diagonal of a row's system.
     """
 
     slope: np.float32
@@ -49,7 +50,7 @@ class Origin(NamedTuple):
 
 
 @kernel
-def improve(
+def solve_by_gradients(
     block: Csr,
     ridge: Array,
     problem: Problem,
@@ -59,8 +60,10 @@ def improve(
     width: Lanes,
     wide: Lanes,
 ) -> tuple[float, float]:
-    """Take the steps for each row of `block`, whose λ is in ridge (m,). Returns the objective and its ridge part.
+    """Take `steps` towards the minimum of the formula above, for each of the m rows of `block`.
 
+    ridge (m,): each row's λ. width: `lanes(k)`. wide: `widest()`, for the dense products.
+    Returns the objective and its ridge part.
     Without a rotation, only the diagonal of the Gram matrix is added to.
     """
     k = len(width) * LANES

@@ -90,7 +90,8 @@ def no_item_sums(n_items: int) -> Array:
     return sums
 
 
-def add_item_sums(sums: Array, more: Array) -> Array:
+def merged_item_sums(sums: Array, more: Array) -> Array:
+    """The sums of two groups of users together. The columns LAST and FIRST take the maximum, and the others add."""
     total = sums + more
     total[:, LAST : FIRST + 1] = np.maximum(sums[:, LAST : FIRST + 1], more[:, LAST : FIRST + 1])
     return total

@@ -19,7 +19,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 
 @cache
 def cpu_features() -> str:
-    """Those that kernels are compiled for, as in "+avx2,-avx512f"."""
+    """The CPU features that kernels are compiled for, as in "+avx2,-avx512f"."""
     chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
     return binding.get_host_cpu_features().flatten() if chosen is None else chosen
 

@@ -13,7 +13,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr
 from daskrec.kernels.dense import Solved, gram_of, pair_scores, scaled, symmetric, widest
 from daskrec.kernels.exact import normal_equations, solve_exactly
-from daskrec.kernels.gradients import Iterate, Origin, Problem, RowTerms, Steps, advance, finish, improve
+from daskrec.kernels.gradients import Iterate, Origin, Problem, RowTerms, Steps, advance, finish, solve_by_gradients
 from daskrec.kernels.hashing import random_rows
 from daskrec.kernels.jit import Array, plain
 from daskrec.kernels.matrix_block import Purchases
@@ -41,7 +41,7 @@ OVERSHOOT = 0.5
 PLAIN_ITERATIONS = 2
 
 
-class Terms(NamedTuple):
+class LossWeights(NamedTuple):
     """An entry with value b weighs slope · b + shift, and every cell, stored or not, another `everywhere`."""
 
     slope: float
@@ -58,7 +58,7 @@ class LeastSquares(Solver):
 
     @property
     @abstractmethod
-    def terms(self) -> Terms: ...
+    def loss_weights(self) -> LossWeights: ...
 
     @abstractmethod
     def ridge(self, counts: Array, others: int) -> Array:
@@ -79,7 +79,7 @@ class LeastSquares(Solver):
         side = super().fixed_side(fixed)
         if not np.isfinite(fixed.gram).all():
             return side
-        if self.terms.everywhere:
+        if self.loss_weights.everywhere:
             basis = np.eye(self.width)
             basis[: self.rank, : self.rank] = np.linalg.eigh(fixed.gram[: self.rank, : self.rank]).eigenvectors
             side = FixedSide(basis, basis.T @ fixed.gram @ basis, fixed.rows)
@@ -94,7 +94,7 @@ class LeastSquares(Solver):
         return spread + np.float32(1e-6) * spread[: self.rank].max()
 
     def problem(self, side: int, table: Array, fixed: FixedSide) -> Problem:
-        slope, shift, everywhere = map(np.float32, self.terms)
+        slope, shift, everywhere = map(np.float32, self.loss_weights)
         diagonal = everywhere * np.maximum(np.diagonal(fixed.gram), 0).astype(np.float32)
         return Problem(slope, shift, table, fixed.units(), diagonal, self._spread(fixed), self.free(side))
 
@@ -111,11 +111,13 @@ class LeastSquares(Solver):
                 equations = normal_equations(block.span(some.start, some.stop), problem.slope, problem.shift, table)
                 objective += self.solve_exactly(equations, problem, ridge[some], rows[some])
             return _solved(rows, fixed, objective, _penalty(rows, problem, ridge), gram_of(rows))
-        rotation = own.rotation(fixed.basis) if self.terms.everywhere else np.empty((0, self.width), np.float32)
+        rotation = own.rotation(fixed.basis) if self.loss_weights.everywhere else np.empty((0, self.width), np.float32)
         start = Origin(plain(own.values, np.float32), rotation)
         solved = Solved(rows, np.zeros((self.width, self.width)))
         steps = Steps(self.steps, self.overshoot_of(side))
-        objective, penalty = improve(block, ridge, problem, steps, start, solved, lanes(self.width), widest())
+        objective, penalty = solve_by_gradients(
+            block, ridge, problem, steps, start, solved, lanes(self.width), widest()
+        )
         return _solved(rows, fixed, objective, penalty, symmetric(solved.gram))
 
     def overshoot_of(self, side: int) -> np.float32:
@@ -136,7 +138,7 @@ class LeastSquares(Solver):
 
     def begin(self, side: int, marginals: Marginals, own: Factors, fixed: FixedSide) -> Pending:
         problem = self.problem(side, np.empty((0, self.width), np.float32), fixed)
-        weights = self.terms.slope * marginals.totals + self.terms.shift * marginals.counts
+        weights = self.loss_weights.slope * marginals.totals + self.loss_weights.shift * marginals.counts
         ridge = self.ridge(marginals.counts, fixed.rows)
         terms = RowTerms(plain(marginals.counts, np.int32), weights.astype(np.float32), ridge.astype(np.float32))
         rows = own.rotate(fixed.basis, aligned(len(ridge), self.width))
@@ -145,7 +147,7 @@ class LeastSquares(Solver):
         return _PendingRows(self, side, fixed, problem, terms, rows, iterate)
 
     def partial_sums(self, number: int, rows: int, probes: Array, parts: Parts) -> PartialSums:
-        slope, shift, _ = map(np.float32, self.terms)
+        slope, shift, _ = map(np.float32, self.loss_weights)
         if self.steps is None:
             equations = np.zeros((rows, self.width + 1, self.width))
             for share, table in parts:
@@ -172,7 +174,7 @@ class LeastSquares(Solver):
 
         history: one row of prepared values. vectors: the item of each entry. gram: of all `others` items.
         """
-        slope, shift, everywhere = self.terms
+        slope, shift, everywhere = self.loss_weights
         learnt = slice(np.count_nonzero(self.free(USERS)))
         b = history.values.astype(np.float64)
         y = vectors[:, learnt].astype(np.float64)
@@ -271,13 +273,13 @@ class Implicit(LeastSquares):
         return replace(self, overshoot=OVERSHOOT) if iterations >= PLAIN_ITERATIONS else self
 
     @property
-    def terms(self) -> Terms:
-        return Terms(1, -1, 1) if self.unobserved_weight is None else Terms(1, 0, self.unobserved_weight)
+    def loss_weights(self) -> LossWeights:
+        return LossWeights(1, -1, 1) if self.unobserved_weight is None else LossWeights(1, 0, self.unobserved_weight)
 
     def ridge(self, counts: Array, others: int) -> Array:
         if not self.frequency_scaling:
             return np.full(len(counts), self.regularization, np.float32)
-        return self.regularization * (counts + self.terms.everywhere * others) ** self.frequency_scaling
+        return self.regularization * (counts + self.loss_weights.everywhere * others) ** self.frequency_scaling
 
     def prepare(self, pairs: Csr) -> Csr:
         bought = self.purchases(pairs)
@@ -316,8 +318,8 @@ class Explicit(LeastSquares):
         return padded(self.rank + 2 * self.biases)
 
     @property
-    def terms(self) -> Terms:
-        return Terms(0, 1, 0)
+    def loss_weights(self) -> LossWeights:
+        return LossWeights(0, 1, 0)
 
     def ridge(self, counts: Array, others: int) -> Array:
         return self.regularization * counts + self.damping

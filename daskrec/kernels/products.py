@@ -72,7 +72,7 @@ def rows_of(columns: Array, values: Array) -> Csr:
 
 
 @inline
-def gather(
+def accumulate_row(
     first: int, last: int, middles: Array, weights: Array, indptr: Array, indices: Array, values: Array, kind: int,
     sums: Array, masses: Array, touched: Array,
 ) -> int:  # fmt: skip
@@ -140,7 +140,7 @@ def _offer(
     for row in range(len(heaps)):
         first = left_indptr[row]
         last = left_indptr[row + 1]
-        count = gather(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
+        count = accumulate_row(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
         first = skip_indptr[row]
         last = skip_indptr[row + 1]
         for column in order:
@@ -185,7 +185,7 @@ def _at(
             continue
         first = left_indptr[row]
         last = left_indptr[row + 1]
-        count = gather(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
+        count = accumulate_row(first, last, middles, weights, indptr, indices, values, kind, sums, masses, touched)
         for t in range(wanted_indptr[row], wanted_indptr[row + 1]):
             total = sums[wanted[t]]
             mass = masses[wanted[t]]

@@ -203,7 +203,11 @@ def _descend(
     mask: Any,
     width: Lanes,
 ) -> None:
-    """Step the rows of one user or item, given the loss's gradient in its p, `pull`, and in its b, `slope`."""
+    """Step the rows of one user or item, given the loss's gradient in its p, `pull`, and in its b, `slope`.
+
+    own: whether it has a row of its own beside those of its features. vector: its p, which like `pull` and `mask` has
+    `width` lanes. machine: whether its features also interact with each other, as in a factorization machine.
+    """
     size = len(width) * LANES
     inner = slope if machine else ZERO
     pull = pull + vector * inner

@@ -35,6 +35,7 @@ _HALF_LINE = ir.VectorType(ir.IntType(16), LANES)
 
 
 def padded(rank: int) -> int:
+    """The width of a row of `rank` factors: the next multiple of 16."""
     return -(-rank // LANES) * LANES
 
 
@@ -82,7 +83,7 @@ def _call(builder: Any, name: str, result: Any, args: list[Any], **options: Any)
 
 
 def _lines(builder: Any, value: Any, width: int) -> list[Any]:
-    """Those of a vector, or a float32 in every lane."""
+    """Split a vector into LLVM vectors of one cache line each. A float32 is repeated in every lane."""
     if isinstance(value.type, ir.ArrayType):
         return [builder.extract_value(value, line) for line in range(width // LANES)]
     first = builder.insert_element(ir.Constant(_LINE, ir.Undefined), value, _INT32(0))
@@ -103,6 +104,8 @@ def _is_table(array: Any) -> bool:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any, width: Any) -> Typing | None:
+    """The vector of `width` elements from this offset into the flat array. Half floats are widened to float32."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _address(context, builder, array, args[0], args[1], len(width) * LANES)
         lines = [builder.load(builder.gep(first, [_INT32(line)]), align=2) for line in range(len(width))]
@@ -113,6 +116,8 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Typing | None:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Typing | None:
+    """Write a vector at this offset into the flat array, rounded if the array holds half floats."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         first = _address(context, builder, array, args[0], args[1], vector.width)
         for line, values in enumerate(_lines(builder, args[2], vector.width)):
@@ -124,6 +129,8 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Typing | None:
 
 @intrinsic
 def splat(_: Any, scalar: Any, width: Any) -> Typing:
+    """A vector with the same float32 in every lane."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return cgutils.pack_array(builder, _lines(builder, args[0], len(width) * LANES))
 
@@ -161,6 +168,8 @@ def above(_: Any, vector: Any, bound: Any) -> Typing:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Typing:
+    """The position of the lowest bit that is set. `bits` must not be 0."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 

@@ -37,7 +37,7 @@ class Marginals(NamedTuple):
 
     @classmethod
     def of_shares(cls, shares: Sequence[Share], start: int, stop: int) -> "Marginals":
-        """Of the rows from `start` up to `stop`."""
+        """The marginals of the rows from `start` up to `stop`, summed over the shares."""
         whole = cls(np.zeros(stop - start, np.int32), np.zeros(stop - start))
         for share in shares:
             rows, entries = share.span(start, stop)
@@ -68,7 +68,7 @@ class BlockStatistics(NamedTuple):
         return cls(*map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
 
     def times(self, matrix: Array) -> "BlockStatistics":
-        """Those of the factors times a symmetric matrix."""
+        """The statistics that the factors have after they are multiplied by a symmetric matrix."""
         return self._replace(gram=matrix @ self.gram @ matrix)
 
 
@@ -102,7 +102,8 @@ class Factors:
         basis = matrix if self.basis is None else matrix @ self.basis
         return Factors(self.values, basis, self.statistics.times(matrix))
 
-    def plain(self) -> Array:
+    def unrotated(self) -> Array:
+        """The factors themselves, without a basis."""
         return self.values if self.basis is None else self.rotate(None, np.empty_like(self.values))
 
 
@@ -261,6 +262,6 @@ class Solver(ABC):
 
 
 def _power(matrix: Array, exponent: float) -> Array:
-    """Of a symmetric positive definite matrix."""
+    """Raise a symmetric positive definite matrix to a power."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.maximum(values, 1e-15 * values[-1]) ** exponent) @ vectors.T

@@ -191,7 +191,7 @@ class Catalogue:
         users = plain(users, np.float32)
         squares = np.vecdot(users, users)
         lengths = np.where(squares > 0, np.sqrt(squares) + np.float32(1e-18), np.float32(np.nan))  # NaN passes no bound
-        lists = _Lists(heaps, np.full(len(users), floor, np.float32), excluded.indptr, excluded.indices)
+        lists = _HeapState(heaps, np.full(len(users), floor, np.float32), excluded.indptr, excluded.indices)
         tiles = _Tiles(self.tiles, self.items, self.norms, masks)
         count = len(self.tiles)
         rank = self.tiles.shape[1]
@@ -229,7 +229,7 @@ class _Tiles(NamedTuple):
     masks: Array
 
 
-class _Lists(NamedTuple):
+class _HeapState(NamedTuple):
     """Each user's heap, the score that an item needs to enter it, and the items to skip, in CSR form."""
 
     heaps: Array
@@ -251,7 +251,7 @@ def _pack(vectors: Array, items: Array, first_item: int, tiles: Array) -> None:
 
 @kernel
 def _scan(
-    lists: _Lists, users: Array, lengths: Array, tiles: _Tiles, start: int, stop: int, rough: Any, width: Lanes
+    lists: _HeapState, users: Array, lengths: Array, tiles: _Tiles, start: int, stop: int, rough: Any, width: Lanes
 ) -> None:
     """Offer the tiles from `start` up to `stop` to `users` (m, at least rank), whose norms are `lengths`.
 

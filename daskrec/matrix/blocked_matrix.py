@@ -104,10 +104,10 @@ class BlockedMatrix:
     @cached_property
     def user_counts(self) -> Array:
         """The pairs of every user, gathered in this process. `user_rows` is enough to plan with."""
-        return self.by_user.map(pair_counts).whole()
+        return self.by_user.map(row_lengths).whole()
 
 
-def pair_counts(block: MatrixBlock) -> Array:
+def row_lengths(block: MatrixBlock) -> Array:
     return block.pairs.counts().astype(np.int32)
 
 

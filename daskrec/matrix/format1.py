@@ -81,7 +81,7 @@ class Format1Contents:
     """Each file is checked against the manifest when it is opened."""
 
     def __init__(self, reader: Reader) -> None:
-        self.place = reader.place
+        self.store_path = reader.store_path
         self.facts = reader.facts
         self.small = reader.small
 
@@ -89,22 +89,22 @@ class Format1Contents:
         return f"{name}.npy" in self.facts["files"]
 
     def _open(self, name: str) -> IO[bytes]:
-        path = f"{self.place.path}/{self.facts['data']}/{name}"
-        in_place = self.place.local and pinning.OPEN_FILES_CAN_BE_DELETED
-        with failing_clearly(self.place, "read"):
+        path = f"{self.store_path.path}/{self.facts['data']}/{name}"
+        in_place = self.store_path.local and pinning.OPEN_FILES_CAN_BE_DELETED
+        with failing_clearly(self.store_path, "read"):
             try:
                 file = Path(path).open("rb") if in_place else self._download(path)  # noqa: SIM115
             except FileNotFoundError:
-                raise damaged(self.place, name, "is missing") from None
+                raise damaged(self.store_path, name, "is missing") from None
         if os.fstat(file.fileno()).st_size != self.facts["files"][name]["bytes"]:
             file.close()
-            raise damaged(self.place, name, "is not the size it was saved with")
+            raise damaged(self.store_path, name, "is not the size it was saved with")
         return file
 
     def _download(self, path: str) -> IO[bytes]:
         """A local copy, which lasts for as long as it is open."""
         with scratch_draft() as folder:
-            self.place.fs.get_file(path, str(folder / "copy"))
+            self.store_path.fs.get_file(path, str(folder / "copy"))
             return (folder / "copy").open("rb")
 
     def rows(self, name: str) -> ArrayFile | Array:
@@ -114,9 +114,9 @@ class Format1Contents:
         try:
             file = ArrayFile(self._open(name))
         except Exception as error:  # NumPy's header parser fails in many ways
-            raise (error if isinstance(error, StoreError) else damaged(self.place, name)) from None
+            raise (error if isinstance(error, StoreError) else damaged(self.store_path, name)) from None
         if zlib.crc32(repr(file.header).encode()) != record["header"] or file.checksum() != record["checksum"]:
-            raise damaged(self.place, name)
+            raise damaged(self.store_path, name)
         return file[:] if self.small else file
 
     def array(self, name: str) -> Array:
@@ -138,7 +138,7 @@ class Format1Contents:
         with self._open(name) as file:
             data = file.read()
         if zlib.crc32(data) != self.facts["files"][name]["checksum"]:
-            raise damaged(self.place, name)
+            raise damaged(self.store_path, name)
         return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
 
 

@@ -88,7 +88,7 @@ class Inspection:
         return {**asdict(self), "rows_dropped": self.rows_dropped}
 
 
-class _Tally(NamedTuple):
+class _PartitionCounts(NamedTuple):
     """What `inspect` counts in one partition, or in several.
 
     items: each id with its rows and its positive amount. values: each rounded value with its rows.
@@ -108,7 +108,7 @@ def inspect(log: Log, factors: int = 64) -> Inspection:
     require_log(log)
     if not isinstance(factors, int | np.integer) or factors < 1:
         raise SettingError(f"factors must be a whole number, 1 or more, not {factors!r}.")
-    tallies: list[_Tally] = []
+    tallies: list[_PartitionCounts] = []
     tasks = log.tasks(partial(_tally, log.kind), name="inspect")
     with engine.stage("inspect", len(tasks)) as progress:
         for tally in engine.stream(tasks):
@@ -164,7 +164,7 @@ def _iso(time: int) -> str:
     return str(np.datetime64(time, "us").astype("datetime64[s]"))
 
 
-def _tally(kind: str, every_row: Rows) -> _Tally:
+def _tally(kind: str, every_row: Rows) -> _PartitionCounts:
     rows = every_row.purchases()
     values = np.ones(len(rows), np.float32) if rows.values is None else rows.values
     extremes = []
@@ -178,7 +178,7 @@ def _tally(kind: str, every_row: Rows) -> _Tally:
     codes = items.indices.to_numpy()
     size = len(items.dictionary)
     sums = {"rows": np.bincount(codes, minlength=size), "amount": np.bincount(codes, np.maximum(values, 0), size)}
-    return _Tally(
+    return _PartitionCounts(
         rows.read,
         Counter(every_row.dropped),
         Histogram.empty() if every_row.times is None else Histogram.of_times(every_row.times),
@@ -189,10 +189,10 @@ def _tally(kind: str, every_row: Rows) -> _Tally:
     )
 
 
-def _merged(tallies: list[_Tally]) -> _Tally:
+def _merged(tallies: list[_PartitionCounts]) -> _PartitionCounts:
     extremes = sorted((row for tally in tallies for row in tally.extremes), key=lambda row: row[0])
     keys = alike(*(tally.items["key"] for tally in tallies))
-    return _Tally(
+    return _PartitionCounts(
         sum(tally.read for tally in tallies),
         sum((tally.dropped for tally in tallies), Counter()),
         Histogram.merge(tally.days for tally in tallies),
@@ -215,6 +215,7 @@ def _short(value: float) -> float:
 
 
 def _quantile(values: np.ndarray, rows: np.ndarray, share: float) -> float:
+    """NumPy's "lower" quantile, which takes no weights. Its weighted one is a small log's outlier itself."""
     order = np.argsort(values)
     return float(values[order][np.searchsorted(np.cumsum(rows[order]), int(share * (rows.sum() - 1)), "right")])
 
@@ -224,7 +225,7 @@ def _id(value: Any, like: SortedIds) -> Any:
     return int(value) if pa.types.is_integer(like.type) else str(value)
 
 
-def _with_values(found: Inspection, total: _Tally, matrix: Interactions) -> Inspection:
+def _with_values(found: Inspection, total: _PartitionCounts, matrix: Interactions) -> Inspection:
     values = total.values["key"].to_numpy()
     rows = total.values["rows"].to_numpy()
     median = _quantile(values, rows, 0.5)

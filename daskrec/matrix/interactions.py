@@ -25,7 +25,7 @@ from daskrec.matrix.blocked_matrix import BlockedMatrix
 from daskrec.matrix.histogram import Histogram
 from daskrec.matrix.strays import ordinary_ratings
 from daskrec.matrix.transposing import transposed
-from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.outputs import PathLike, StorePath
 from daskrec.storage.row_blocks import RowBlocks
 from daskrec.storage.store import Reader
 
@@ -53,11 +53,11 @@ class Interactions(BlockedMatrix):
     @classmethod
     def open(cls, path: PathLike, storage_options: dict[str, Any] | None = None) -> "Interactions":
         """A saved matrix, or the one inside a saved model."""
-        return cls.of(Reader(Place(path, storage_options), "matrix", "model").whole(storage.read))
+        return cls.of(Reader(StorePath(path, storage_options), "matrix", "model").whole(storage.read))
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write a folder that `Interactions.open` reads."""
-        with saving(Place(path, storage_options), "matrix", self.facts.sources) as writer:
+        with saving(StorePath(path, storage_options), "matrix", self.facts.sources) as writer:
             storage.write(self, writer)
 
     @property

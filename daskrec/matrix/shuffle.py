@@ -3,6 +3,7 @@
 Blocks are ranges of ids, so the order of all ids follows from the order within each block.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise, starmap
 from operator import attrgetter, getitem
@@ -40,7 +41,7 @@ def block_count(rows: int, blocks: int | None = None, row_bytes: float = ROW_BYT
     needed = int(rows // min(available.task_bytes // row_bytes + 1, LARGEST if blocks is None else 2**30)) + 1
     if blocks is None:
         wanted = min(rows // SMALLEST, available.threads * (2 if rows > 40 * SMALLEST else 1))
-        blocks = max(wanted, -(-needed // available.threads) * available.threads if needed > 1 else 1)
+        blocks = max(wanted, math.ceil(needed / available.threads) * available.threads if needed > 1 else 1)
     return max(blocks, needed)
 
 

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,15 @@ from daskrec.models.fitted import Fitted
 from daskrec.models.terms import Term, unconverged
 
 SMALL = 1_000_000  # pairs
+
+
+class FoldInInputs(NamedTuple):
+    """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""
+
+    history: Csr
+    vectors: Array
+    gram: Array
+    n_items: int
 
 
 @dataclass(kw_only=True, eq=False)
@@ -66,13 +75,13 @@ class AlternatingModel(FactorModel[FactorParameters]):
     def _fitted_solver(self, fitted: Fitted[FactorParameters]) -> Any:
         return fitted.once("solver", lambda: self._solver(fitted.matrix))
 
-    def _history(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> tuple[Csr, Array, Array, int]:
-        """One user's prepared values, the vectors of those items, and the Gram matrix and number of all items."""
+    def _fold_in_inputs(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> FoldInInputs:
         row = self._fitted_solver(fitted).prepare(block.pairs)
-        return row, item_table(fitted).rows(row.indices), self._item_gram(fitted), fitted.matrix.shape[1]
+        vectors = item_table(fitted).rows(row.indices)
+        return FoldInInputs(row, vectors, self._item_gram(fitted), fitted.matrix.shape[1])
 
     def _fold_in(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> dict[str, Array]:
-        return {"vectors": self._fitted_solver(fitted).fold_in(*self._history(fitted, block))}
+        return {"vectors": self._fitted_solver(fitted).fold_in(*self._fold_in_inputs(fitted, block))}
 
     def _least_squares_terms(
         self, fitted: Fitted[FactorParameters], user: int, item: int, part: str
@@ -85,12 +94,12 @@ class AlternatingModel(FactorModel[FactorParameters]):
         users = fitted.users(np.array([user]))
         stored = users.tables["vectors"][0]
         target = item_table(fitted).rows(np.array([item]))[0]
-        history = self._history(fitted, users.block)
-        learnt, system, right_sides = self._fitted_solver(fitted).user_system(*history)
+        inputs = self._fold_in_inputs(fitted, users.block)
+        learnt, system, right_sides = self._fitted_solver(fitted).user_system(*inputs)
         # With A x = b for the exact vector and A w = y for the item's, x · y = w · b and (s − x) · y = w · (A s − b).
         weights = np.linalg.solve(system, target[learnt])
         amounts = weights @ right_sides
         gap = float(weights @ (system @ stored[learnt] - right_sides.sum(axis=1)))
-        entries = zip(history[0].indices.tolist(), amounts.tolist(), strict=True)
+        entries = zip(inputs.history.indices.tolist(), amounts.tolist(), strict=True)
         terms = [(part, past, amount) for past, amount in entries]
         return terms + unconverged(gap, amounts), float(stored @ target)

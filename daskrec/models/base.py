@@ -33,7 +33,7 @@ from daskrec.models.terms import Term
 from daskrec.ranking.rules import check_length
 from daskrec.ranking.scorer import Scorer
 from daskrec.ranking.similar import NearestScorer
-from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.outputs import PathLike, StorePath
 from daskrec.storage.store import check_destination
 
 if TYPE_CHECKING:
@@ -185,7 +185,7 @@ class Model(Settings, QueryMethods, Generic[P]):
     def _matrix_of(self, data: Interactions | Log, checkpoint: PathLike | None = None) -> Interactions:
         """Check the destination of the checkpoint and the kind of log before any long work, and then pivot."""
         if checkpoint is not None:
-            check_destination(Place(checkpoint), "checkpoint")
+            check_destination(StorePath(checkpoint), "checkpoint")
         if isinstance(data, Interactions | Log):
             self.check_kind(data.facts.kind if isinstance(data, Interactions) else data.kind)
         matrix = data if isinstance(data, Interactions) else pivot(data)
@@ -289,7 +289,7 @@ class Model(Settings, QueryMethods, Generic[P]):
 
         An updated model is not saved over its own folder if somebody else has replaced that meanwhile.
         """
-        save_fitted(self.fitted, self.name, Place(path, storage_options))
+        save_fitted(self.fitted, self.name, StorePath(path, storage_options))
 
 
 def _read_like(matrix: Interactions, source: Any, exact_ids: bool) -> Log:

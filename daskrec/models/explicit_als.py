@@ -20,7 +20,7 @@ from daskrec.models.factors import FactorParameters, item_table
 from daskrec.models.fitted import Fitted
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, choice, flag, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
-from daskrec.ranking.scorer import Reading
+from daskrec.ranking.scorer import ScoreTransform
 from daskrec.storage.outputs import PathLike
 
 if TYPE_CHECKING:
@@ -136,10 +136,10 @@ class ExplicitALS(AlternatingModel):
     def predicts_ratings(self, matrix: Interactions) -> bool:
         return True
 
-    def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
+    def _score_transform(self, fitted: Fitted[FactorParameters]) -> ScoreTransform:
         solver = self._solver(fitted.matrix)
         blanks = (solver.blank(USERS), solver.blank(ITEMS)) if self.biases else None
-        return Reading(offset=solver.mean, scale=solver.scale, blanks=blanks, cold=fitted.matrix.facts.mean)
+        return ScoreTransform(offset=solver.mean, scale=solver.scale, blanks=blanks, cold=fitted.matrix.facts.mean)
 
     def _recommendable(self, fitted: Fitted[FactorParameters], vectors: Array, start: int) -> Array:
         return fitted.matrix.item_counts[start : start + len(vectors)] > 0

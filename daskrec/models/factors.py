@@ -19,7 +19,7 @@ from daskrec.kernels.top import Catalogue
 from daskrec.models.base import Model
 from daskrec.models.fitted import SPAN_BYTES, Fitted
 from daskrec.models.parameters import ItemTable, Parameters, UserTable
-from daskrec.ranking.scorer import FactorScorer, Reading, Scorer
+from daskrec.ranking.scorer import FactorScorer, Scorer, ScoreTransform
 from daskrec.ranking.similar import CosineScorer, directions, nearest
 from daskrec.storage.blocks import BlockRef, Blocks, opened
 from daskrec.storage.memory import budget
@@ -58,7 +58,7 @@ class FactorModel(Model[P]):
     parameters_type: ClassVar[type[FactorParameters]] = FactorParameters
 
     @abstractmethod
-    def _reading(self, fitted: Fitted[P]) -> Reading:
+    def _score_transform(self, fitted: Fitted[P]) -> ScoreTransform:
         """Say how the product of two vectors becomes a score."""
 
     def _recommendable(self, fitted: Fitted[P], vectors: Array, start: int) -> Array:
@@ -77,7 +77,7 @@ class FactorModel(Model[P]):
             used = max([rank, *(rank + 1 + np.flatnonzero(block[:, rank:].any(axis=0)))])
             catalogue = Catalogue.of(block, int(used), start, self._recommendable(fitted, block, start))
             catalogues.append(BlockRef.spill(catalogue))
-        return FactorScorer(Blocks(catalogues), Blocks(table.blocks), table.divisions, self._reading(fitted))
+        return FactorScorer(Blocks(catalogues), Blocks(table.blocks), table.divisions, self._score_transform(fitted))
 
     def _nearest(self, fitted: Fitted[P], side: int, codes: Array, n: int) -> tuple[Array, Array]:
         table = fitted.parameters.vectors(side)

@@ -18,7 +18,7 @@ from daskrec.models.fitted import Fitted
 from daskrec.models.reasons import AlsReasons, Reasons
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.models.terms import Term
-from daskrec.ranking.scorer import Reading
+from daskrec.ranking.scorer import ScoreTransform
 
 USUAL_ITERATIONS = 15
 # On MovieLens 1M, Online Retail and Complete Journey, stopping here costs at most 0.4% of the NDCG of 15 iterations.
@@ -96,13 +96,13 @@ class ImplicitALS(AlternatingModel):
         # From a random start the loss may linger before it falls, so a small gain counts only while gains shrink.
         return EarlyStopping(stop=before - now <= min(TOLERANCE * before, first - before))
 
-    def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
-        return Reading()
+    def _score_transform(self, fitted: Fitted[FactorParameters]) -> ScoreTransform:
+        return ScoreTransform()
 
     def _fold_in(self, fitted: Fitted[FactorParameters], block: MatrixBlock) -> dict[str, Array]:
         solver = self._fitted_solver(fitted)
         rank = self.factors
-        slope, shift, _ = solver.terms
+        slope, shift, _ = solver.loss_weights
         history = solver.prepare(block.pairs)
         is_long = history.counts() > rank
         short = history.where(~is_long.repeat(history.counts()))
@@ -118,7 +118,7 @@ class ImplicitALS(AlternatingModel):
 
     def _spectrum(self, fitted: Fitted[FactorParameters]) -> Spectrum:
         """The part of the users' normal equations that is the same for all of them."""
-        everywhere = self._fitted_solver(fitted).terms.everywhere
+        everywhere = self._fitted_solver(fitted).loss_weights.everywhere
         learnt = slice(self.factors)
         return fitted.once("spectrum", lambda: Spectrum.of(everywhere * self._item_gram(fitted)[learnt, learnt]))
 

@@ -19,7 +19,7 @@ from daskrec.models import queries
 from daskrec.models.counting import RECENT_DAYS, bestsellers, own_items
 from daskrec.models.fitted import Fitted
 from daskrec.models.live_scores import FEWEST_USERS, BaselineScore, LiveScore
-from daskrec.ranking.measuring import Block, Request, measure
+from daskrec.ranking.measuring import HeldOutUsers, Request, measure
 from daskrec.ranking.ranker import Popularity, Ranker
 from daskrec.ranking.rules import Rules
 from daskrec.ranking.scorer import Scorer
@@ -81,7 +81,7 @@ def _tasks(fitted: Fitted, truth: Interactions, n: int, rules: Rules, share: flo
     baselines = BlockRef.of(_baselines(trained, rules, liked_from))
     for start, stop in fitted.spans(rules.n):
         new_rows = engine.span(truth.by_user, start, stop)
-        block = engine.Call(Block.aligned, fitted.span(start, stop), new_rows, start, None, None)
+        block = engine.Call(HeldOutUsers.aligned, fitted.span(start, stop), new_rows, start, None, None)
         yield engine.task("score-update", _measure, request, ranker, predictor, baselines, block, share)
 
 
@@ -102,7 +102,12 @@ def _baselines(trained: Interactions, rules: Rules, liked_from: float | None) ->
 
 
 def _measure(
-    request: Request, ranker: Ranker, predictor: Scorer | None, baselines: dict[str, Ranker], block: Block, share: float
+    request: Request,
+    ranker: Ranker,
+    predictor: Scorer | None,
+    baselines: dict[str, Ranker],
+    block: HeldOutUsers,
+    share: float,
 ) -> _Sums:
     drawn = hash_pairs(0, block.codes, np.zeros_like(block.codes)) <= share * HASH_RANGE
     block = block.rows(np.flatnonzero(drawn & (block.truth.counts() > 0)))

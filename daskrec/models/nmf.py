@@ -19,7 +19,7 @@ from daskrec.models.fitted import Fitted
 from daskrec.models.segments import Segments, segments
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, number, whole
 from daskrec.ranking.rules import by_item
-from daskrec.ranking.scorer import Reading
+from daskrec.ranking.scorer import ScoreTransform
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,8 +64,8 @@ class NMF(AlternatingModel):
         since_low = len(history) - 1 - int(np.argmin([row["change"] for row in history]))
         return EarlyStopping(stop=settled or since_low >= self.patience)
 
-    def _reading(self, fitted: Fitted[FactorParameters]) -> Reading:
-        return Reading(floor=1e-30)
+    def _score_transform(self, fitted: Fitted[FactorParameters]) -> ScoreTransform:
+        return ScoreTransform(floor=1e-30)
 
     def segments(self, names: Any = None, n: int = 5, *, exact_ids: bool = False) -> Segments:
         """Put each user in the segment of the component that explains most of their purchases.

@@ -1,5 +1,6 @@
 """Queries to a fitted model: ids in, tables out. Small ones are answered at once, large ones as tasks."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -169,7 +170,8 @@ def results(fitted: Fitted, users: Any, query: Query) -> Results:
 
 def _chosen_results(fitted: Fitted, ids: pa.Array, codes: Array, query: Query) -> Results:
     shared = _shared_by_tasks(fitted, query)
-    size = max(min(-(-len(ids) // (2 * engine.resources().threads)), TASK_PLACES // query.rules.n), LEAST_TASK_USERS)
+    even_share = math.ceil(len(ids) / (2 * engine.resources().threads))
+    size = max(min(even_share, TASK_PLACES // query.rules.n), LEAST_TASK_USERS)
     calls = []
     for start in range(0, max(len(ids), 1), size):
         some = codes[start : start + size]

@@ -88,7 +88,7 @@ class AlsReasons(Reasons):
     def terms(self, users: Users, items: Array) -> Iterator[PastTerms]:
         history = self.solver.prepare(users.block.pairs)
         needed, rows = np.unique(np.append(history.indices, np.maximum(items, 0)), return_inverse=True)
-        slope, shift, _ = self.solver.terms
+        slope, shift, _ = self.solver.loss_weights
         equations = NormalEquations(
             history._replace(indices=rows[: history.nnz]),
             slope * history.values.astype(np.float64) + shift,

@@ -1,6 +1,7 @@
 """Lists for a product's page: similar items, and items that are bought together. The rules are those of any list."""
 
 import logging
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -121,7 +122,8 @@ def ranked(scorer: Scorer, query: Query, codes: Array) -> Lists:
 
 def item_ranges(count: int, n: int) -> Iterator[tuple[int, int]]:
     """Cut `count` items into ranges, each for one task that makes lists of n."""
-    size = max(min(-(-count // engine.resources().threads), TASK_ITEMS, TASK_PLACES // n), 1)
+    even_share = math.ceil(count / engine.resources().threads)
+    size = max(min(even_share, TASK_ITEMS, TASK_PLACES // n), 1)
     return pairwise([*range(0, max(count, 1), size), count])
 
 

@@ -9,17 +9,17 @@ from daskrec.matrix import Interactions, storage
 from daskrec.models.fitted import Fitted
 from daskrec.models.live_scores import LiveScore
 from daskrec.models.parameters import NamedParameters
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from daskrec.storage.store import Lineage, Reader
 
 if TYPE_CHECKING:
     from daskrec.models.base import Model
 
 
-def save_fitted(fitted: Fitted, model: str, place: Place) -> None:
+def save_fitted(fitted: Fitted, model: str, store_path: StorePath) -> None:
     """Write the folder of a model that is registered under the name `model`."""
     named = fitted.named
-    with engine.stage("save"), saving(place, "model", fitted.matrix.facts.sources, fitted.lineage) as writer:
+    with engine.stage("save"), saving(store_path, "model", fitted.matrix.facts.sources, fitted.lineage) as writer:
         storage.write(fitted.matrix, writer)
         names = {part: list(getattr(named, part)) for part in ("users", "items", "arrays")}
         writer.facts |= {"model": model, "settings": fitted.settings, "learnt": names}
@@ -44,7 +44,7 @@ def read_fitted(reader: Reader, model: "Model") -> Fitted:
         reader.facts["history"],
     )
     matrix = Interactions.of(saved_matrix)
-    folder = reader.place.address
+    folder = reader.store_path.address
     lineage = Lineage({folder: reader.facts["data"]})
     fitted = Fitted.from_named(model, matrix, named, (*matrix.facts.sources, folder), lineage)
     return replace(fitted, live_scores=tuple(map(LiveScore.from_dict, reader.facts.get("live_scores", ()))))

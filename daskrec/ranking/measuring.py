@@ -40,7 +40,7 @@ class Request:
     per_user: bool
 
 
-class Block(NamedTuple):
+class HeldOutUsers(NamedTuple):
     """Users and their test pairs. In `truth`, an item that the model does not know has a code from n_items up.
 
     codes: each user's row of the test matrix. known: whom the model knows. extra: more exclusions for each user.
@@ -56,18 +56,18 @@ class Block(NamedTuple):
     @classmethod
     def aligned(
         cls, users: Users, truth: MatrixBlock, first: int, candidates: MatrixBlock | None, extra: Csr | None
-    ) -> "Block":
+    ) -> "HeldOutUsers":
         """From blocks of matrices that have the model's ids, and that begin with the user `first`."""
         codes = np.arange(first, first + len(users))
         known = np.ones(len(users), bool)
         return cls(users, truth.pairs, codes, known, candidates.pairs if candidates else None, extra)
 
-    def rows(self, rows: Array) -> "Block":
+    def rows(self, rows: Array) -> "HeldOutUsers":
         """The users at these ascending rows."""
         if len(rows) == len(self.codes):
             return self
         optional = (part and part.rows(rows) for part in (self.candidates, self.extra))
-        return Block(self.users[rows], self.truth.rows(rows), self.codes[rows], self.known[rows], *optional)
+        return HeldOutUsers(self.users[rows], self.truth.rows(rows), self.codes[rows], self.known[rows], *optional)
 
 
 @dataclass
@@ -104,7 +104,7 @@ class Tally:
 
 
 def measure(
-    request: Request, ranker: Ranker, predictor: Scorer | None, block: Block, novelty: Array | None = None
+    request: Request, ranker: Ranker, predictor: Scorer | None, block: HeldOutUsers, novelty: Array | None = None
 ) -> Tally:
     """Measure the block's users who have a test pair.
 
@@ -124,7 +124,7 @@ def measure(
     return tally if request.per_user else tally.without_users()
 
 
-def _measure_errors(tally: Tally, predictor: Scorer, block: Block, n_items: int) -> None:
+def _measure_errors(tally: Tally, predictor: Scorer, block: HeldOutUsers, n_items: int) -> None:
     truth = block.truth
     rows = truth.entry_rows()
     known_rows = np.where(block.known[rows], rows, -1)
@@ -135,7 +135,9 @@ def _measure_errors(tally: Tally, predictor: Scorer, block: Block, n_items: int)
     tally.each[RATINGS_PER_USER] = [(block.codes, truth.counts())]
 
 
-def _measure_ranking(tally: Tally, request: Request, ranker: Ranker, block: Block, novelty: Array | None) -> None:
+def _measure_ranking(
+    tally: Tally, request: Request, ranker: Ranker, block: HeldOutUsers, novelty: Array | None
+) -> None:
     """Only users with a relevant item that the rules allow are ranked, and with candidates only those who have some."""
     rules = ranker.rules
     excluded = rules.excluded(block.users.block, block.extra)
@@ -171,7 +173,9 @@ def _measure_ranking(tally: Tally, request: Request, ranker: Ranker, block: Bloc
         tally.record("auc", block.codes, _auc(request, ranker, block, excluded))
 
 
-def _measure_lists(tally: Tally, items: Array, block: Block, n: int, n_items: int, novelty: Array | None) -> None:
+def _measure_lists(
+    tally: Tally, items: Array, block: HeldOutUsers, n: int, n_items: int, novelty: Array | None
+) -> None:
     """items (m, at most n): each user's list, with −1 in an empty place."""
     for name, values in zip(LIST_METRICS, list_metrics(items, block.truth, n), strict=True):
         tally.record(name, block.codes, values)
@@ -190,7 +194,7 @@ def _eligible(pairs: Csr, excluded: Csr, allowed: Array | None) -> Csr:
     return pairs.where(keep)
 
 
-def _scored(ranker: Ranker, block: Block, pairs: Csr, first: int = 0) -> Csr:
+def _scored(ranker: Ranker, block: HeldOutUsers, pairs: Csr, first: int = 0) -> Csr:
     """Raw scores for the users from `first` on. An unknown user goes by popularity, and an unknown item comes last."""
     rows = pairs.entry_rows()
     items = pairs.indices
@@ -213,7 +217,7 @@ def _best(scored: list[Csr], n: int, n_items: int) -> Array:
     return read_heaps(heaps)[0]
 
 
-def _auc(request: Request, ranker: Ranker, block: Block, excluded: Csr) -> Array:
+def _auc(request: Request, ranker: Ranker, block: HeldOutUsers, excluded: Csr) -> Array:
     """Each user's AUC against the other eligible items, or against a sample of them."""
     rules = ranker.rules
     relevant = _scored(ranker, block, block.truth)

@@ -85,7 +85,7 @@ class Scorer(ABC):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ScoreTransform:
     """How the product of two vectors becomes a score.
 
     offset, scale: a shown score is product + offset, within the scale.
@@ -110,27 +110,28 @@ class FactorScorer(Scorer):
     catalogues: Sequence[Catalogue]
     blocks: Sequence[Array]
     divisions: Array
-    reading: Reading
+    transform: ScoreTransform
 
     def top(self, users: Users, n: int, allowed: Array | None, excluded: Csr) -> tuple[Array, Array]:
         vectors = users.tables["vectors"]
         heaps = new_heaps(len(users), n)
         for catalogue in self.catalogues:
-            catalogue.offer(heaps, vectors, allowed, excluded, self.reading.floor)
+            catalogue.offer(heaps, vectors, allowed, excluded, self.transform.floor)
         return read_heaps(heaps)
 
     def pairs(self, users: Users, rows: Array, items: Array) -> Array:
         return self._products(users.tables["vectors"], rows, items)
 
     def predict(self, users: Users, rows: Array, items: Array) -> Array:
-        if self.reading.cold and self.reading.blanks is None:  # an id without ratings has a zero vector, and is cold
+        # An id without ratings has a zero vector, and is cold.
+        if self.transform.cold and self.transform.blanks is None:
             known = np.flatnonzero((rows >= 0) & (items >= 0))
             rows = rows.copy()
             rows[known[self.pairs(users, rows[known], items[known]) == 0]] = -1
         return super().predict(users, rows, items)
 
     def scaled(self, weights: Array) -> "FactorScorer | None":
-        if self.reading.offset or self.reading.scale:
+        if self.transform.offset or self.transform.scale:
             return None
         catalogues = []
         for catalogue, block, start in zip(self.catalogues, self.blocks, self.divisions.tolist(), strict=False):
@@ -148,13 +149,13 @@ class FactorScorer(Scorer):
         return scores
 
     def shown(self, raw: Array) -> Array:
-        scores = raw + np.float32(self.reading.offset) if self.reading.offset else raw
-        return scores if self.reading.scale is None else np.clip(scores, *self.reading.scale)
+        scores = raw + np.float32(self.transform.offset) if self.transform.offset else raw
+        return scores if self.transform.scale is None else np.clip(scores, *self.transform.scale)
 
     def cold(self, users: Users, rows: Array, items: Array) -> Array:
-        if self.reading.blanks is None:
-            return np.full(len(rows), self.reading.cold, np.float32)
-        user, item = self.reading.blanks
+        if self.transform.blanks is None:
+            return np.full(len(rows), self.transform.cold, np.float32)
+        user, item = self.transform.blanks
         scores = np.full(len(rows), user @ item, np.float32)
         scores[rows >= 0] = users.tables["vectors"][rows[rows >= 0]] @ item
         scores[items >= 0] = self._products(

@@ -23,7 +23,7 @@ from daskrec.registry import load
 from daskrec.serving.batching import LARGEST_BATCH
 from daskrec.serving.schemas import MAX_BASKET
 from daskrec.storage.allocators import trim_allocators
-from daskrec.storage.outputs import PathLike, Place
+from daskrec.storage.outputs import PathLike, StorePath
 from daskrec.storage.store import MANIFEST, Reader
 from daskrec.storage.urls import without_secrets
 
@@ -180,14 +180,14 @@ class LiveModel:
         return [(file.name, file.size, file.version) for files in listings for file in files]
 
     def _saved_version(self) -> str:
-        return Reader(Place(self._path, self._storage_options), "model").facts["data"]
+        return Reader(StorePath(self._path, self._storage_options), "model").facts["data"]
 
     def _load(self) -> tuple[Model, str, float]:
         model = load(self._path, self._storage_options)
         (version,) = model.fitted.lineage.versions.values()
-        place = Place(self._path, self._storage_options)
+        store_path = StorePath(self._path, self._storage_options)
         try:
-            saved_at = place.fs.modified(f"{place.path}/{MANIFEST}").timestamp()
+            saved_at = store_path.fs.modified(f"{store_path.path}/{MANIFEST}").timestamp()
         except (NotImplementedError, OSError):  # a web server, for one, does not tell
             saved_at = time.time()
         return model, version, saved_at

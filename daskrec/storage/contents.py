@@ -29,38 +29,38 @@ class Contents:
     """
 
     def __init__(self, reader: Reader, leave_on_store: bool = False) -> None:
-        self._place = reader.place
+        self._store_path = reader.store_path
         self._data: str = reader.facts["data"]
         self._files: dict[str, FileRecord] = reader.facts["files"]
         self._tables = reader.facts["blocks"]
         self._small = reader.small
         self._copies: dict[str, PinnedFile | memoryview] = {}
-        with failing_clearly(self._place, "read"):
+        with failing_clearly(self._store_path, "read"):
             if leave_on_store:
                 self._check_sizes()
                 return
-            with ThreadPoolExecutor(machine_cores() if self._place.local else REMOTE_THREADS) as threads:
+            with ThreadPoolExecutor(machine_cores() if self._store_path.local else REMOTE_THREADS) as threads:
                 self._copies = dict(zip(self._files, threads.map(self._checked_copy, self._files), strict=True))
 
     def _check_sizes(self) -> None:
-        sizes = commits.file_sizes(self._place.fs, f"{self._place.path}/{self._data}")
+        sizes = commits.file_sizes(self._store_path.fs, f"{self._store_path.path}/{self._data}")
         for name in self._files:
             self._require_size(name, sizes.get(name))
 
     def _require_size(self, name: str, size: int | None) -> None:
         if size != self._files[name]["bytes"]:
-            raise damaged(self._place, name, "is missing" if size is None else "is not the size it was saved with")
+            raise damaged(self._store_path, name, "is missing" if size is None else "is not the size it was saved with")
 
     def _checked_copy(self, name: str) -> PinnedFile | memoryview:
         """Check a file and keep it readable. Those of a small folder stay mapped, so that a query opens nothing."""
         try:
-            pinned = PinnedFile(self._place.fs, f"{self._place.path}/{self._data}/{name}")
+            pinned = PinnedFile(self._store_path.fs, f"{self._store_path.path}/{self._data}/{name}")
         except FileNotFoundError:
-            raise damaged(self._place, name, "is missing") from None
+            raise damaged(self._store_path, name, "is missing") from None
         with pinned.opened() as file:
             self._require_size(name, os.fstat(file.fileno()).st_size)
             if not has_its_checksums(file, self._files[name]):
-                raise damaged(self._place, name)
+                raise damaged(self._store_path, name)
         if not self._small:
             return pinned
         if pinned.is_held_open:
@@ -88,4 +88,4 @@ class Contents:
             own = Remapped(partial(copy.read, section, codec))
         elif copy is not None:
             own = InMemory(read_section(section, codec, copy))
-        return SavedBlock(section_url(self._place, f"{self._data}/{file}", section, codec), own)
+        return SavedBlock(section_url(self._store_path, f"{self._data}/{file}", section, codec), own)

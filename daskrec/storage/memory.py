@@ -1,5 +1,6 @@
 """How much memory a process has, and how it is shared among blocks, the broadcast table and running tasks."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -112,7 +113,7 @@ def machine_cores() -> int:
     v1_quotas = _cgroup_values("cpu", "cpu.cfs_quota_us")
     v1_periods = _cgroup_values("cpu", "cpu.cfs_period_us")
     v1 = [quota + period for quota, period in zip(v1_quotas, v1_periods, strict=False)]
-    counts += [-(-int(quota) // int(period)) for quota, period in [*_cgroup_values("cpu", "cpu.max"), *v1]]
+    counts += [math.ceil(int(quota) / int(period)) for quota, period in [*_cgroup_values("cpu", "cpu.max"), *v1]]
     return min(count for count in counts if count > 0)
 
 

@@ -23,7 +23,7 @@ PathLike = str | os.PathLike[str]
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", commits.LOCK}
 
 
-class Place:
+class StorePath:
     """A path on any fsspec file system."""
 
     def __init__(
@@ -79,14 +79,14 @@ class Place:
         return {posixpath.basename(entry) for entry in inside if entry != self.path} - LITTER
 
     def refuse_inputs(self, inputs: Iterable[PathLike]) -> None:
-        """Refuse this place as an output if it is an input, holds one, or lies inside an input folder."""
+        """Refuse this path as an output if it is an input, holds one, or lies inside an input folder."""
         for source in inputs:
             given = os.fspath(source)
             if "::" in given and "://" in given:  # a member of an archive, or a cached file: the last link holds it
                 given = given.rpartition("::")[2]
             if self.local == ("://" in given.removeprefix("file://")):
                 continue
-            other = Place(given).path if self.local else self.fs._strip_protocol(given).rstrip("/")
+            other = StorePath(given).path if self.local else self.fs._strip_protocol(given).rstrip("/")
             same = self.local and all(map(os.path.exists, (other, self.path))) and Path(other).samefile(self.path)
             if same or f"{other}/".startswith(f"{self.path}/") or self.path.startswith(f"{other}/"):
                 name = without_secrets(given)
@@ -112,22 +112,22 @@ class Place:
 
 
 @contextmanager
-def failing_clearly(place: Place, action: str = "write") -> Iterator[None]:
-    """Turn a failure of the store into a StoreError that names the place."""
+def failing_clearly(store_path: StorePath, action: str = "write") -> Iterator[None]:
+    """Turn a failure of the store into a StoreError that names the path."""
     try:
         yield
     except commits.OvertakenError:
         raise StoreError(
-            f"{place} was taken over by another writer during this write, so nothing of this one was kept. "
+            f"{store_path} was taken over by another writer during this write, so nothing of this one was kept. "
             "Run it again."
         ) from None
     except OSError as error:
-        raise StoreError(f"Cannot {action} {place}: {without_secrets(str(error.strerror or error))}.") from error
+        raise StoreError(f"Cannot {action} {store_path}: {without_secrets(str(error.strerror or error))}.") from error
 
 
-def not_ours(place: Place, foreign: set[str]) -> StoreError:
+def not_ours(store_path: StorePath, foreign: set[str]) -> StoreError:
     return StoreError(
-        f"{place} holds {min(foreign)!r}, which is not part of such an output. Name a new or empty folder."
+        f"{store_path} holds {min(foreign)!r}, which is not part of such an output. Name a new or empty folder."
     )
 
 
@@ -154,26 +154,26 @@ def scratch_draft() -> Iterator[Path]:
         yield Path(folder)
 
 
-def check_file(place: Place, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse a place where a single file cannot or may not be written."""
-    place.refuse_inputs(inputs)
-    place.require_writable()
-    with failing_clearly(place):
-        if place.fs.isdir(place.path):
-            raise StoreError(f"{place} is a folder, which a file will not replace. Name another path.")
+def check_file(store_path: StorePath, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse a path where a single file cannot or may not be written."""
+    store_path.refuse_inputs(inputs)
+    store_path.require_writable()
+    with failing_clearly(store_path):
+        if store_path.fs.isdir(store_path.path):
+            raise StoreError(f"{store_path} is a folder, which a file will not replace. Name another path.")
 
 
 @contextmanager
-def whole_file(place: Place) -> Iterator[IO[bytes]]:
+def whole_file(store_path: StorePath) -> Iterator[IO[bytes]]:
     """Open a file for writing that replaces the old one only once it is complete."""
-    if not place.local:
+    if not store_path.local:
         with scratch_draft() as folder:
-            draft = folder / posixpath.basename(place.path)
+            draft = folder / posixpath.basename(store_path.path)
             with draft.open("wb") as file:
                 yield file
-            commits.upload(place.fs, draft, place.path)
+            commits.upload(store_path.fs, draft, store_path.path)
         return
-    path = Path(place.path)
+    path = Path(store_path.path)
     with commits.locked_beside(path), draft_beside(path) as draft:
         with draft.open("wb") as file:
             with suppress(FileNotFoundError):
@@ -183,12 +183,14 @@ def whole_file(place: Place) -> Iterator[IO[bytes]]:
             commits.replace_on_disk(draft, path)
         except OSError as error:
             if error.errno == errno.EBUSY:
-                raise StoreError(f"Cannot replace {place}: the file is a mount point. Mount its folder.") from error
+                raise StoreError(
+                    f"Cannot replace {store_path}: the file is a mount point. Mount its folder."
+                ) from error
             raise
 
 
 @contextmanager
-def whole_files(folder: Place) -> Iterator[Path]:
+def whole_files(folder: StorePath) -> Iterator[Path]:
     """A local folder for files that belong together. None of them moves into `folder` until all are complete."""
     if not folder.local:
         with scratch_draft() as draft:

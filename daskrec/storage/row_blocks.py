@@ -49,6 +49,10 @@ class RowBlocks(Generic[T]):
         """The table as one block, in this process."""
         return stack(list(self))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """`whole`, for NumPy, which would otherwise wrap this object itself in an array."""
+        return np.asarray(self.whole(), dtype, copy=copy)
+
     def map(self, function: Callable[..., Any], *args: Any) -> "RowBlocks[Any]":
         """Apply a function to each block, where the block is. The results stay there, and are never spilled."""
         return RowBlocks(self.divisions, [block.map(function, *args) for block in self.blocks])

@@ -15,7 +15,7 @@ from daskrec.storage import pinning
 from daskrec.storage.block_files import Codec, Section, aligned_copy, checksum, read_section
 from daskrec.storage.locations import AtUrl, Location, OnDemand, spilled
 from daskrec.storage.memory import budget
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 
 _remote: "WeakSet[SavedBlock]" = WeakSet()
 
@@ -45,15 +45,15 @@ class _RemoteSection(AtUrl):
         return self.decode(data.data)
 
 
-def section_url(place: Place, file: str, section: Section, codec: Codec) -> AtUrl:
-    """The URL of one section of a file, whose path is relative to `place`."""
-    path = f"{place.path}/{file}"
+def section_url(store_path: StorePath, file: str, section: Section, codec: Codec) -> AtUrl:
+    """The URL of one section of a file, whose path is relative to `store_path`."""
+    path = f"{store_path.path}/{file}"
     size = section["stop"] - section["start"]
-    if place.local:
+    if store_path.local:
         read = read_section if pinning.OPEN_FILES_CAN_BE_DELETED else _read_copy
         return AtUrl(None, path, partial(read, section, codec), size)
     decode = partial(read_section, section, codec, first_byte=section["start"])
-    return _RemoteSection(place.fs, path, decode, size, section=section)
+    return _RemoteSection(store_path.fs, path, decode, size, section=section)
 
 
 def _read_copy(section: Section, codec: Codec, file: memoryview) -> Any:
@@ -99,12 +99,12 @@ class SavedBlock(Location):
         return self
 
 
-def withdraw(place: Place, data_folder: str, download: bool) -> None:
+def withdraw(store_path: StorePath, data_folder: str, download: bool) -> None:
     """Stop pointing new tasks at a data folder on a remote store, which is about to be removed.
 
     download: fetch its blocks that are still in use in this process.
     """
-    prefix = f"{place.path}/{data_folder}/"
+    prefix = f"{store_path.path}/{data_folder}/"
     if download and any(block.own is None and block._url.path.startswith(prefix) for block in list(_remote)):
         gc.collect()
     for block in list(_remote):

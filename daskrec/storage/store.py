@@ -20,7 +20,7 @@ from daskrec._version import __version__
 from daskrec.errors import StoreError
 from daskrec.storage import commits
 from daskrec.storage.memory import budget
-from daskrec.storage.outputs import PathLike, Place, draft_beside, failing_clearly, not_ours
+from daskrec.storage.outputs import PathLike, StorePath, draft_beside, failing_clearly, not_ours
 from daskrec.storage.saved_blocks import damaged, withdraw
 
 FORMAT = 2
@@ -42,14 +42,14 @@ class Lineage:
     versions: dict[str, str] = field(default_factory=dict)
     extended: bool = False
 
-    def require_current(self, place: Place, manifest: bytes | None) -> None:
-        expected = self.versions.get(place.address)
+    def require_current(self, store_path: StorePath, manifest: bytes | None) -> None:
+        expected = self.versions.get(store_path.address)
         found = _facts(manifest).get("data")
         if self.extended and expected and found and found != expected:
             raise StoreError(
-                f"{place} has been replaced since this model was loaded from it or saved to it, and saving would lose "
-                "that change. Nothing was saved. Repeat the update on the model that is there now, or name another "
-                "folder."
+                f"{store_path} has been replaced since this model was loaded from it or saved to it, and saving would "
+                "lose that change. Nothing was saved. Repeat the update on the model that is there now, or name "
+                "another folder."
             )
 
 
@@ -81,62 +81,64 @@ class DataDraft:
     once_committed: called before the old data is removed.
     """
 
-    place: Place
+    store_path: StorePath
     data: str
     path: str
     facts: dict[str, Any] = field(default_factory=dict)
     once_committed: Callable[[], None] = lambda: None
 
 
-def check_destination(place: Place, kind: str, inputs: Iterable[PathLike] = ()) -> set[str]:
+def check_destination(store_path: StorePath, kind: str, inputs: Iterable[PathLike] = ()) -> set[str]:
     """Refuse anything but a new or empty folder, or an earlier one of this kind. Returns the data to be replaced."""
-    place.refuse_inputs(inputs)
-    place.require_writable()
-    with failing_clearly(place):
-        entries = place.entries()
-        manifest = commits.read_if_present(place.fs, f"{place.path}/{MANIFEST}") if MANIFEST in entries else None
+    store_path.refuse_inputs(inputs)
+    store_path.require_writable()
+    with failing_clearly(store_path):
+        entries = store_path.entries()
+        manifest = (
+            commits.read_if_present(store_path.fs, f"{store_path.path}/{MANIFEST}") if MANIFEST in entries else None
+        )
     ours = {name for name in entries if _OURS.fullmatch(name)}
     if MANIFEST not in entries and entries - ours:
-        raise not_ours(place, entries - ours)
+        raise not_ours(store_path, entries - ours)
     if MANIFEST in entries:
         found = _facts(manifest).get("kind", kind if ours else "file named daskrec.json")  # ours may be damaged
         if found != kind:
-            raise StoreError(f"{place} holds a {found}, which a {kind} will not replace. Name another folder.")
+            raise StoreError(f"{store_path} holds a {found}, which a {kind} will not replace. Name another folder.")
     return ours
 
 
 @contextmanager
-def reserved(place: Place, kind: str, inputs: Iterable[PathLike] = ()) -> Iterator[None]:
+def reserved(store_path: StorePath, kind: str, inputs: Iterable[PathLike] = ()) -> Iterator[None]:
     """Check a destination and, on a disk, keep other writers waiting. An update holds this from `load` to `save`."""
-    check_destination(place, kind, inputs)
+    check_destination(store_path, kind, inputs)
     with ExitStack() as stack:
-        with failing_clearly(place):
-            stack.enter_context(place.locked())
+        with failing_clearly(store_path):
+            stack.enter_context(store_path.locked())
         yield
 
 
 @contextmanager
 def replacing(
-    place: Place, kind: str, inputs: Iterable[PathLike] = (), lineage: Lineage | None = None
+    store_path: StorePath, kind: str, inputs: Iterable[PathLike] = (), lineage: Lineage | None = None
 ) -> Iterator[DataDraft]:
     """Once the caller has filled a folder's new data folder, commit its manifest, and remove the old data."""
     lineage = lineage or Lineage()
     data = f"data-{uuid4().hex[:12]}"
-    with reserved(place, kind, inputs), failing_clearly(place), _root(place) as root:
+    with reserved(store_path, kind, inputs), failing_clearly(store_path), _root(store_path) as root:
         # The manifest is read before the listing, so whoever writes data that is listed will fail to commit after us.
-        manifest = commits.Manifest(place.fs, f"{root}/{MANIFEST}")
-        lineage.require_current(place, manifest.text)
-        old = check_destination(place, kind)
+        manifest = commits.Manifest(store_path.fs, f"{root}/{MANIFEST}")
+        lineage.require_current(store_path, manifest.text)
+        old = check_destination(store_path, kind)
         abandoned: set[str] = set()
         if not manifest.excludes_others:
             # Unnamed data may be that of a writer who commits at this very moment, so it is left for the next save.
             before = _facts(manifest.text)
             abandoned = old - {before.get("data"), *before.get("abandoned", ())}
         try:
-            commits.make_folder(place.fs, f"{root}/{data}")
-            draft = DataDraft(place, data, f"{root}/{data}")
+            commits.make_folder(store_path.fs, f"{root}/{data}")
+            draft = DataDraft(store_path, data, f"{root}/{data}")
             yield draft
-            if place.local:
+            if store_path.local:
                 commits.flush_to_disk(draft.path)
                 commits.flush_to_disk(root)
             content: dict[str, Any] = {"format": FORMAT, "kind": kind, "daskrec": __version__, "data": data}
@@ -145,22 +147,22 @@ def replacing(
             content = json.loads(json.dumps(content | draft.facts, default=_python_number))
             manifest.commit(json.dumps(content | {"checksum": _digest(content)}, indent=1).encode())
         except BaseException:
-            if _facts(commits.read_if_present(place.fs, manifest.path)).get("data") != data:
-                place.remove(f"{root}/{data}")
+            if _facts(commits.read_if_present(store_path.fs, manifest.path)).get("data") != data:
+                store_path.remove(f"{root}/{data}")
             raise
         draft.once_committed()
         for name in old - abandoned:
-            withdraw(place, name, download=kind != "checkpoint")  # training has moved on from an old checkpoint
-            place.remove(f"{place.path}/{name}")
-    lineage.versions[place.address] = data
+            withdraw(store_path, name, download=kind != "checkpoint")  # training has moved on from an old checkpoint
+            store_path.remove(f"{store_path.path}/{name}")
+    lineage.versions[store_path.address] = data
 
 
 @contextmanager
-def _root(place: Place) -> Iterator[str]:
+def _root(store_path: StorePath) -> Iterator[str]:
     """The folder to write into. A new one on a disk gets its name only once it is complete."""
-    path = Path(place.path)
-    if not place.local or path.exists():
-        yield place.path
+    path = Path(store_path.path)
+    if not store_path.local or path.exists():
+        yield store_path.path
         return
     with draft_beside(path) as draft:
         yield draft.as_posix()
@@ -174,37 +176,37 @@ class Reader:
     facts: what the manifest says. small: whether the files fit in the memory that this process has for blocks.
     """
 
-    def __init__(self, place: Place, *kinds: str) -> None:
-        self.place = place
+    def __init__(self, store_path: StorePath, *kinds: str) -> None:
+        self.store_path = store_path
         self._kinds = kinds
         self._parse(self._current_manifest())
 
     def _current_manifest(self) -> bytes:
-        place = self.place
-        with failing_clearly(place, "read"):
-            text = commits.read_if_present(place.fs, f"{place.path}/{MANIFEST}")
+        store_path = self.store_path
+        with failing_clearly(store_path, "read"):
+            text = commits.read_if_present(store_path.fs, f"{store_path.path}/{MANIFEST}")
             if text is None:
-                cause = f"it has no {MANIFEST}" if place.fs.exists(place.path) else "there is no such folder"
-                raise StoreError(f"{place} is not a saved {self._kinds[0]}: {cause}.")
+                cause = f"it has no {MANIFEST}" if store_path.fs.exists(store_path.path) else "there is no such folder"
+                raise StoreError(f"{store_path} is not a saved {self._kinds[0]}: {cause}.")
         return text
 
     def _parse(self, text: bytes) -> None:
-        place = self.place
+        store_path = self.store_path
         kinds = self._kinds
         self._manifest = text
         try:
             self.facts = json.loads(text)
             if self.facts["format"] > FORMAT:
                 raise StoreError(
-                    f"{place} was saved in format {self.facts['format']}, and this daskrec ({__version__}) reads "
+                    f"{store_path} was saved in format {self.facts['format']}, and this daskrec ({__version__}) reads "
                     f"formats up to {FORMAT}. Upgrade daskrec to open it."
                 )
             if self.facts.pop("checksum") != _digest(self.facts):
                 raise ValueError
         except (ValueError, KeyError, TypeError):
-            raise damaged(place, MANIFEST, "has been changed or cut short") from None
+            raise damaged(store_path, MANIFEST, "has been changed or cut short") from None
         if self.facts["kind"] not in kinds:
-            raise StoreError(f"{place} holds a {self.facts['kind']}, not a {kinds[0]}.")
+            raise StoreError(f"{store_path} holds a {self.facts['kind']}, not a {kinds[0]}.")
         self.small = sum(file["bytes"] for file in self.facts["files"].values()) <= budget().resident_bytes
 
     def whole(self, read: "Callable[[Reader], T]") -> T:
@@ -217,4 +219,4 @@ class Reader:
                 if text == self._manifest:
                     raise
                 self._parse(text)
-        raise StoreError(f"{self.place} is saved over faster than it can be read. Try again, or save less often.")
+        raise StoreError(f"{self.store_path} is saved over faster than it can be read. Try again, or save less often.")

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import daskrec
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from daskrec.storage.store import reserved
 from tests.samples import log_of, quick, shop
 
@@ -49,7 +49,7 @@ def test_an_update_waits_for_another_and_keeps_its_rows(run):
     holding = threading.Event()
 
     def other_job():
-        with reserved(Place("model"), "model"):
+        with reserved(StorePath("model"), "model"):
             holding.set()
             time.sleep(1)
             earlier.save("model")

@@ -20,7 +20,7 @@ from daskrec.errors import SettingError, StoreError
 from daskrec.io.results import Results
 from daskrec.storage import commits
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from tests.samples import log_of, shop
 
 OPTIONS = {
@@ -68,12 +68,12 @@ def test_to_parquet_replaces_an_earlier_run_whatever_the_options_of_either(anywh
         users = list(range(10 * run, 10 * run + 3 - run % 2))
         results(*users).to_dask().to_parquet(path, **options)
         assert users_in(path) == users
-    assert len(Place(path).entries()) == len(users) + 1
+    assert len(StorePath(path).entries()) == len(users) + 1
 
 
 def test_the_options_of_to_parquet_take_effect(anywhere):
     results(7, 8).to_dask().to_parquet(f"{anywhere}/lists", compression="zstd", partition_on=["rank"])
-    assert Place(f"{anywhere}/lists").entries() == {"_daskrec.json", "rank=1", "rank=2"}
+    assert StorePath(f"{anywhere}/lists").entries() == {"_daskrec.json", "rank=1", "rank=2"}
     part = next(data for name, data in contents(anywhere).items() if "rank=1" in name)
     assert pq.read_metadata(io.BytesIO(part)).row_group(0).column(0).compression == "ZSTD"
 
@@ -148,7 +148,7 @@ def test_an_interrupted_upload_keeps_the_old_result(tmp_path, monkeypatch, name)
         interrupt()
 
     with monkeypatch.context() as patch:
-        patch.setattr(type(Place(path).fs), "put_file", half)
+        patch.setattr(type(StorePath(path).fs), "put_file", half)
         with pytest.raises(KeyboardInterrupt):
             results(3, 4).write(path)
     assert users_in(path) == [1, 2]

@@ -15,7 +15,7 @@ import pytest
 
 import daskrec
 from daskrec.storage import commits, store
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from tests.samples import log_of, quick, shop, table
 
 ROWS = shop()
@@ -162,7 +162,7 @@ def test_a_mistyped_bucket_is_not_created(bucket):
 def test_a_remote_folder_with_brackets_loses_its_old_data(remote):
     for model in MODEL, OTHER:
         model.save(f"{remote}/model [1]")
-    assert len(Place(f"{remote}/model [1]").entries()) == 2
+    assert len(StorePath(f"{remote}/model [1]").entries()) == 2
     pd.testing.assert_frame_equal(daskrec.load(f"{remote}/model [1]").item_factors, OTHER.item_factors)
 
 

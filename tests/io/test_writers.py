@@ -15,7 +15,7 @@ from daskrec.errors import StoreError
 from daskrec.io.results import Results
 from daskrec.storage import commits
 from daskrec.storage.contents import Contents
-from daskrec.storage.outputs import Place, whole_file
+from daskrec.storage.outputs import StorePath, whole_file
 from tests.samples import log_of, quick, shop
 
 ROWS = shop(600)
@@ -29,7 +29,7 @@ def rows_in(path):
 
 
 def data_folders(path):
-    return {name for name in Place(path).entries() if name.startswith("data-")}
+    return {name for name in StorePath(path).entries() if name.startswith("data-")}
 
 
 def once_before(monkeypatch, owner, name, action):
@@ -144,7 +144,7 @@ def test_a_load_during_a_save_gets_the_new_model(anywhere, monkeypatch, read):
 def test_two_writers_of_one_file_both_finish(tmp_path):
     def write(text):
         for _ in range(10):
-            with whole_file(Place(tmp_path / "lists.csv")) as file:
+            with whole_file(StorePath(tmp_path / "lists.csv")) as file:
                 file.write(text)
 
     with ThreadPoolExecutor(2) as threads:
@@ -172,6 +172,6 @@ def test_of_two_remote_writers_of_parts_only_one_stays(remote, monkeypatch, mome
     once_before(monkeypatch, *moment, lambda: runs[2].write(path))
     with pytest.raises(StoreError, match="another writer"):
         runs[1].write(path)
-    assert pd.read_parquet(Place(path).path, filesystem=Place(path).fs)["user"].tolist() == [2]
+    assert pd.read_parquet(StorePath(path).path, filesystem=StorePath(path).fs)["user"].tolist() == [2]
     with fsspec.open(f"{path}/_daskrec.json") as file:
-        assert {*json.load(file)["parts"], "_daskrec.json"} == Place(path).entries()
+        assert {*json.load(file)["parts"], "_daskrec.json"} == StorePath(path).entries()

@@ -24,7 +24,7 @@ from daskrec.engine.shared_folder import SharedFolder
 from daskrec.errors import FileGoneError
 from daskrec.storage import commits
 from daskrec.storage.blocks import BlockRef
-from daskrec.storage.outputs import Place
+from daskrec.storage.outputs import StorePath
 from daskrec.storage.saved_blocks import SavedBlock
 from daskrec.storage.scratch import scratch_folder
 from daskrec.storage.store import Reader
@@ -119,7 +119,7 @@ def test_training_goes_on_from_a_checkpoint_which_the_model_does_not_need(runnin
     with joined(running), bucket.as_default():
         model = fitted(name, checkpoint=path)
         assert_holds_only_its_files(path)
-        last = Reader(Place(path), "checkpoint").facts["data"]
+        last = Reader(StorePath(path), "checkpoint").facts["data"]
         assert any(last in url.path for url in given_to_tasks)
         bucket.fs.rm(path, recursive=True)
     np.testing.assert_allclose(scores(model), expected, atol=2e-3)

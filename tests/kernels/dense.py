@@ -46,7 +46,7 @@ def _prepared(solver, side, dense, fixed, start):
 def half_step(solver, side, dense, fixed, start=None):
     """The rows of `dense` solved against the whole `fixed` table, and their statistics."""
     solved = solver.solve(side, *_prepared(solver, side, dense, fixed, start))
-    return solved.plain(), solved.statistics
+    return solved.unrotated(), solved.statistics
 
 
 def half_step_by_sums(solver, side, dense, fixed, start=None):
@@ -58,7 +58,7 @@ def half_step_by_sums(solver, side, dense, fixed, start=None):
     for number in range(solver.exchange.passes):
         sums = [solver.partial_sums(number, len(dense), state.probes(), some) for some in (parts[:2], parts[2:])]
         state = state.advance(PartialSums.total(sums))
-    return state.plain(), state.statistics
+    return state.unrotated(), state.statistics
 
 
 HALF_STEPS = st.sampled_from([half_step, half_step_by_sums])

@@ -175,7 +175,7 @@ def test_balancing_keeps_every_product_and_reaches_the_least_penalty(seed, rank,
     scalings = implicit_solver(rank, 2).balance(*(block.statistics for block in blocks))
     users, items = map(Factors.times, blocks, scalings)
     product = tables[0] @ tables[1].T
-    np.testing.assert_allclose(users.plain() @ items.plain().T, product, atol=1e-4 * np.abs(product).max())
-    penalty = np.square(users.plain()).sum() + np.square(items.plain()).sum()
+    np.testing.assert_allclose(users.unrotated() @ items.unrotated().T, product, atol=1e-4 * np.abs(product).max())
+    penalty = np.square(users.unrotated()).sum() + np.square(items.unrotated()).sum()
     assert penalty == pytest.approx(2 * np.linalg.norm(product, "nuc"), rel=0.05)
     assert np.trace(users.statistics.gram + items.statistics.gram) == pytest.approx(penalty, rel=1e-2)

@@ -75,7 +75,7 @@ def test_the_estimate_covers_the_whole_job_and_is_steady_though_the_plan_is_roug
 
 def test_on_many_ratings_the_estimate_allows_for_a_final_fit_on_more_than_the_sample(job):
     models = ["explicit-als"]
-    with job.follow({}), engine.stage("train auto", plan=stages.whole_on_ratings(models, False, sampled_share=0.01)):
+    with job.follow({}), engine.stage("train auto", plan=stages.fit_on_ratings(models, False, sampled_share=0.01)):
         job.steps(stages.VALIDATE, 4, 10)
         job.steps(stages.FINAL, 15, 40)
     assert all(300 < found < 1200 for found in job.estimates[10:40])

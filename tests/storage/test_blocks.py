@@ -32,6 +32,13 @@ def test_a_few_ids_travel_without_the_rest_of_their_block(ids):
         assert len(pickle.dumps(some)) < 1000
 
 
+def test_numpy_reads_a_table_as_its_rows():
+    rows = np.arange(12).reshape(6, 2)
+    table = RowBlocks(np.array([0, 4, 6]), [BlockRef.of(rows[:4]), BlockRef.of(rows[4:])])
+    assert np.asarray(table).tolist() == rows.tolist()
+    assert np.asarray(table, np.float32).dtype == np.float32
+
+
 def test_a_scratch_file_that_was_still_mapped_on_windows_goes_with_the_next_one(tmp_path):
     owners = [set(), set()]
     for number in range(2):

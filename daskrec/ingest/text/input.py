@@ -1,5 +1,6 @@
 """A text file as an input. It hands over its cells as text, for others to interpret."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -132,7 +133,7 @@ class TextInput(Input):
             return [((0, None), int(self.size / self.row_bytes) + 1)] if self.size else []
         rows = inputs.partition_rows(self.size / self.row_bytes, weight)
         stretch = max(self.row_bytes * rows, 2 * records.lookahead(self.dialect))
-        cuts = even_cuts(-(-self.size // 4), stretch / 4)  # in fours, so that no UTF-16 or UTF-32 unit is cut
+        cuts = even_cuts(math.ceil(self.size / 4), stretch / 4)  # in fours, so that no UTF-16 or UTF-32 unit is cut
         return [
             ((4 * start, 4 * stop if i < len(cuts) - 1 else None), int(4 * (stop - start) / self.row_bytes) + 1)
             for i, (start, stop) in enumerate(cuts)

@@ -8,7 +8,7 @@ import numpy as np
 from daskrec.kernels.csr import Csr, offsets
 from daskrec.kernels.item_to_item.pruning import keep_largest, new_keys
 from daskrec.kernels.jit import Array, inline, kernel, plain, uncounted
-from daskrec.kernels.products import SHRUNK, SUM, gather
+from daskrec.kernels.products import SHRUNK, SUM, accumulate_row
 from daskrec.kernels.simd import ZERO, prefetch
 
 NO_SUPPORT = np.empty(0, np.float32)
@@ -167,7 +167,7 @@ def _add_row(
     count = 0
     for channel in range(2 if len(support) else 1):
         source, target = (support, supports) if channel else (values, sums)
-        count = gather(first, last, middles, weights, indptr, indices, source, kind, target, supports, touched)
+        count = accumulate_row(first, last, middles, weights, indptr, indices, source, kind, target, supports, touched)
     return count
 
 

@@ -15,7 +15,7 @@ WIDTH = lanes(STRIP)
 TILE = 256  # rows and columns that are mirrored together
 
 
-def add_gram(gram: Array, rows: Csr) -> None:
+def add_sparse_gram(rows: Csr, gram: Array) -> None:
     """Add rowsᵀ @ rows to the upper triangle of `gram`, which has a row for each of their columns."""
     _add_gram(gram, rows.transposed(len(gram)), rows)
 

@@ -52,6 +52,7 @@ def keep_largest(
 ) -> int:  # fmt: skip
     """Append the `most` largest of the entries from `first` up to `last` at `end`, and return the new end.
 
+    The entries are read from `columns` and `values`, and go to `to_columns` and `to_values`. keys: from `new_keys`.
     A key holds an entry's magnitude, its column counted downwards, and its sign. Keys are collected if they pass a
     bar, which rises each time that the collection is cut back to `most`.
     """

@@ -37,7 +37,7 @@ from daskrec.models.hybrid.training import LOSSES, Training
 from daskrec.models.queries import ListOptions
 from daskrec.models.settings import LARGEST_RANK, MOST_ITERATIONS, SCALES, choice, flag, number, whole
 from daskrec.models.terms import NO_ITEM, Term, cut_to_scale
-from daskrec.ranking.scorer import Reading
+from daskrec.ranking.scorer import ScoreTransform
 from daskrec.storage.outputs import PathLike
 from daskrec.storage.row_blocks import RowBlocks
 
@@ -235,12 +235,12 @@ class Hybrid(FactorModel[HybridParameters]):
     def _layout(self, fitted: Fitted[HybridParameters]) -> VectorLayout:
         return Training(self, fitted.matrix).layout(fitted.parameters.objective)
 
-    def _reading(self, fitted: Fitted[HybridParameters]) -> Reading:
+    def _score_transform(self, fitted: Fitted[HybridParameters]) -> ScoreTransform:
         layout = self._layout(fitted)
         facts = fitted.matrix.facts
         users, items = (layout.vectors(side, np.zeros((1, layout.descent.width)))[0] for side in (USERS, ITEMS))
         scale = (facts.lowest, facts.highest) if self.loss == "squared" else None
-        return Reading(offset=fitted.parameters.centre, scale=scale, blanks=(users, items))
+        return ScoreTransform(offset=fitted.parameters.centre, scale=scale, blanks=(users, items))
 
     def _recommendable(self, fitted: Fitted[HybridParameters], vectors: Array, start: int) -> Array:
         return vectors[:, : self.factors].any(axis=1) | (fitted.matrix.item_counts[start : start + len(vectors)] > 0)
@@ -263,11 +263,11 @@ class Hybrid(FactorModel[HybridParameters]):
             factors = parts[:, : self.factors]
             products = (np.square(factors.sum(axis=0)).sum() - np.square(factors).sum()) / 2
             terms.append(("feature pairs", float(products * vector[self.factors + 1])))
-        reading = self._reading(fitted)
-        terms.append(("baseline", user_bias + reading.offset))
-        if reading.scale:
+        transform = self._score_transform(fitted)
+        terms.append(("baseline", user_bias + transform.offset))
+        if transform.scale:
             score = sum(amount for _, amount in terms)
-            terms += [(part, amount) for part, _, amount in cut_to_scale(score, reading.scale)]
+            terms += [(part, amount) for part, _, amount in cut_to_scale(score, transform.scale)]
         return [(part, NO_ITEM, amount) for part, amount in terms if abs(amount) > 1e-6]
 
     @property

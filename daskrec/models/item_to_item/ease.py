@@ -9,7 +9,7 @@ import numpy as np
 from daskrec import engine
 from daskrec.errors import TrainingError
 from daskrec.kernels.csr import Csr, balanced
-from daskrec.kernels.item_to_item.ease import STRIP, add_gram, invert, leverages, projected_rows
+from daskrec.kernels.item_to_item.ease import STRIP, add_sparse_gram, invert, leverages, projected_rows
 from daskrec.kernels.item_to_item.pruning import pruned_dense
 from daskrec.kernels.item_to_item.shards import CountWeighting
 from daskrec.kernels.jit import Array
@@ -133,7 +133,7 @@ def _gram_share(blocks: Sequence[MatrixBlock], n_items: int, weighting: CountWei
     for block in blocks:
         values = weighting.read(block.pairs)
         amounts += np.bincount(values.indices, values.values, n_items)
-        add_gram(gram, _damped(values, weighting))
+        add_sparse_gram(_damped(values, weighting), gram)
     return gram, amounts
 
 
@@ -165,7 +165,7 @@ def _invert_by_users(
     scales = inverse_power(ridge, 0.5)
     by_item = rows.with_values(rows.values * scales[rows.indices]).transposed(n_items)
     gram = np.eye(rows.n_rows, dtype=np.float32)
-    add_gram(gram, by_item)
+    add_sparse_gram(by_item, gram)
     inverse = _inverted(gram)
     column_scales = inverse_power(amounts, recipe.popularity_discount) / scales / (1 - leverages(by_item, inverse))
     return _Inverse(inverse, by_item, scales, np.where(amounts > 0, column_scales, 0).astype(np.float32))

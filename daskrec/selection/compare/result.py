@@ -12,7 +12,7 @@ from daskrec.models.live_scores import FEWEST_USERS
 from daskrec.selection.compare.examples import Example
 from daskrec.selection.experiment import NEW, RATINGS, REPEATS, notes
 from daskrec.selection.models import model_of
-from daskrec.storage.outputs import PathLike, Place, check_file, failing_clearly, whole_file
+from daskrec.storage.outputs import PathLike, StorePath, check_file, failing_clearly, whole_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -197,7 +197,7 @@ class Comparison:
 
 
 def save_page(page: str, path: PathLike, storage_options: dict[str, Any] | None, inputs: tuple[str, ...]) -> None:
-    place = Place(path, storage_options)
-    check_file(place, inputs)
-    with failing_clearly(place), whole_file(place) as file:
+    store_path = StorePath(path, storage_options)
+    check_file(store_path, inputs)
+    with failing_clearly(store_path), whole_file(store_path) as file:
         file.write(page.encode(errors="replace"))
