@@ -34,6 +34,7 @@ from daskrec.storage.row_blocks import RowBlocks
 
 POPULARITY = "popularity"
 INTEREST = "interest"
+LAUNCHES = "launches"
 Blend = Fitted[BlendParameters]
 
 
@@ -360,7 +361,7 @@ class LaunchesComponent(DenseComponent):
     Such items are alike to every other component but `features`, so among themselves they are in `Hybrid`'s order.
     """
 
-    name = "launches"
+    name = LAUNCHES
     essential = True
 
     def __init__(self, fitted: Blend) -> None:

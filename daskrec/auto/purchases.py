@@ -7,6 +7,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.auto import learning, stages, training
+from daskrec.auto.bots import without_bots
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.counting import item_sums
 from daskrec.auto.effort import FOR_LARGE, LARGE, effort_for
@@ -24,7 +25,7 @@ from daskrec.auto.parameters import (
 )
 from daskrec.auto.picking import searches_for
 from daskrec.auto.report import ANY, NEW
-from daskrec.auto.rivals import rival_scorer
+from daskrec.auto.rivals import winner_scorer
 from daskrec.auto.sampling import Quota, clock_of, sample_users, time_sample
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.trial import SCALING_USERS, Trial
@@ -36,6 +37,7 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
+from daskrec.kernels.solver import USERS
 from daskrec.matrix import Interactions
 from daskrec.models.base import FitOptions, Model
 from daskrec.models.fitted import Fitted
@@ -63,6 +65,8 @@ def fit(
     given: the settings that the user set.
     saved: the checkpoint, which keeps the outcome of the validation and the vectors that it ended with.
     """
+    all_users = matrix.active[USERS]
+    matrix = without_bots(matrix)
     state = saved.load() if saved else None
     if state is None:
         validator = _validator(model, matrix, given, replace(options, checkpoint=None))
@@ -94,7 +98,7 @@ def fit(
         outcome = _unvalidated(Fitted(model, purchases, parameters), matrix, outcome)
     assert outcome.weights is not None
     weights = outcome.weights if repeats is None else replace(outcome.weights, repeats=repeats)
-    report = outcome.report
+    report = replace(outcome.report, bots=all_users - matrix.active[USERS])
     return replace(parameters, weights=weights, shares=outcome.shares, report=report, fallbacks=dict(report.kept))
 
 
@@ -168,7 +172,7 @@ def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
     old = fitted.parameters
     config = old.recipe
     clock = replace(old.clock, now=matrix.facts.last_time)
-    purchases = config.reading.purchases(matrix, clock)
+    purchases = config.reading.purchases(without_bots(matrix), clock)
     als = training.factor_model(purchases, config)
     factors = part_of(als, als._warm_fit(fitted_part(fitted, FACTORS, ImplicitALS), purchases))
     features = None
@@ -192,7 +196,7 @@ def scorer(fitted: Blend, repeats: bool) -> Scorer:
     """The blend scores new items and a user's own on one scale, so it serves both kinds of list."""
     winner = fitted.parameters.fallbacks.get(ANY if repeats else NEW)
     if winner is not None:
-        return fitted.once(("rival", winner), lambda: rival_scorer(fitted, winner))
+        return fitted.once(("rival", winner), lambda: winner_scorer(fitted, winner))
     return fitted.once("blend", lambda: BlendScorer(fitted, fitted.parameters.weights))
 
 

@@ -45,6 +45,7 @@ class Report:
     periods: the start and the end of each, unless the folds were drawn at random.
     kept: for each measure, the rival that clearly beat the blend.
     skipped: the components that were tried and earned no weight.
+    bots: how many users were left out as such.
     """
 
     folds: int = 0
@@ -52,6 +53,7 @@ class Report:
     scores: list[Figure] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    bots: int = 0
 
 
 def clearly_positive(differences: Array) -> bool:

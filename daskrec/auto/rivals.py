@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from daskrec.auto.components import COMPONENTS, Blend
+from daskrec.auto.components import COMPONENTS, LAUNCHES, POPULARITY, Blend
 from daskrec.auto.examples import ValidationUsers
+from daskrec.auto.features import CONSTANT, LOG_SCORE
 from daskrec.auto.report import ANY, AUTO, NEW, Figure, clearly_positive
 from daskrec.auto.scorer import BlendScorer
 from daskrec.auto.weights import OWN_ITEMS_LAST, Gate, Weights
@@ -27,6 +28,8 @@ RECENT = "recent"
 BUY_AGAIN = "buy-again"
 BASELINES = POPULAR, RECENT, BUY_AGAIN
 COMPONENT_OF = {component.model: name for name, component in COMPONENTS.items() if component.model}
+FAINT = -12.0  # the exponent of a gate whose component only orders the items that the others do not score
+LAUNCH_GAP = 2.0  # between the exponents for popularity and for launches, so that a launch stays below one sale
 
 
 def rivals_of(weights: Weights, timed: bool) -> dict[str, list[str]]:
@@ -58,6 +61,27 @@ def rival_scorer(fitted: Blend, name: str) -> Scorer:
     component = COMPONENT_OF[name]
     signal, *_ = fitted.parameters.weights.gates[component].signals
     return BlendScorer(fitted, Weights({component: Gate({signal: 0.0})}, dict(OWN_ITEMS_LAST)))
+
+
+def winner_scorer(fitted: Blend, name: str) -> Scorer:
+    """The scorer of a rival that has beaten the blend.
+
+    No rival can score an item that has never sold. So in a model with features, the rival is written as a blend, in
+    which such items come after those that sell, in `Hybrid`'s order.
+    """
+    learnt = fitted.parameters.weights.gates
+    if LAUNCHES not in learnt:
+        return rival_scorer(fitted, name)
+    sales = {"item_buyers": 1.0} if name == POPULAR else {"item_recent": 1.0, "item_buyers": 0.001}
+    level = 0.0 if name in (POPULAR, RECENT) else FAINT
+    gates = {POPULARITY: Gate({"sales": level}, sales), LAUNCHES: Gate({"score": level - LAUNCH_GAP}, sales)}
+    if name in BASELINES:
+        repeats = {CONSTANT: 0.0} | ({"pair_months": 1.0, LOG_SCORE: 0.0} if name == BUY_AGAIN else {LOG_SCORE: 1.0})
+        return BlendScorer(fitted, Weights(gates, repeats))
+    component = COMPONENT_OF[name]
+    signal, *_ = learnt[component].signals
+    gates[component] = Gate({signal: learnt[component].signals[signal]})
+    return BlendScorer(fitted, Weights(gates, dict(OWN_ITEMS_LAST)))
 
 
 def measure_rival(fitted: Blend, name: str, kinds: Sequence[str], asked: Sequence[ValidationUsers]) -> dict[str, Tally]:

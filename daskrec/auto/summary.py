@@ -39,6 +39,8 @@ def summary(fitted: Fitted[Any]) -> str:
         sentences.append(f"Blend: {blend}.")
     if report.skipped:
         sentences.append(f"Skipped, as they earned no weight: {', '.join(report.skipped)}.")
+    if report.bots:
+        sentences.append(f"Users left out of training, as they have far more items than any other: {report.bots:,}.")
     for kind, name in report.kept.items():
         label = _label(parameters, name)
         sentences.append(f"“{label}” clearly beat the blend ({HEADINGS[kind]}), so Auto gives those lists.")

@@ -70,6 +70,8 @@ def export(
     with cluster.running():
         loaded = daskrec.load(model)
         if not isinstance(loaded, FactorModel | daskrec.Auto):
-            raise SettingError(f"The model {loaded.name} has no vectors. Train one with --model implicit-als or nmf.")
+            raise SettingError(
+                f"The model {loaded.name} has no vectors. Train one with --model auto, implicit-als or nmf."
+            )
         loaded.vectors(side, normalize).write(out)
     written(out, as_json)

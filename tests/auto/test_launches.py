@@ -1,5 +1,6 @@
 """Products that have never sold, and customers who have never bought."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.auto import ratings
+from daskrec.auto import ratings, rivals
 from tests.samples import log_of, shop
 
 ROWS = shop(5000, 300, 120)
@@ -46,6 +47,26 @@ def test_launches_come_in_the_order_of_hybrid_and_cost_the_range_nothing():
     plain = daskrec.Auto(**{name: value for name, value in FIXED.items() if name != "epochs"}).fit(train)
     ours, without = (daskrec.evaluate(one, test, metrics="ndcg").ndcg for one in (model, plain))
     assert ours > 0.95 * without
+
+
+@pytest.mark.parametrize("winner", ["popular", "recent", "buy-again", "implicit-als", "a table"])
+def test_a_rival_that_beats_the_blend_keeps_its_lists_and_ranks_launches_too(winner, monkeypatch):
+    fitted = saved("value").as_model().add_items(LAUNCHES).fitted
+    if winner == "a table":
+        winner = next(iter(fitted.parameters.tables))
+    parameters = replace(fitted.parameters, fallbacks={"new": winner, "any": winner})
+    model = replace(fitted, parameters=parameters).as_model()
+    lists = model.recommend(USERS, allow=LAUNCHES.index)
+    assert len(lists) == 10 * len(USERS)
+    assert share_in_own_aisle(lists) > 0.9
+    first = lists.iloc[0]
+    assert model.explain(first["user"], first["item"])["contribution"].sum() == pytest.approx(first["score"], 1e-4)
+
+    repeats = winner in rivals.BASELINES
+    ours = model.recommend(USERS, exclude_seen=not repeats)
+    monkeypatch.setattr(daskrec.auto.purchases, "winner_scorer", rivals.rival_scorer)
+    alone = replace(fitted, parameters=parameters).as_model().recommend(USERS, exclude_seen=not repeats)
+    assert len(ours.merge(alone, on=["user", "item"])) > 0.97 * len(alone)
 
 
 @pytest.mark.parametrize("kind", ["value", "rating"])
