@@ -1,10 +1,12 @@
 """Users who have bought a large part of the catalogue, such as a crawler, or one id for all of a shop's guests.
 
 One such user makes every item look as if it had sold lately, and can hold most of the rows of a validation period.
+A trade account can look the same, so each such user keeps the items that it has bought most.
 """
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,19 +27,26 @@ HEAVY_SHARE = 0.001
 FEWEST_HEAVY = 10
 
 
-def without_bots(matrix: Interactions) -> Interactions:
-    """The same matrix, in which the rows of any bots are empty."""
+class Trimmed(NamedTuple):
+    matrix: Interactions
+    n_bots: int
+
+
+def trim_bots(matrix: Interactions) -> Trimmed:
+    """The same matrix, in which no bot has more items than a heavy buyer."""
     n_users, n_items = matrix.active
     most_items = max(FEWEST_ITEMS, CATALOGUE_SHARE * n_items)
     if matrix.user_rows.largest <= most_items or n_users <= FEWEST_HEAVY:
-        return matrix
+        return Trimmed(matrix, 0)
     n_heavy = max(int(HEAVY_SHARE * n_users), FEWEST_HEAVY)
     calls = [engine.Call(_longest_histories, block, n_heavy) for block in matrix.by_user.blocks]
-    heavy = engine.tree_reduce("auto-bots", partial(_largest, n_heavy), calls)[0]
-    most_items = max(most_items, TIMES_HEAVY * int(heavy))
-    if matrix.user_rows.largest <= most_items:
-        return matrix
-    return matrix.derive("auto-bots", _emptied, most_items)
+    lengths = engine.tree_reduce("auto-bots", partial(_largest, n_heavy), calls)
+    heavy = int(lengths[0])
+    most_items = max(most_items, TIMES_HEAVY * heavy)
+    n_bots = int(np.count_nonzero(lengths > most_items))
+    if not n_bots:
+        return Trimmed(matrix, 0)
+    return Trimmed(matrix.derive("auto-bots", _trimmed, most_items, heavy), n_bots)
 
 
 def _longest_histories(block: MatrixBlock, count: int) -> Array:
@@ -49,13 +58,24 @@ def _largest(count: int, *lengths: Array) -> Array:
     return np.sort(np.concatenate(lengths))[-count:].copy()
 
 
-def _emptied(block: MatrixBlock, first_user: int, most_items: float) -> MatrixBlock:
-    is_kept = block.pairs.counts() <= most_items
-    if is_kept.all():
+def _favourites(history: Csr, count: int) -> Array:
+    """Up to `count` items with the largest values. Items that tie across that limit all go, so a crawler keeps none."""
+    first_dropped = np.sort(history.values)[-count - 1]
+    return history.indices[history.values > first_dropped]
+
+
+def _trimmed(block: MatrixBlock, first_user: int, most_items: float, n_kept: int) -> MatrixBlock:
+    bots = np.flatnonzero(block.pairs.counts() > most_items).tolist()
+    if not bots:
         return block
+    favourites = {bot: _favourites(block.pairs.span(bot, bot + 1), n_kept) for bot in bots}
 
     def flags(entries: Csr) -> Array:
-        return is_kept[entries.entry_rows()]
+        is_kept = np.ones(entries.nnz, bool)
+        for bot, items in favourites.items():
+            row = slice(entries.indptr[bot], entries.indptr[bot + 1])
+            is_kept[row] = np.isin(entries.indices[row], items)
+        return is_kept
 
     def pairs(some: Csr) -> Csr:
         return some.where(flags(some))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskrec.auto import purchases, ratings, training
-from daskrec.auto.bots import without_bots
+from daskrec.auto.bots import trim_bots
 from daskrec.auto.components import item_to_item_tables
 from daskrec.auto.counting import item_sums
 from daskrec.auto.parameters import (
@@ -76,7 +76,7 @@ def added(fitted: Fitted[Any], hybrid: Hybrid) -> tuple[Interactions, AutoParame
     tables = {
         name: _renumbered(table, codes, matrix.shape[ITEMS], name in square) for name, table in old.tables.items()
     }
-    bought = old.recipe.reading.purchases(without_bots(matrix), old.clock)
+    bought = old.recipe.reading.purchases(trim_bots(matrix).matrix, old.clock)
     sums = item_sums(bought, old.clock)
     new = training.assemble(bought, old.recipe, old.clock, old.weights, factors, features, tables, sums)
     return matrix, purchases.with_validation_of(old, new)

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.auto import learning, stages, training
-from daskrec.auto.bots import without_bots
+from daskrec.auto.bots import trim_bots
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.counting import item_sums
 from daskrec.auto.effort import FOR_LARGE, LARGE, effort_for
@@ -37,7 +37,6 @@ from daskrec.kernels.csr import Csr
 from daskrec.kernels.habits import AMOUNT, COUNT, Clock, Habits
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
-from daskrec.kernels.solver import USERS
 from daskrec.matrix import Interactions
 from daskrec.models.base import FitOptions, Model
 from daskrec.models.fitted import Fitted
@@ -65,8 +64,7 @@ def fit(
     given: the settings that the user set.
     saved: the checkpoint, which keeps the outcome of the validation and the vectors that it ended with.
     """
-    all_users = matrix.active[USERS]
-    matrix = without_bots(matrix)
+    matrix, n_bots = trim_bots(matrix)
     state = saved.load() if saved else None
     if state is None:
         validator = _validator(model, matrix, given, replace(options, checkpoint=None))
@@ -98,7 +96,7 @@ def fit(
         outcome = _unvalidated(Fitted(model, purchases, parameters), matrix, outcome)
     assert outcome.weights is not None
     weights = outcome.weights if repeats is None else replace(outcome.weights, repeats=repeats)
-    report = replace(outcome.report, bots=all_users - matrix.active[USERS])
+    report = replace(outcome.report, bots=n_bots)
     return replace(parameters, weights=weights, shares=outcome.shares, report=report, fallbacks=dict(report.kept))
 
 
@@ -172,7 +170,7 @@ def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
     old = fitted.parameters
     config = old.recipe
     clock = replace(old.clock, now=matrix.facts.last_time)
-    purchases = config.reading.purchases(without_bots(matrix), clock)
+    purchases = config.reading.purchases(trim_bots(matrix).matrix, clock)
     als = training.factor_model(purchases, config)
     factors = part_of(als, als._warm_fit(fitted_part(fitted, FACTORS, ImplicitALS), purchases))
     features = None

@@ -45,7 +45,7 @@ class Report:
     periods: the start and the end of each, unless the folds were drawn at random.
     kept: for each measure, the rival that clearly beat the blend.
     skipped: the components that were tried and earned no weight.
-    bots: how many users were left out as such.
+    bots: how many users had their histories trimmed as such.
     """
 
     folds: int = 0

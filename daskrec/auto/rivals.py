@@ -67,7 +67,7 @@ def winner_scorer(fitted: Blend, name: str) -> Scorer:
     """The scorer of a rival that has beaten the blend.
 
     No rival can score an item that has never sold. So in a model with features, the rival is written as a blend, in
-    which such items come after those that sell, in `Hybrid`'s order.
+    which such items come in `Hybrid`'s order, after those to which the rival gives a positive score.
     """
     learnt = fitted.parameters.weights.gates
     if LAUNCHES not in learnt:

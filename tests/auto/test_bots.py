@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import daskrec
-from daskrec.auto.bots import without_bots
+from daskrec.auto.bots import trim_bots
 from tests.samples import log_of, shop
 
 ROWS = shop(6000, 400, 800)
@@ -29,7 +29,7 @@ def test_a_bot_is_left_out_of_training_and_still_gets_a_list(time):
     clean = daskrec.Auto(**FIXED).fit(log_of(ROWS, time=time))
     model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, buying(BOT, ITEMS[20:])]), time=time))
     assert_same_lists(model, clean)
-    assert "far more items than any other: 1." in " ".join(model.summary().split())
+    assert "1 user has far more items" in " ".join(model.summary().split())
     assert "far more items" not in " ".join(clean.summary().split())
     assert set(model.recommend([BOT])["item"]) < set(ITEMS[:20])
 
@@ -41,11 +41,32 @@ def test_a_bot_that_comes_with_an_update_is_left_out_too():
     np.testing.assert_array_equal(model.fitted.parameters.buyers, buyers)
 
 
+def test_trade_accounts_keep_what_they_buy_most():
+    staples = [f"bulk{number}" for number in range(20)]
+    trade = pd.concat([buying(BOT + number, [*ITEMS[:600], *staples * 60]) for number in range(3)])
+    habits = ROWS.groupby("user").head(2).sample(6000, replace=True, random_state=0)
+    repeats = pd.concat([habits, trade])
+    repeats["time"] = ROWS["time"].sample(len(repeats), replace=True, random_state=0).to_numpy()
+    model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, repeats])))
+    assert "3 users have far more items" in " ".join(model.summary().split())
+    assert model.recommend([BOT], exclude_seen=False)["item"].isin(staples).sum() == 10
+    assert model.similar_items(["bulk1"])["similar"].isin(staples).sum() == 10
+
+
+def test_a_bot_keeps_no_more_items_than_a_heavy_buyer():
+    guests = buying(BOT, ITEMS).assign(value=np.arange(len(ITEMS)) + 1)
+    matrix = daskrec.pivot(log_of(pd.concat([ROWS, guests])))
+    heavy = np.sort(matrix.by_user.whole().pairs.counts())[-10]
+    trimmed = trim_bots(matrix).matrix
+    kept = trimmed.by_user.whole().pairs.rows(np.array([len(USERS)]))
+    assert set(trimmed.items[kept.indices]) == set(ITEMS[-heavy:])
+
+
 def test_wholesalers_are_not_bots():
     wholesalers = [buying(BOT + number, ITEMS[: 650 - 60 * number]) for number in range(10)]
     matrix = daskrec.pivot(log_of(pd.concat([ROWS, *wholesalers])))
     assert matrix.user_rows.largest == 650
-    assert without_bots(matrix) is matrix
+    assert trim_bots(matrix).matrix is matrix
 
 
 @pytest.mark.parametrize("time", [True, False])
@@ -53,5 +74,5 @@ def test_a_bot_loses_its_returns_and_orders_too(time):
     rows = pd.concat([ROWS, buying(BOT, ITEMS[1:]), buying(BOT, ITEMS[:1]).assign(value=-1)])
     rows["order"] = rows["user"]
     matrix = daskrec.pivot(log_of(rows, time=time, order="order"))
-    read = without_bots(matrix).by_user.whole().rows_as_read(len(ITEMS))
+    read = trim_bots(matrix).matrix.by_user.whole().rows_as_read(len(ITEMS))
     assert read.entries.counts().tolist() == [*ROWS.groupby("user").size(), 0]
