@@ -37,9 +37,13 @@ def test_ids_that_lost_their_zeros_need_the_option(run):
     quick("hybrid").fit(log_of(ROWS[:1200]), item_features=products).save("model")
     ROWS[1200:].astype({"item": int}).to_parquet("new.parquet")
     adding = "add", "model", "--item-features", "more.csv", "--encoding", "cp1252", "--no-dashboard"
-    for command, matched in (adding, "Matched 1 of the 2 items"), (("update", "model", *NEW), "Matched 0 of the"):
+    updating = "update", "model", *NEW
+    for command in adding, updating:
         assert "--exact-ids" in run(*command, code=1).err
-        assert matched in run(*command, "--exact-ids", "--out", "other").err
+    assert "Matched 0 of the" in run(*updating, "--exact-ids", "--out", "other").err
+    added = run(*adding, "--exact-ids", "--out", "other")
+    assert "Items added: 1. Known, and given these values: 1." in added.out
+    assert "Matched" not in added.err
 
 
 def test_an_update_waits_for_another_and_keeps_its_rows(run):

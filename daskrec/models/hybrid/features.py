@@ -186,7 +186,8 @@ def with_described(
 ) -> Interactions:
     """The matrix with an empty row or column for each id that only a table has.
 
-    newcomers: the tables are meant to have other ids than the log, so that is no sign of row numbers.
+    newcomers: the tables are meant to have other ids than the log, so that is no sign of row numbers, and how many
+    of them match is not reported.
     """
     import pandas as pd
 
@@ -197,7 +198,7 @@ def with_described(
         if table is not None and suspect and has_filtered_row_numbers(pd.Index(table.ids.to_numpy()), known):
             raise row_numbers_error(f"{name}_features")
         if table is not None:
-            match_ids(table.ids, known, f"the {name} features", name, exact_ids=exact_ids)
+            match_ids(table.ids, known, f"the {name} features", name, exact_ids=exact_ids, report=not newcomers)
     return with_ids(matrix, *(pa.array([], pa.int64()) if table is None else table.ids for table in tables))
 
 
