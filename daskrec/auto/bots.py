@@ -1,7 +1,7 @@
 """Users who have bought a large part of the catalogue, such as a crawler, or one id for all of a shop's guests.
 
 One such user makes every item look as if it had sold lately, and can hold most of the rows of a validation period.
-A trade account can look the same, so each such user keeps the items that it has bought most.
+A trade account can look the same, so each such user keeps the items that it has bought most often, once a day.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import Events
+from daskrec.kernels.events import DAY, NO_TIMES, Events
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
@@ -58,37 +58,58 @@ def _largest(count: int, *lengths: Array) -> Array:
     return np.sort(np.concatenate(lengths))[-count:].copy()
 
 
-def _favourites(history: Csr, count: int) -> Array:
-    """Up to `count` items with the largest values. Items that tie across that limit all go, so a crawler keeps none."""
-    first_dropped = np.sort(history.values)[-count - 1]
-    return history.indices[history.values > first_dropped]
+def _first_of_day(rows: Events) -> Array:
+    """Flags for the first purchase of each item on each day, in one user's rows with times."""
+    purchases = np.flatnonzero(rows.entries.values > 0)
+    is_new_item = np.diff(rows.entries.indices[purchases], prepend=-1) != 0
+    is_new_day = np.diff(rows.times[purchases] // DAY, prepend=0) != 0
+    is_first = np.zeros(rows.entries.nnz, bool)
+    is_first[purchases[is_new_item | is_new_day]] = True
+    return is_first
+
+
+def _favourites(user: MatrixBlock, count: int) -> Array:
+    """Up to `count` items that one user bought on the most days, or that have the largest values without times.
+
+    They must be above the user's median, so a crawler that took one of everything has none.
+    """
+    items = user.pairs.indices
+    strengths = user.pairs.values
+    if user.events:
+        days = user.events.entries.indices[_first_of_day(user.events)]
+        strengths = np.bincount(days, minlength=items[-1] + 1)[items]
+    strongest = np.argsort(-strengths, kind="stable")[:count]
+    return items[strongest[strengths[strongest] > np.median(strengths)]]
 
 
 def _trimmed(block: MatrixBlock, first_user: int, most_items: float, n_kept: int) -> MatrixBlock:
     bots = np.flatnonzero(block.pairs.counts() > most_items).tolist()
     if not bots:
         return block
-    favourites = {bot: _favourites(block.pairs.span(bot, bot + 1), n_kept) for bot in bots}
+    favourites = {bot: _favourites(block[bot : bot + 1], n_kept) for bot in bots}
 
-    def flags(entries: Csr) -> Array:
+    def flags(rows: Events) -> Array:
+        entries = rows.entries
         is_kept = np.ones(entries.nnz, bool)
         for bot, items in favourites.items():
-            row = slice(entries.indptr[bot], entries.indptr[bot + 1])
-            is_kept[row] = np.isin(entries.indices[row], items)
+            own = slice(entries.indptr[bot], entries.indptr[bot + 1])
+            is_kept[own] = np.isin(entries.indices[own], items)
+            if len(rows.times):
+                is_kept[own] &= _first_of_day(rows.span(bot, bot + 1))
         return is_kept
 
-    def pairs(some: Csr) -> Csr:
-        return some.where(flags(some))
+    def kept_rows(rows: Events) -> Events:
+        return rows.where(flags(rows))
 
-    def rows(some: Events) -> Events:
-        return some.where(flags(some.entries))
+    def kept_pairs(pairs: Csr) -> Csr:
+        return kept_rows(Events(pairs, NO_TIMES)).entries
 
     return replace(
         block,
-        pairs=pairs(block.pairs),
-        returned=block.returned and pairs(block.returned),
-        events=block.events and rows(block.events),
-        interest={kind: rows(shown) for kind, shown in block.interest.items()},
-        purchased=block.purchased and pairs(block.purchased),
-        orders=block.orders and block.orders.where(flags(block.orders.rows.entries)),
+        pairs=kept_pairs(block.pairs),
+        returned=block.returned and kept_pairs(block.returned),
+        events=block.events and kept_rows(block.events),
+        interest={kind: kept_rows(shown) for kind, shown in block.interest.items()},
+        purchased=block.purchased and kept_pairs(block.purchased),
+        orders=block.orders and block.orders.where(flags(block.orders.rows)),
     )

@@ -41,7 +41,7 @@ def summary(fitted: Fitted[Any]) -> str:
         sentences.append(f"Skipped, as they earned no weight: {', '.join(report.skipped)}.")
     if report.bots:
         users = "1 user has" if report.bots == 1 else f"{report.bots:,} users have"
-        sentences.append(f"{users} far more items than the rest, as bots do. Only the most bought of those count.")
+        sentences.append(f"{users} far more items than the rest, as bots do. Auto trains only on their favourites.")
     for kind, name in report.kept.items():
         label = _label(parameters, name)
         sentences.append(f"“{label}” clearly beat the blend ({HEADINGS[kind]}), so Auto gives those lists.")

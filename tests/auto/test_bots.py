@@ -1,4 +1,4 @@
-"""A user who has bought most of the catalogue changes nobody else's list."""
+"""A user who has bought most of the catalogue counts only for its favourites."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 
 import daskrec
 from daskrec.auto.bots import trim_bots
+from daskrec.kernels.events import DAY
 from tests.samples import log_of, shop
 
 ROWS = shop(6000, 400, 800)
@@ -25,7 +26,7 @@ def assert_same_lists(model, clean):
 
 
 @pytest.mark.parametrize("time", [True, False])
-def test_a_bot_is_left_out_of_training_and_still_gets_a_list(time):
+def test_a_crawler_is_left_out_of_training_and_still_gets_a_list(time):
     clean = daskrec.Auto(**FIXED).fit(log_of(ROWS, time=time))
     model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, buying(BOT, ITEMS[20:])]), time=time))
     assert_same_lists(model, clean)
@@ -34,7 +35,7 @@ def test_a_bot_is_left_out_of_training_and_still_gets_a_list(time):
     assert set(model.recommend([BOT])["item"]) < set(ITEMS[:20])
 
 
-def test_a_bot_that_comes_with_an_update_is_left_out_too():
+def test_a_crawler_that_comes_with_an_update_is_left_out_too():
     model = daskrec.Auto(**FIXED).fit(log_of(ROWS))
     buyers = model.fitted.parameters.buyers
     model.update(log_of(buying(BOT, ITEMS).assign(time=ROWS["time"].max() + pd.Timedelta(hours=1))))
@@ -53,13 +54,41 @@ def test_trade_accounts_keep_what_they_buy_most():
     assert model.similar_items(["bulk1"])["similar"].isin(staples).sum() == 10
 
 
+def kept_items(matrix):
+    trimmed = trim_bots(matrix).matrix
+    return set(trimmed.items[trimmed.by_user.whole().pairs.rows(np.array([len(USERS)])).indices])
+
+
 def test_a_bot_keeps_no_more_items_than_a_heavy_buyer():
     guests = buying(BOT, ITEMS).assign(value=np.arange(len(ITEMS)) + 1)
-    matrix = daskrec.pivot(log_of(pd.concat([ROWS, guests])))
+    matrix = daskrec.pivot(log_of(pd.concat([ROWS, guests]), time=False))
     heavy = np.sort(matrix.by_user.whole().pairs.counts())[-10]
-    trimmed = trim_bots(matrix).matrix
-    kept = trimmed.by_user.whole().pairs.rows(np.array([len(USERS)]))
-    assert set(trimmed.items[kept.indices]) == set(ITEMS[-heavy:])
+    assert kept_items(matrix) == set(ITEMS[-heavy:])
+
+
+def test_neither_late_nor_dear_items_are_a_crawlers_favourites():
+    crawler = buying(BOT, ITEMS).assign(value=np.arange(len(ITEMS)) + 1)
+    crawler["time"] -= pd.to_timedelta(np.arange(len(ITEMS))[::-1], "min")
+    assert kept_items(daskrec.pivot(log_of(pd.concat([ROWS, crawler])), half_life=30)) == set()
+
+
+def test_a_standing_order_keeps_as_many_of_its_staples_as_a_heavy_buyer_has():
+    staples = buying(BOT, ITEMS[:100])
+    weeks = [staples.assign(time=staples["time"] - pd.Timedelta(weeks=week)) for week in (1, 2)]
+    matrix = daskrec.pivot(log_of(pd.concat([ROWS, buying(BOT, ITEMS), *weeks])))
+    heavy = np.sort(matrix.by_user.whole().pairs.counts())[-10]
+    kept = kept_items(matrix)
+    assert len(kept) == heavy
+    assert kept < set(ITEMS[:100])
+
+
+def test_a_guest_id_with_most_of_the_rows_does_not_move_the_periods():
+    bestsellers = buying(BOT, np.tile(ITEMS[:15], 1400))
+    bestsellers["time"] -= pd.to_timedelta(np.arange(len(bestsellers)) * 12, "s")
+    clean = daskrec.Auto(**FIXED).fit(log_of(ROWS))
+    model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, buying(BOT, ITEMS), bestsellers])))
+    periods = [one.fitted.parameters.report.periods for one in (model, clean)]
+    np.testing.assert_allclose(*periods, rtol=0, atol=4 * DAY)
 
 
 def test_wholesalers_are_not_bots():
@@ -70,7 +99,7 @@ def test_wholesalers_are_not_bots():
 
 
 @pytest.mark.parametrize("time", [True, False])
-def test_a_bot_loses_its_returns_and_orders_too(time):
+def test_a_crawler_loses_its_returns_and_orders_too(time):
     rows = pd.concat([ROWS, buying(BOT, ITEMS[1:]), buying(BOT, ITEMS[:1]).assign(value=-1)])
     rows["order"] = rows["user"]
     matrix = daskrec.pivot(log_of(rows, time=time, order="order"))
