@@ -76,8 +76,8 @@ def _favourites(user: MatrixBlock, count: int) -> Array:
     items = user.pairs.indices
     strengths = user.pairs.values
     if user.events:
-        days = user.events.entries.indices[_first_of_day(user.events)]
-        strengths = np.bincount(days, minlength=items[-1] + 1)[items]
+        daily_items = user.events.entries.indices[_first_of_day(user.events)]
+        strengths = np.bincount(daily_items, minlength=items[-1] + 1)[items]
     strongest = np.argsort(-strengths, kind="stable")[:count]
     return items[strongest[strengths[strongest] > np.median(strengths)]]
 
