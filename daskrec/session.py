@@ -11,7 +11,8 @@ from daskrec.engine import _compat
 from daskrec.engine.cluster import embedded
 from daskrec.engine.remote import fetch_before_closing
 from daskrec.errors import ClusterError, SettingError
-from daskrec.reporting import compiling, watching
+from daskrec.reporting import watching
+from daskrec.reporting.worker_compiling import hear_workers
 
 
 class Session(Client):
@@ -87,7 +88,7 @@ def cluster(
         if scheduler is None:
             _compat.disable_batching(session)
         if dashboard_port is None:
-            compiling.hear_workers(session)
+            hear_workers(session)
         else:
             watching.watch(session)
     except BaseException:

@@ -4,18 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numba.core import event
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 logger = logging.getLogger("daskrec.compiling")
 
-TOPIC = "daskrec-compiling"
 MESSAGE = "Compiling for this machine and these settings. That takes a while, once: later runs reuse the result."
 UNCACHED = "Compiling, and there is no folder to keep the result in. Set NUMBA_CACHE_DIR to one that you can write to."
 
@@ -62,7 +58,7 @@ class CompileTimer:
 clock = CompileTimer()
 
 
-def _hear(process: str, started: bool, kept: bool) -> None:
+def hear(process: str, started: bool, kept: bool) -> None:
     """A process has started or finished compiling a kernel, whose code is `kept` on disk or not."""
     clock.switch(process, started)
     if started and _told.acquire(blocking=False):
@@ -95,7 +91,13 @@ class _Listener(event.Listener):
 @cache
 def listen() -> None:
     """Notice compiling in this process from now on."""
-    event.register("numba:compile", _Listener(partial(_hear, "here")))
+    event.register("numba:compile", _Listener(partial(hear, "here")))
+
+
+def pass_on(report: Callable[[bool, bool], None]) -> None:
+    """From now on, leave the message to another process, and call `report` with `hear`'s `started` and `kept`."""
+    _told.acquire(blocking=False)
+    event.register("numba:compile", _Listener(report))
 
 
 @contextmanager
@@ -109,26 +111,3 @@ def at_first_kernel(action: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", _Listener(report)):
         yield
-
-
-def hear_workers(client: "Client") -> None:
-    """Notice compiling on the client's worker processes too. They report it through the scheduler."""
-    with suppress(Exception):  # a worker without daskrec, or a lost scheduler: the job has a message for each
-        workers = client.scheduler_info(n_workers=-1)["workers"]
-        if remote := [address for address in workers if not address.startswith("inproc://")]:
-            client.subscribe_topic(TOPIC, lambda heard: _hear(*heard[1]))
-            client.run(_listen_on_worker, workers=remote, on_error="ignore")
-
-
-def _listen_on_worker(dask_worker: Any) -> None:
-    _report_to(dask_worker)
-
-
-@cache
-def _report_to(worker: Any) -> None:
-    _told.acquire(blocking=False)  # the client says it, once for all workers
-
-    def report(started: bool, kept: bool) -> None:
-        worker.log_event(TOPIC, [worker.address, started, kept])
-
-    event.register("numba:compile", _Listener(report))

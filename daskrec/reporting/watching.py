@@ -21,6 +21,7 @@ from daskrec.reporting.estimate import Countdown
 from daskrec.reporting.figures import chart_of, curves, duration, label
 from daskrec.reporting.job_record import CurvePoint, JobSummary
 from daskrec.reporting.tracking import Track, Tracker
+from daskrec.reporting.worker_compiling import hear_workers
 
 logger = logging.getLogger("daskrec")
 
@@ -142,7 +143,7 @@ def watch(client: Client) -> str:
     """
     if not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise SettingError("watch needs a distributed.Client that is open and not asynchronous.")
-    compiling.hear_workers(client)
+    hear_workers(client)
     if client not in _feeds:
         try:
             client.register_plugin(Board())

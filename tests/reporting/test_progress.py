@@ -174,7 +174,7 @@ if __name__ == "__main__":
         work()
     else:
         with cluster(workers=2, dashboard_port=None) as client:
-            client.run(work)
+            client.gather([client.submit(work, workers=worker, pure=False) for worker in client.nthreads()])
 """
 
 
@@ -184,6 +184,41 @@ def test_the_first_run_says_once_that_it_compiles_and_the_second_does_not(tmp_pa
     assert piped(sys.executable, script, "workers", NUMBA_CACHE_DIR=str(tmp_path / "a")).stderr == said
     assert piped(sys.executable, script, "here", NUMBA_CACHE_DIR=str(tmp_path / "a")).stderr == ""
     assert piped(sys.executable, script, "here", NUMBA_CACHE_DIR=str(tmp_path / "b")).stderr == said
+
+
+LATE_REPORT = """
+import sys
+import distributed
+import daskrec
+
+def report_while_closing(client_id, dask_scheduler):
+    stream = dask_scheduler.client_comms[client_id]
+    close = stream.close
+
+    async def close_and_report():
+        await close()
+        dask_scheduler.log_event("daskrec-compiling", ["a worker", False, True])
+        print("reported")
+
+    stream.close = close_and_report
+
+if __name__ == "__main__":
+    if sys.argv[1] == "ours":
+        with daskrec.cluster(workers=2, dashboard_port=None) as client:
+            client.run_on_scheduler(report_while_closing, client.id)
+    else:
+        with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+            with distributed.Client(cluster) as client:
+                daskrec.watch(client)
+                client.run_on_scheduler(report_while_closing, client.id)
+"""
+
+
+@pytest.mark.parametrize("client", ["ours", "theirs"])
+def test_a_worker_that_reports_its_compiling_while_the_client_closes_prints_nothing(tmp_path, client):
+    (script := tmp_path / "job.py").write_text(LATE_REPORT)
+    done = piped(sys.executable, script, client)
+    assert (done.stdout, done.stderr) == ("reported\n", "")
 
 
 def test_the_performance_report_replaces_only_a_web_page(tmp_path):
