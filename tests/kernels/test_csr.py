@@ -1,5 +1,6 @@
 """Sparse blocks against dense arrays, and hash tables against dicts."""
 
+from itertools import pairwise
 from unittest.mock import patch
 
 import numpy as np
@@ -10,9 +11,10 @@ from hypothesis import strategies as st
 from daskrec.ids import vocabulary
 from daskrec.ids.vocabulary import in_order, keys
 from daskrec.kernels import hashing
-from daskrec.kernels.csr import Csr, ascending, balanced, locate, offsets, side_by_side, union
+from daskrec.kernels.csr import Csr, ascending, balanced, group, locate, offsets, side_by_side, take, tally, union
 from daskrec.kernels.hashing import KeyTable, random_rows
 from daskrec.kernels.partitioning import Columns, partition
+from daskrec.kernels.row_copies import copy_rows
 from daskrec.kernels.row_counts import RowCounts
 from tests.kernels.dense import SEEDS, csr_of, dense_of, sparse_rows
 
@@ -141,3 +143,25 @@ def test_text_hashes_never_change():
     ids = pa.array(["", "17850", "1234567", "12345678", "customer-0001", "é"], pa.large_string())
     expected = [-6411193824288604561, -5763564367233703424, 2563858373156966459, -8945296240283771741]
     assert keys(ids).tolist() == [*expected, 6031133904605566995, 5862197594163555036]
+
+
+@given(SEEDS, st.integers(0, 300), st.integers(1, 40))
+def test_keys_are_counted_grouped_and_taken_as_numpy_does_it(seed, count, n_keys):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(0, n_keys, count, np.int32)
+    starts, order = group(codes, n_keys)
+    assert tally(codes, n_keys).tolist() == np.bincount(codes, minlength=n_keys).tolist()
+    assert starts.tolist() == np.searchsorted(np.sort(codes), np.arange(n_keys + 1)).tolist()
+    assert order.tolist() == np.argsort(codes, kind="stable").tolist()
+    for values in rng.random(n_keys, np.float32), rng.integers(-(2**62), 2**62, n_keys):
+        assert take(values, codes).tolist() == values[codes].tolist()
+
+
+@given(SEEDS, st.integers(0, 5))
+def test_rows_copied_out_of_blocks_are_those_of_the_whole_table(seed, cuts):
+    rng = np.random.default_rng(seed)
+    dense = sparse_rows(rng)
+    divisions = np.unique([0, *rng.integers(0, len(dense), cuts), len(dense)])
+    blocks = [csr_of(dense[start:stop]) for start, stop in pairwise(divisions)]
+    rows = np.flatnonzero(rng.random(len(dense)) < 0.6)
+    assert same(copy_rows(blocks, divisions, rows, np.count_nonzero(dense[rows], axis=1)), dense[rows])

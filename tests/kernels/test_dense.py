@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskrec.kernels.dense import gram_of, multiply, pair_scores
+from daskrec.kernels.dense import gram_of, multiply, pair_scores, scaled, unit_rows
 from daskrec.kernels.simd import HALF
 from tests.kernels.dense import RANKS, SEEDS, padded_table
 
@@ -51,3 +51,20 @@ def test_every_finite_half_float_is_read_exactly():
     rows, columns = np.divmod(np.arange(halves.size), 16)
     found = pair_scores(np.eye(16, dtype=np.float32), halves, columns, rows)
     np.testing.assert_array_equal(found, halves.view(np.float16).ravel())
+
+
+@given(SEEDS, WIDTHS, st.integers(0, 40))
+def test_columns_are_scaled_into_floats_or_half_floats(seed, width, count):
+    rng = np.random.default_rng(seed)
+    rows, factors = rng.standard_normal((count, width)), rng.standard_normal(width)
+    np.testing.assert_allclose(scaled(rows, factors, np.empty(rows.shape, np.float32)), rows * factors, rtol=1e-6)
+    halves = scaled(rows, factors, np.empty(rows.shape, HALF)).view(np.float16)
+    np.testing.assert_allclose(np.float64(halves), rows * factors, rtol=2.0**-10, atol=2.0**-24)
+
+
+@given(SEEDS, RANKS)
+def test_unit_rows_are_the_leading_columns_over_their_norm(seed, rank):
+    rng = np.random.default_rng(seed)
+    rows = rng.standard_normal((9, rank + 2)) * 10.0 ** rng.integers(-25, 26, (9, 1))
+    expected = rows[:, :rank] / np.linalg.norm(rows[:, :rank], axis=1, keepdims=True)
+    np.testing.assert_allclose(unit_rows(rows, rank), expected, rtol=1e-6)

@@ -11,6 +11,8 @@ import daskrec
 from daskrec.kernels import habits
 from daskrec.kernels.choice import Choices, Likelihood, Mixture, Outcomes, Prior, linear, most_probable
 from daskrec.kernels.habits import Clock, Habits
+from daskrec.kernels.matrix_block import MatrixBlock
+from tests.kernels.dense import SEEDS, csr_of, sparse_rows
 from tests.samples import log_of, shop
 
 
@@ -26,6 +28,8 @@ def test_habits_and_baskets_are_what_the_rows_say(seed):
     bought = rows[rows["value"] > 0].drop_duplicates(["user", "item", "age"]).copy()
     bought["since"] = bought.groupby("user")["age"].rank("dense") - 1
     np.testing.assert_array_equal(found.visits[0], bought.groupby("user")["age"].nunique())
+    faded = bought.groupby("user")["age"].agg(lambda ages: (0.5 ** (ages.unique() / 20)).sum())
+    np.testing.assert_allclose(found.visits[1], faded, rtol=1e-5)
     np.testing.assert_array_equal(found.visits[2], bought.groupby("user")["age"].min())
     bought = bought.merge(net[net > 0].rename("net").reset_index())
     bought = bought.assign(steady=0.5 ** (bought["age"] / 20), recent=bought["age"] < 5, fresh=0.5 ** bought["since"])
@@ -38,6 +42,7 @@ def test_habits_and_baskets_are_what_the_rows_say(seed):
         habits.FIRST: pairs["age"].max(),
         habits.AMOUNT: pairs["net"].first(),
         habits.LAST_VISITS: pairs["fresh"].sum(),
+        habits.MANY_VISITS: pairs["since"].agg(lambda since: (0.5 ** (since / 8)).sum()),
         habits.CHANCES: pairs["since"].max() + 1,
     }
     for row, values in expected.items():
@@ -77,3 +82,20 @@ def test_a_fit_reaches_the_minimum_of_the_written_loss(kind):
     )
     assert loss(prior.mean) > loss(found) + 5
     assert loss(found) == pytest.approx(minimize(loss, prior.mean).fun, abs=0.1)
+
+
+@given(SEEDS)
+def test_an_items_sums_count_each_buyer_at_most_once_and_keep_the_extreme_ages(seed):
+    rng = np.random.default_rng(seed)
+    bought = sparse_rows(rng) != 0
+    cells = rng.integers(0, 9, (habits.AMOUNT + 1, *bought.shape)) / 4 * bought
+    found = habits.no_item_sums(bought.shape[1])
+    Habits(MatrixBlock(csr_of(bought)), np.ascontiguousarray(cells[:, bought], np.float32), np.empty(0)).add_to(found)
+    expected = [
+        *np.minimum(cells[: habits.COUNT], 1).sum(axis=1),
+        cells[habits.COUNT].sum(axis=0),
+        -cells[habits.LAST].min(axis=0, where=bought, initial=habits.NEVER_SOLD),
+        cells[habits.FIRST].max(axis=0),
+        bought.sum(axis=0),
+    ]
+    np.testing.assert_array_equal(found.T, expected)

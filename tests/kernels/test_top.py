@@ -119,3 +119,15 @@ def test_a_cap_keeps_the_first_items_of_each_category(seed, cap):
 def test_unit_rows_have_length_one_however_small_and_zero_stays_zero():
     rows = np.array([[3, 4], [0, 0], [3e-30, -4e-30], [3e30, 4e30]], np.float32)
     np.testing.assert_allclose(unit_rows(rows, 2), [[0.6, 0.8], [0, 0], [0.6, -0.8], [0.6, 0.8]], rtol=1e-6)
+
+
+@given(SEEDS, st.integers(1, 12))
+def test_a_filled_list_goes_on_with_the_first_items_that_it_may_take(seed, n):
+    rng = np.random.default_rng(seed)
+    lists = [rng.permutation(15)[:length].tolist() for length in rng.integers(0, n + 1, 8)]
+    order, skipped = rng.permutation(15)[:12].astype(np.int32), rng.random((8, 15)) < 0.3
+    found, skip = np.int32([(own + [-1] * n)[:n] for own in lists]), csr_of(skipped)
+    fill(found, order, skip.indptr, skip.indices, np.zeros(15, bool))
+    for user, own in enumerate(lists):
+        more = [item for item in order if item not in own and not skipped[user, item]]
+        assert found[user].tolist() == (own + more + [-1] * n)[:n]
