@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskrec.kernels.matrix_block import Purchases
-from daskrec.kernels.nmf import OVERSHOOT, SWEEPS, NonNegative
+from daskrec.kernels.nmf import FOLD_IN_SWEEPS, OVERSHOOT, SWEEPS, NonNegative
 from daskrec.kernels.solver import USERS, Factors
 from tests.kernels.dense import HALF_STEPS, RANKS, SEEDS, csr_of, half_step, padded_table, sparse_rows
 
@@ -63,3 +63,16 @@ def test_zero_factors_divide_nothing_by_zero(multiplicative):
         solved, _ = half_step(solver_of(4, multiplicative), USERS, x, fixed, start)
         assert np.isfinite(solved).all()
         assert (solved >= 0).all()
+
+
+@given(SEEDS, st.sampled_from([1, 2, 7, 17]))
+def test_a_new_user_is_swept_from_zero_without_overshoot(seed, rank):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(1, 6, 60) * (rng.random(60) < 0.4)
+    v = rng.random((60, rank)) ** 3
+    expected = np.zeros(rank)
+    for j in list(range(rank)) * FOLD_IN_SWEEPS:
+        expected[j] = max(expected[j] + (x - v @ expected) @ v[:, j] / (v[:, j] @ v[:, j]), 0)
+    table = padded_table(v)
+    found = solver_of(rank, False).fold_in(csr_of(x[None]), table[x > 0], table.T @ table, 60)
+    np.testing.assert_allclose(found[0, :rank], expected, rtol=1e-3, atol=1e-3)
