@@ -4,7 +4,7 @@ One such user makes every item look as if it had sold lately, and can hold most 
 A trade account can look the same, so each such user keeps the items that it has bought most often, once a day.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import DAY, NO_TIMES, Events
+from daskrec.kernels.events import DAY, NO_TIMES, Events, OrderLines
 from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
+from daskrec.matrix.histogram import Histogram
+from daskrec.matrix.strays import Ordinary, closures
 
 # A bot has more items than each of these three allows. In eight public sets, the longest history is under three times
 # that of a heavy buyer, although it may cover over half of the catalogue.
@@ -27,17 +29,57 @@ HEAVY_SHARE = 0.001
 FEWEST_HEAVY = 10
 
 
+@dataclass(frozen=True)
+class Trimming:
+    """How a log's bots were trimmed. The model keeps it, so that a query reads a history as training did.
+
+    most_items: a user with more is a bot, and keeps at most `n_kept`.
+    ratings: whether the values are ratings.
+    """
+
+    most_items: float
+    n_kept: int
+    ratings: bool
+
+    def __call__(self, block: MatrixBlock, first_user: int = 0) -> MatrixBlock:
+        bots = np.flatnonzero(block.pairs.counts() > self.most_items).tolist()
+        if not bots:
+            return block
+        favourites = {bot: _favourites(block[bot : bot + 1], self) for bot in bots}
+
+        def kept_rows(rows: Events) -> Events:
+            return _merged(rows, favourites, self.ratings)[0]
+
+        def kept_pairs(pairs: Csr) -> Csr:
+            return kept_rows(Events(pairs, NO_TIMES)).entries
+
+        def kept_lines(lines: OrderLines) -> OrderLines:
+            rows, is_kept = _merged(lines.rows, favourites, self.ratings)
+            return OrderLines(rows, lines.keys[is_kept])
+
+        return replace(
+            block,
+            pairs=kept_pairs(block.pairs),
+            returned=block.returned and kept_pairs(block.returned),
+            events=block.events and kept_rows(block.events),
+            interest={kind: kept_rows(shown) for kind, shown in block.interest.items()},
+            purchased=block.purchased and kept_pairs(block.purchased),
+            orders=block.orders and kept_lines(block.orders),
+        )
+
+
 class Trimmed(NamedTuple):
     matrix: Interactions
-    n_bots: int
+    n_bots: int = 0
+    trimming: Trimming | None = None
 
 
 def trim_bots(matrix: Interactions) -> Trimmed:
     """The same matrix, in which no bot has more items than a heavy buyer."""
     n_users, n_items = matrix.active
     most_items = max(FEWEST_ITEMS, CATALOGUE_SHARE * n_items)
-    if matrix.user_rows.largest <= most_items or n_users <= FEWEST_HEAVY:
-        return Trimmed(matrix, 0)
+    if matrix.user_rows.largest <= most_items or n_users < FEWEST_HEAVY:
+        return Trimmed(matrix)
     n_heavy = max(int(HEAVY_SHARE * n_users), FEWEST_HEAVY)
     calls = [engine.Call(_longest_histories, block, n_heavy) for block in matrix.by_user.blocks]
     lengths = engine.tree_reduce("auto-bots", partial(_largest, n_heavy), calls)
@@ -45,8 +87,10 @@ def trim_bots(matrix: Interactions) -> Trimmed:
     most_items = max(most_items, TIMES_HEAVY * heavy)
     n_bots = int(np.count_nonzero(lengths > most_items))
     if not n_bots:
-        return Trimmed(matrix, 0)
-    return Trimmed(matrix.derive("auto-bots", _trimmed, most_items, heavy), n_bots)
+        return Trimmed(matrix)
+    trimming = Trimming(most_items, heavy, matrix.facts.kind == "rating")
+    trimmed = matrix.derive("auto-bots", trimming)
+    return Trimmed(replace(trimmed, facts=replace(trimmed.facts, closures=_closures(trimmed))), n_bots, trimming)
 
 
 def _longest_histories(block: MatrixBlock, count: int) -> Array:
@@ -58,58 +102,58 @@ def _largest(count: int, *lengths: Array) -> Array:
     return np.sort(np.concatenate(lengths))[-count:].copy()
 
 
-def _first_of_day(rows: Events) -> Array:
-    """Flags for the first purchase of each item on each day, in one user's rows with times."""
-    purchases = np.flatnonzero(rows.entries.values > 0)
-    is_new_item = np.diff(rows.entries.indices[purchases], prepend=-1) != 0
-    is_new_day = np.diff(rows.times[purchases] // DAY, prepend=0) != 0
-    is_first = np.zeros(rows.entries.nnz, bool)
-    is_first[purchases[is_new_item | is_new_day]] = True
-    return is_first
+def _days(block: MatrixBlock) -> Histogram:
+    return Histogram.of_times(block.all_events().times)
 
 
-def _favourites(user: MatrixBlock, count: int) -> Array:
-    """Up to `count` items that one user bought on the most days, or that have the largest values without times.
+def _closures(matrix: Interactions) -> list[list[int]]:
+    """The closures of the rows that remain, since a crawler does not stop while the shop is closed."""
+    if not matrix.facts.has_time:
+        return []
+    days = Histogram.merge(matrix.by_user.map(_days))
+    return closures(days, Ordinary(matrix.facts.first_time, matrix.facts.last_time, 0, []))
+
+
+def _daily(rows: Events, ratings: bool) -> tuple[Array, Array]:
+    """The place of the last row of each item on each day, in one user's rows with times, and that day's value.
+
+    That is the latest rating or the sum of the amounts, so a pair's days add up to what its rows did.
+    """
+    is_new_item = np.diff(rows.entries.indices, prepend=-1) != 0
+    is_new_day = np.diff(rows.times // DAY, prepend=0) != 0
+    starts = np.flatnonzero(is_new_item | is_new_day)
+    lasts = np.append(starts, rows.entries.nnz)[1:] - 1
+    values = rows.entries.values
+    return lasts, values[lasts] if ratings else np.add.reduceat(values, starts, dtype=np.float64)
+
+
+def _favourites(user: MatrixBlock, trimming: Trimming) -> Array:
+    """The items that one user bought on the most days, or that have the largest values without times.
 
     They must be above the user's median, so a crawler that took one of everything has none.
     """
     items = user.pairs.indices
     strengths = user.pairs.values
     if user.events:
-        daily_items = user.events.entries.indices[_first_of_day(user.events)]
+        lasts, values = _daily(user.events, trimming.ratings)
+        daily_items = user.events.entries.indices[lasts[values > 0]]
         strengths = np.bincount(daily_items, minlength=items[-1] + 1)[items]
-    strongest = np.argsort(-strengths, kind="stable")[:count]
+    strongest = np.argsort(-strengths, kind="stable")[: trimming.n_kept]
     return items[strongest[strengths[strongest] > np.median(strengths)]]
 
 
-def _trimmed(block: MatrixBlock, first_user: int, most_items: float, n_kept: int) -> MatrixBlock:
-    bots = np.flatnonzero(block.pairs.counts() > most_items).tolist()
-    if not bots:
-        return block
-    favourites = {bot: _favourites(block[bot : bot + 1], n_kept) for bot in bots}
-
-    def flags(rows: Events) -> Array:
-        entries = rows.entries
-        is_kept = np.ones(entries.nnz, bool)
-        for bot, items in favourites.items():
-            own = slice(entries.indptr[bot], entries.indptr[bot + 1])
-            is_kept[own] = np.isin(entries.indices[own], items)
-            if len(rows.times):
-                is_kept[own] &= _first_of_day(rows.span(bot, bot + 1))
-        return is_kept
-
-    def kept_rows(rows: Events) -> Events:
-        return rows.where(flags(rows))
-
-    def kept_pairs(pairs: Csr) -> Csr:
-        return kept_rows(Events(pairs, NO_TIMES)).entries
-
-    return replace(
-        block,
-        pairs=kept_pairs(block.pairs),
-        returned=block.returned and kept_pairs(block.returned),
-        events=block.events and kept_rows(block.events),
-        interest={kind: kept_rows(shown) for kind, shown in block.interest.items()},
-        purchased=block.purchased and kept_pairs(block.purchased),
-        orders=block.orders and block.orders.where(flags(block.orders.rows)),
-    )
+def _merged(rows: Events, favourites: dict[int, Array], ratings: bool) -> tuple[Events, Array]:
+    """The rows in which each bot has only its favourites, with one row a day, and flags for the rows that stay."""
+    entries = rows.entries
+    values = entries.values.copy()
+    is_kept = np.ones(entries.nnz, bool)
+    for bot, items in favourites.items():
+        start, stop = entries.indptr[bot : bot + 2]
+        places = np.arange(start, stop)
+        if len(rows.times):
+            lasts, daily_values = _daily(rows.span(bot, bot + 1), ratings)
+            places = places[lasts]
+            values[places] = daily_values
+        is_kept[start:stop] = False
+        is_kept[places] = np.isin(entries.indices[places], items)
+    return Events(entries.with_values(values), rows.times).where(is_kept), is_kept

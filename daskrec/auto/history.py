@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from daskrec import engine
+from daskrec.auto.bots import Trimming
 from daskrec.auto.calendar import Calendar
 from daskrec.evaluation.cuts import Cut, From, Keyed, Lottery
 from daskrec.kernels.csr import Csr
@@ -54,16 +55,20 @@ class Fold:
 
 @dataclass(frozen=True)
 class PurchaseWeighting:
-    """The settings by which rows become weighted purchases. `signal` and `half_life` are as in `pivot`."""
+    """The settings by which rows become weighted purchases. `signal` and `half_life` are as in `pivot`.
+
+    trimming: None if the log has no bot.
+    """
 
     signal: str = "amount"
     half_life: float | None = None
     liked_from: float | None = None
+    trimming: Trimming | None = None
 
     def reader(self, matrix: Interactions, clock: Clock) -> "PurchaseReader":
         aggregation = Aggregation(False, self.signal, self.half_life, clock.now)
         liked_from = self.liked_from if matrix.facts.kind == "rating" else None
-        return PurchaseReader(matrix.shape[1], aggregation, liked_from, Calendar.of(matrix.facts))
+        return PurchaseReader(matrix.shape[1], aggregation, liked_from, Calendar.of(matrix.facts), self.trimming)
 
     def purchases(self, matrix: Interactions, clock: Clock, fold: Fold | None = None) -> Interactions:
         """The matrix to train on, with the times of Auto's calendar."""
@@ -90,9 +95,13 @@ class PurchaseReader:
     aggregation: Aggregation
     liked_from: float | None
     calendar: Calendar = field(default_factory=Calendar)
+    trimming: Trimming | None = None
 
     def __call__(self, block: MatrixBlock, first_user: int = 0, fold: Fold | None = None) -> MatrixBlock:
         """With a fold, only its rows to train on. That goes for views and the like too, which stay out of the pairs."""
+        return self._weighted(self.trimming(block) if self.trimming else block, first_user, fold)
+
+    def _weighted(self, block: MatrixBlock, first_user: int = 0, fold: Fold | None = None) -> MatrixBlock:
         events = self.calendar(block.rows_as_read(self.n_items))
         interest = self._interest(block)
         if fold is not None:
@@ -108,9 +117,9 @@ class PurchaseReader:
         return Aggregation(False)(self._liked(events.where(asked)), False).pairs
 
     def unweighted(self, block: MatrixBlock) -> MatrixBlock:
-        """The same pairs and events as a call gives, for a reader that has no use for the pairs' values."""
+        """The pairs and events that a call gives, but with all of a bot's, for a reader with no use for the values."""
         if self.liked_from is not None:
-            return self(block)
+            return self._weighted(block)
         events = block.events and self.calendar(block.events)
         return MatrixBlock(block.pairs, block.returned, events, self._interest(block))
 

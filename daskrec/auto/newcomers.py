@@ -79,7 +79,7 @@ def added(fitted: Fitted[Any], hybrid: Hybrid) -> tuple[Interactions, AutoParame
     bought = old.recipe.reading.purchases(trim_bots(matrix).matrix, old.clock)
     sums = item_sums(bought, old.clock)
     new = training.assemble(bought, old.recipe, old.clock, old.weights, factors, features, tables, sums)
-    return matrix, purchases.with_validation_of(old, new)
+    return matrix, purchases.with_validation_of(old, replace(new, closures=old.closures))
 
 
 def _carried_factors(als: Fitted[Any], matrix: Interactions) -> Part[FactorParameters]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from daskrec.auto.features import FeatureColumns
-from daskrec.auto.history import PurchaseWeighting
+from daskrec.auto.history import PurchaseReader, PurchaseWeighting
 from daskrec.auto.migration import from_format_1
 from daskrec.auto.report import Report
 from daskrec.auto.weights import Weights
@@ -90,6 +90,7 @@ class BlendParameters(AutoParameters):
     typical_length: the mean number of items in a history.
     buyers, recent: each item's share of the users, of all time and in the last half of a period.
     fallbacks: for "new" and "any", the kinds of list, the rival that gives them instead of the blend.
+    closures: those of the log without its bots, which replace the matrix's own. None leaves the matrix's.
     """
 
     factors: Part[FactorParameters]
@@ -103,6 +104,7 @@ class BlendParameters(AutoParameters):
     recent: Array
     weights: Weights
     fallbacks: dict[str, str] = field(default_factory=dict)
+    closures: list[list[int]] | None = None
 
     @property
     def item_features(self) -> FeatureColumns:
@@ -117,6 +119,15 @@ class BlendParameters(AutoParameters):
     @classmethod
     def from_named(cls, named: NamedParameters) -> Self:
         return replace(super().from_named(named), tables=under_prefix("table", named.items))  # type: ignore[arg-type]
+
+
+def reader_of(fitted: Fitted[BlendParameters]) -> PurchaseReader:
+    """Reads histories as the blend's training did."""
+    parameters = fitted.parameters
+    matrix = fitted.matrix
+    if parameters.closures is not None:
+        matrix = replace(matrix, facts=replace(matrix.facts, closures=parameters.closures))
+    return parameters.recipe.reading.reader(matrix, parameters.clock)
 
 
 def part_of(model: Model[P], parameters: P) -> Part[P]:

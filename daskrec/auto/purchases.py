@@ -7,7 +7,7 @@ import numpy as np
 
 from daskrec import engine
 from daskrec.auto import learning, stages, training
-from daskrec.auto.bots import trim_bots
+from daskrec.auto.bots import Trimmed, trim_bots
 from daskrec.auto.components import Blend, Profile, signals_for
 from daskrec.auto.counting import item_sums
 from daskrec.auto.effort import FOR_LARGE, LARGE, effort_for
@@ -21,6 +21,7 @@ from daskrec.auto.parameters import (
     fitted_part,
     folded_in,
     part_of,
+    reader_of,
     settings_for,
 )
 from daskrec.auto.picking import searches_for
@@ -64,10 +65,11 @@ def fit(
     given: the settings that the user set.
     saved: the checkpoint, which keeps the outcome of the validation and the vectors that it ended with.
     """
-    matrix, n_bots = trim_bots(matrix)
+    trimmed = trim_bots(matrix)
+    matrix = trimmed.matrix
     state = saved.load() if saved else None
     if state is None:
-        validator = _validator(model, matrix, given, replace(options, checkpoint=None))
+        validator = _validator(model, trimmed, given, replace(options, checkpoint=None))
         outcome = validator.run()
         state = TrainingState(validator.warm or [], [outcome.to_named().facts])
         del validator
@@ -96,11 +98,13 @@ def fit(
         outcome = _unvalidated(Fitted(model, purchases, parameters), matrix, outcome)
     assert outcome.weights is not None
     weights = outcome.weights if repeats is None else replace(outcome.weights, repeats=repeats)
-    report = replace(outcome.report, bots=n_bots)
-    return replace(parameters, weights=weights, shares=outcome.shares, report=report, fallbacks=dict(report.kept))
+    report = replace(outcome.report, bots=trimmed.n_bots)
+    parameters = replace(parameters, weights=weights, closures=matrix.facts.closures)
+    return replace(parameters, shares=outcome.shares, report=report, fallbacks=dict(report.kept))
 
 
-def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], options: FitOptions) -> Validator:
+def _validator(model: Model[Any], trimmed: Trimmed, given: dict[str, Any], options: FitOptions) -> Validator:
+    matrix = trimmed.matrix
     facts = matrix.facts
     effort = effort_for(matrix)
     large = effort is FOR_LARGE
@@ -111,6 +115,7 @@ def _validator(model: Model[Any], matrix: Interactions, given: dict[str, Any], o
         signal=facts.signal if keeps_signal else "occasions",
         half_life=facts.half_life,
         liked_from=matrix.purchases("binary", given.get("liked_from")).liked_from,
+        trimming=trimmed.trimming,
     )
     described = any(options.features)
     hybrid = ({"epochs": 5} if large else {}) | settings_for(Hybrid, given, "regularization")
@@ -168,9 +173,10 @@ def _unlearnt_repeats(purchases: Interactions, clock: Clock) -> dict[str, float]
 def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
     """The settings and the weights stay. The components are brought up to date."""
     old = fitted.parameters
-    config = old.recipe
+    trimmed = trim_bots(matrix)
+    config = replace(old.recipe, reading=replace(old.recipe.reading, trimming=trimmed.trimming))
     clock = replace(old.clock, now=matrix.facts.last_time)
-    purchases = config.reading.purchases(trim_bots(matrix).matrix, clock)
+    purchases = config.reading.purchases(trimmed.matrix, clock)
     als = training.factor_model(purchases, config)
     factors = part_of(als, als._warm_fit(fitted_part(fitted, FACTORS, ImplicitALS), purchases))
     features = None
@@ -181,7 +187,7 @@ def update(fitted: Blend, matrix: Interactions) -> BlendParameters:
     new = training.assemble(
         purchases, config, clock, old.weights, factors, features, tables, item_sums(purchases, clock)
     )
-    return with_validation_of(old, new)
+    return with_validation_of(old, replace(new, closures=trimmed.matrix.facts.closures))
 
 
 def with_validation_of(old: BlendParameters, new: BlendParameters) -> BlendParameters:
@@ -200,7 +206,7 @@ def scorer(fitted: Blend, repeats: bool) -> Scorer:
 
 def fold_in(fitted: Blend, block: MatrixBlock, user: int | None) -> dict[str, Array]:
     parameters = fitted.parameters
-    reader = fitted.once("reader", lambda: parameters.recipe.reading.reader(fitted.matrix, parameters.clock))
+    reader = fitted.once("reader", lambda: reader_of(fitted))
     bought = reader(block)
     rows = with_prefix(FACTORS, fitted_part(fitted, FACTORS, ImplicitALS).fold_in(bought))
     if parameters.features is not None:

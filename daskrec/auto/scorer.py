@@ -17,7 +17,7 @@ import numpy as np
 from daskrec.auto.components import COMPONENTS, POPULARITY, DenseComponent, SparseComponent
 from daskrec.auto.features import CONSTANT, LOG_SCORE, USER_FEATURES, UserBatch
 from daskrec.auto.index import BlendIndex
-from daskrec.auto.parameters import BlendParameters
+from daskrec.auto.parameters import BlendParameters, reader_of
 from daskrec.auto.weights import Weights
 from daskrec.kernels.csr import Csr, balanced, group, side_by_side, union
 from daskrec.kernels.habits import Habits
@@ -52,7 +52,7 @@ class BlendScorer(Scorer):
         self.buyers = parameters.buyers
         self.clock = parameters.clock
         self.typical_length = parameters.typical_length
-        self.reader = parameters.recipe.reading.reader(fitted.matrix, parameters.clock)
+        self.reader = reader_of(fitted)
         self.item_features = parameters.item_features
         self.item_repeat_logs = self.item_features.weighted(weights.repeats)
         self.item_gates = {

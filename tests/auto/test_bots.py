@@ -6,7 +6,9 @@ import pytest
 
 import daskrec
 from daskrec.auto.bots import trim_bots
+from daskrec.auto.history import PurchaseWeighting
 from daskrec.kernels.events import DAY
+from daskrec.kernels.habits import Clock
 from tests.samples import log_of, shop
 
 ROWS = shop(6000, 400, 800)
@@ -105,3 +107,62 @@ def test_a_crawler_loses_its_returns_and_orders_too(time):
     matrix = daskrec.pivot(log_of(rows, time=time, order="order"))
     read = trim_bots(matrix).matrix.by_user.whole().rows_as_read(len(ITEMS))
     assert read.entries.counts().tolist() == [*ROWS.groupby("user").size(), 0]
+
+
+def days_before_the_end(days):
+    return ROWS["time"].max().normalize() - pd.Timedelta(days=days)
+
+
+@pytest.mark.parametrize("later", [False, True])
+def test_a_crawler_does_not_hide_a_closure(tmp_path, later):
+    rows = ROWS.copy()
+    rows.loc[rows["time"] > days_before_the_end(40), "time"] += pd.Timedelta(days=90)
+    crawler = buying(BOT, ITEMS).assign(time=pd.date_range(days_before_the_end(39), periods=len(ITEMS), freq="150min"))
+    assert not daskrec.pivot(log_of(pd.concat([rows, crawler]))).facts.closures
+    clean = daskrec.Auto(**FIXED).fit(log_of(rows))
+    if later:
+        model = daskrec.Auto(**FIXED).fit(log_of(rows)).update(log_of(crawler))
+        clean.update(log_of(crawler[-1:]))
+    else:
+        model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([rows, crawler])))
+    model.save(tmp_path / "model")
+    assert_same_lists(daskrec.load(tmp_path / "model"), clean)
+
+
+@pytest.mark.parametrize("n_staples", [0, 15])
+def test_only_a_bots_favourites_explain_its_factors(n_staples):
+    staples = ITEMS[100 : 100 + n_staples]
+    weeks = [buying(BOT, staples).assign(time=days_before_the_end(7 * week)) for week in (1, 2, 3) if n_staples]
+    model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, buying(BOT, ITEMS[20:]), *weeks])))
+    lists = model.recommend([BOT], n=20, because=1)
+    for item, because in zip(lists["item"], lists["because"], strict=True):
+        terms = model.explain(BOT, item)
+        assert set(terms.loc[terms["part"] == "factors", "item"].dropna()) == set(staples)
+        by_purchase = terms.groupby("item")["contribution"].sum()
+        assert pd.isna(because) or by_purchase[because] == pytest.approx(by_purchase.max(), rel=1e-3)
+    assert lists["because"].notna().any()
+
+
+def trained_weight(rows, kind="value", **settings):
+    """What the first item weighs for a bot that also has these rows of it."""
+    matrix = daskrec.pivot(log_of(pd.concat([ROWS, buying(BOT, ITEMS[1:]), rows]), kind))
+    purchases = PurchaseWeighting(**settings).purchases(trim_bots(matrix).matrix, Clock(matrix.facts.last_time))
+    return purchases.to_scipy()[len(USERS), matrix.items.get_loc(ITEMS[0])]
+
+
+@pytest.mark.parametrize("returned_on", [8, 9])
+def test_a_favourite_keeps_its_returns(returned_on):
+    times = [days_before_the_end(days) for days in (9, returned_on, 5, 2, 2)]
+    assert trained_weight(buying(BOT, ITEMS[[0] * 5]).assign(value=[100, -100, 1, 2, 4], time=times)) == 7
+
+
+@pytest.mark.parametrize(("last", "days", "weight"), [(1, 5, 0), (0, 4, 0), (4, 5, 1)])
+def test_a_favourites_latest_rating_decides(last, days, weight):
+    times = [days_before_the_end(9), days_before_the_end(5), days_before_the_end(days) + pd.Timedelta(minutes=1)]
+    rows = buying(BOT, ITEMS[[0] * 3]).assign(rating=[5, 5, last], time=times)
+    assert trained_weight(rows, "rating", liked_from=4) == weight
+
+
+def test_ten_users_are_enough_to_tell_a_bot():
+    nine = ROWS[ROWS["user"].isin(USERS[:9])]
+    assert trim_bots(daskrec.pivot(log_of(pd.concat([nine, buying(BOT, ITEMS)])))).n_bots == 1
