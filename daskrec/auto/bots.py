@@ -45,7 +45,7 @@ class Trimming:
         bots = np.flatnonzero(block.pairs.counts() > self.most_items).tolist()
         if not bots:
             return block
-        favourites = {bot: _favourites(block[bot : bot + 1], self) for bot in bots}
+        favourites = {bot: _favourites(block[bot : bot + 1], self.n_kept) for bot in bots}
 
         def kept_rows(rows: Events) -> Events:
             return _merged(rows, favourites, self.ratings)[0]
@@ -115,35 +115,36 @@ def _closures(matrix: Interactions) -> list[list[int]]:
 
 
 def _daily(rows: Events, ratings: bool) -> tuple[Array, Array]:
-    """The place of the last row of each item on each day, in one user's rows with times, and that day's value.
+    """Merge one user's rows with times: the place of the last row of each group, and the group's value.
 
-    That is the latest rating or the sum of the amounts, so a pair's days add up to what its rows did.
+    A group is an item's purchases on one day or its returns, which add up, or its equal ratings on one day. So a pair
+    keeps its amount, its days with a purchase, and its latest rating.
     """
-    is_new_item = np.diff(rows.entries.indices, prepend=-1) != 0
-    is_new_day = np.diff(rows.times // DAY, prepend=0) != 0
-    starts = np.flatnonzero(is_new_item | is_new_day)
-    lasts = np.append(starts, rows.entries.nnz)[1:] - 1
     values = rows.entries.values
-    return lasts, values[lasts] if ratings else np.add.reduceat(values, starts, dtype=np.float64)
+    keys = np.array([values if ratings else values > 0, rows.times // DAY, rows.entries.indices], np.float64)
+    order = np.lexsort(keys)
+    starts = np.flatnonzero(np.diff(keys[:, order], prepend=np.inf).any(axis=0))
+    lasts = order[np.append(starts, len(order))[1:] - 1]
+    return lasts, values[lasts] if ratings else np.add.reduceat(values[order], starts, dtype=np.float64)
 
 
-def _favourites(user: MatrixBlock, trimming: Trimming) -> Array:
-    """The items that one user bought on the most days, or that have the largest values without times.
+def _favourites(user: MatrixBlock, count: int) -> Array:
+    """Up to `count` items that one user bought on the most days, or that have the largest values if no times differ.
 
     They must be above the user's median, so a crawler that took one of everything has none.
     """
     items = user.pairs.indices
     strengths = user.pairs.values
-    if user.events:
-        lasts, values = _daily(user.events, trimming.ratings)
+    if user.events and np.ptp(user.events.times):
+        lasts, values = _daily(user.events, ratings=False)
         daily_items = user.events.entries.indices[lasts[values > 0]]
         strengths = np.bincount(daily_items, minlength=items[-1] + 1)[items]
-    strongest = np.argsort(-strengths, kind="stable")[: trimming.n_kept]
+    strongest = np.argsort(-strengths, kind="stable")[:count]
     return items[strongest[strengths[strongest] > np.median(strengths)]]
 
 
 def _merged(rows: Events, favourites: dict[int, Array], ratings: bool) -> tuple[Events, Array]:
-    """The rows in which each bot has only its favourites, with one row a day, and flags for the rows that stay."""
+    """The rows in which each bot has only its favourites, merged by day, and flags for the rows that stay."""
     entries = rows.entries
     values = entries.values.copy()
     is_kept = np.ones(entries.nnz, bool)

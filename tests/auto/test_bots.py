@@ -7,8 +7,10 @@ import pytest
 import daskrec
 from daskrec.auto.bots import trim_bots
 from daskrec.auto.history import PurchaseWeighting
-from daskrec.kernels.events import DAY
+from daskrec.kernels.csr import Csr
+from daskrec.kernels.events import DAY, Events
 from daskrec.kernels.habits import Clock
+from daskrec.kernels.matrix_block import MatrixBlock
 from tests.samples import log_of, shop
 
 ROWS = shop(6000, 400, 800)
@@ -166,3 +168,31 @@ def test_a_favourites_latest_rating_decides(last, days, weight):
 def test_ten_users_are_enough_to_tell_a_bot():
     nine = ROWS[ROWS["user"].isin(USERS[:9])]
     assert trim_bots(daskrec.pivot(log_of(pd.concat([nine, buying(BOT, ITEMS)])))).n_bots == 1
+
+
+def test_a_return_on_the_same_day_leaves_a_favourites_occasions():
+    times = [days_before_the_end(days) for days in (9, 8, 7, 7, 6, 6, 5)]
+    rows = buying(BOT, ITEMS[[0] * 7]).assign(value=[10, 10, 2, -2, 2, -2, 2], time=times)
+    assert trained_weight(rows, signal="occasions") == 5
+
+
+def test_a_stray_rating_does_not_erase_that_days_rating_of_a_favourite():
+    times = [days_before_the_end(days) for days in (9, 7, 5, 5)]
+    assert trained_weight(buying(BOT, ITEMS[[0] * 4]).assign(rating=[1, 1, 5, 999], time=times), "rating", liked_from=4)
+
+
+def test_a_bots_history_without_dates_keeps_its_largest_amounts():
+    model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, buying(BOT, ITEMS)])))
+    staples = dict.fromkeys(ITEMS[:15], 50)
+    lists = model.recommend_for(dict.fromkeys(ITEMS[:600], 1) | staples, because=True)
+    assert len(lists) == 10
+
+    def vector(history):
+        codes = np.sort(model.fitted.matrix.items.get_indexer(list(history)))
+        amounts = np.float32([history[item] for item in model.fitted.matrix.items[codes]])
+        pairs = Csr(np.array([0, len(codes)]), codes.astype(np.int32), amounts)
+        undated = Events(pairs, np.full(len(codes), model.fitted.matrix.facts.last_time))
+        return model.fitted.fold_in(MatrixBlock(pairs, None, undated))["factors-vectors"]
+
+    assert vector(staples).any()
+    np.testing.assert_array_equal(vector(dict.fromkeys(ITEMS[:600], 1) | staples), vector(staples))
