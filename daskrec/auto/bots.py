@@ -17,7 +17,7 @@ from daskrec.kernels.jit import Array
 from daskrec.kernels.matrix_block import MatrixBlock
 from daskrec.matrix import Interactions
 from daskrec.matrix.histogram import Histogram
-from daskrec.matrix.strays import Ordinary, closures
+from daskrec.matrix.strays import closures
 
 # A bot has more items than each of these three allows. In eight public sets, the longest history is under three times
 # that of a heavy buyer, although it may cover over half of the catalogue.
@@ -57,14 +57,16 @@ class Trimming:
             rows, is_kept = _merged(lines.rows, favourites, self.ratings)
             return OrderLines(rows, lines.keys[is_kept])
 
+        orders = block.orders and kept_lines(block.orders)
+        events = block.events and (orders.rows if orders else kept_rows(block.events))
         return replace(
             block,
             pairs=kept_pairs(block.pairs),
             returned=block.returned and kept_pairs(block.returned),
-            events=block.events and kept_rows(block.events),
+            events=events,
             interest={kind: kept_rows(shown) for kind, shown in block.interest.items()},
             purchased=block.purchased and kept_pairs(block.purchased),
-            orders=block.orders and kept_lines(block.orders),
+            orders=orders,
         )
 
 
@@ -90,7 +92,7 @@ def trim_bots(matrix: Interactions) -> Trimmed:
         return Trimmed(matrix)
     trimming = Trimming(most_items, heavy, matrix.facts.kind == "rating")
     trimmed = matrix.derive("auto-bots", trimming)
-    return Trimmed(replace(trimmed, facts=replace(trimmed.facts, closures=_closures(trimmed))), n_bots, trimming)
+    return Trimmed(trimmed.with_facts(closures=_closures(trimmed)), n_bots, trimming)
 
 
 def _longest_histories(block: MatrixBlock, count: int) -> Array:
@@ -111,7 +113,7 @@ def _closures(matrix: Interactions) -> list[list[int]]:
     if not matrix.facts.has_time:
         return []
     days = Histogram.merge(matrix.by_user.map(_days))
-    return closures(days, Ordinary(matrix.facts.first_time, matrix.facts.last_time, 0, []))
+    return closures(days, matrix.facts.first_time, matrix.facts.last_time)
 
 
 def _daily(rows: Events, ratings: bool) -> tuple[Array, Array]:

@@ -126,7 +126,7 @@ def reader_of(fitted: Fitted[BlendParameters]) -> PurchaseReader:
     parameters = fitted.parameters
     matrix = fitted.matrix
     if parameters.closures is not None:
-        matrix = replace(matrix, facts=replace(matrix.facts, closures=parameters.closures))
+        matrix = matrix.with_facts(closures=parameters.closures)
     return parameters.recipe.reading.reader(matrix, parameters.clock)
 
 
@@ -141,7 +141,7 @@ def fitted_part(fitted: Fitted[Any], name: str, kind: type[Model[P]]) -> Fitted[
         part = getattr(fitted.parameters, name)
         matrix = fitted.matrix
         if isinstance(fitted.parameters, BlendParameters):  # trained on purchases, even where the log has ratings
-            matrix = replace(matrix, facts=replace(matrix.facts, kind="amount"))
+            matrix = matrix.with_facts(kind="amount")
         return Fitted(kind(**part.settings), matrix, part.parameters)
 
     return fitted.once(("part", name), restored)

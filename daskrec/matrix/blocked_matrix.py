@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +62,10 @@ class BlockedMatrix:
             has_orders=totals.blocks_with_orders > 0,
         )
         return cls(user_ids, item_ids, by_user, totals.users, totals.items, facts)
+
+    def with_facts(self, **changes: Any) -> Self:
+        """The same blocks, with these fields of `facts` changed."""
+        return replace(self, facts=replace(self.facts, **changes))
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(BlockedMatrix))

@@ -62,7 +62,7 @@ class Facts:
             stray_ratings=scale.strays,
             stray_examples={name: values for name, values in examples.items() if values},
             rating_range=[scale.low, scale.high] if scale.strays else [],
-            closures=closures(times, span),
+            closures=closures(times, span.low, span.high),
         )
 
     @property

@@ -114,9 +114,9 @@ def _usual_day(days: Array, counts: Array, place: int) -> float:
     return float(np.median(np.pad(month, (0, MONTH - len(month)))))
 
 
-def closures(days: Histogram, span: Ordinary) -> list[list[int]]:
+def closures(days: Histogram, first_time: float, last_time: float) -> list[list[int]]:
     """Where steady trade stopped for a month or more: the day before and the day after, as days since 1970."""
-    inside = (days.lows >= span.low) & (days.highs <= span.high)
+    inside = (days.lows >= first_time) & (days.highs <= last_time)
     keys = days.keys[inside]
     counts = days.counts[inside]
     if not len(keys):

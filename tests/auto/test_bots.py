@@ -178,7 +178,8 @@ def test_a_return_on_the_same_day_leaves_a_favourites_occasions():
 
 def test_a_stray_rating_does_not_erase_that_days_rating_of_a_favourite():
     times = [days_before_the_end(days) for days in (9, 7, 5, 5)]
-    assert trained_weight(buying(BOT, ITEMS[[0] * 4]).assign(rating=[1, 1, 5, 999], time=times), "rating", liked_from=4)
+    rows = buying(BOT, ITEMS[[0] * 4]).assign(rating=[1, 1, 5, 999], time=times)
+    assert trained_weight(rows, "rating", liked_from=4) == 1
 
 
 def test_a_bots_history_without_dates_keeps_its_largest_amounts():
