@@ -131,13 +131,13 @@ def _daily(rows: Events, ratings: bool) -> tuple[Array, Array]:
 
 
 def _favourites(user: MatrixBlock, count: int) -> Array:
-    """Up to `count` items that one user bought on the most days, or that have the largest values if no times differ.
+    """Up to `count` items that one user bought on the most days, or that have the largest values without times.
 
     They must be above the user's median, so a crawler that took one of everything has none.
     """
     items = user.pairs.indices
     strengths = user.pairs.values
-    if user.events and np.ptp(user.events.times):
+    if user.events:
         lasts, values = _daily(user.events, ratings=False)
         daily_items = user.events.entries.indices[lasts[values > 0]]
         strengths = np.bincount(daily_items, minlength=items[-1] + 1)[items]

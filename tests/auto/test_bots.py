@@ -7,10 +7,8 @@ import pytest
 import daskrec
 from daskrec.auto.bots import trim_bots
 from daskrec.auto.history import PurchaseWeighting
-from daskrec.kernels.csr import Csr
-from daskrec.kernels.events import DAY, Events
+from daskrec.kernels.events import DAY
 from daskrec.kernels.habits import Clock
-from daskrec.kernels.matrix_block import MatrixBlock
 from tests.samples import log_of, shop
 
 ROWS = shop(6000, 400, 800)
@@ -70,9 +68,10 @@ def test_a_bot_keeps_no_more_items_than_a_heavy_buyer():
     assert kept_items(matrix) == set(ITEMS[-heavy:])
 
 
-def test_neither_late_nor_dear_items_are_a_crawlers_favourites():
+@pytest.mark.parametrize("minutes_apart", [0, 1])
+def test_neither_late_nor_dear_items_are_a_crawlers_favourites(minutes_apart):
     crawler = buying(BOT, ITEMS).assign(value=np.arange(len(ITEMS)) + 1)
-    crawler["time"] -= pd.to_timedelta(np.arange(len(ITEMS))[::-1], "min")
+    crawler["time"] -= pd.to_timedelta(minutes_apart * np.arange(len(ITEMS))[::-1], "min")
     assert kept_items(daskrec.pivot(log_of(pd.concat([ROWS, crawler])), half_life=30)) == set()
 
 
@@ -182,18 +181,8 @@ def test_a_stray_rating_does_not_erase_that_days_rating_of_a_favourite():
     assert trained_weight(rows, "rating", liked_from=4) == 1
 
 
-def test_a_bots_history_without_dates_keeps_its_largest_amounts():
+def test_a_history_as_long_as_a_bots_still_gets_much_the_same_list():
+    clean = daskrec.Auto(**FIXED).fit(log_of(ROWS))
     model = daskrec.Auto(**FIXED).fit(log_of(pd.concat([ROWS, buying(BOT, ITEMS)])))
-    staples = dict.fromkeys(ITEMS[:15], 50)
-    lists = model.recommend_for(dict.fromkeys(ITEMS[:600], 1) | staples, because=True)
-    assert len(lists) == 10
-
-    def vector(history):
-        codes = np.sort(model.fitted.matrix.items.get_indexer(list(history)))
-        amounts = np.float32([history[item] for item in model.fitted.matrix.items[codes]])
-        pairs = Csr(np.array([0, len(codes)]), codes.astype(np.int32), amounts)
-        undated = Events(pairs, np.full(len(codes), model.fitted.matrix.facts.last_time))
-        return model.fitted.fold_in(MatrixBlock(pairs, None, undated))["factors-vectors"]
-
-    assert vector(staples).any()
-    np.testing.assert_array_equal(vector(dict.fromkeys(ITEMS[:600], 1) | staples), vector(staples))
+    ours, theirs = (one.recommend_for(list(ITEMS[:600])) for one in (model, clean))
+    assert len(ours.merge(theirs, on="item")) >= 8
